@@ -1,0 +1,64 @@
+# The rights that `toposched serve` needs. The cluster tests run with exactly these.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: toposched
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: toposched
+  namespace: toposched
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: toposched
+rules:
+  # Patches take the node lock, fence and wake pods, and label them for HAMi's monitor.
+  - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: toposched
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: toposched}
+subjects:
+  - {kind: ServiceAccount, name: toposched, namespace: toposched}
+---
+# The policy, and the last good version of each ConfigMap.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: toposched
+  namespace: toposched
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [list, watch, create, patch, delete]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: toposched
+  namespace: toposched
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: toposched}
+subjects:
+  - {kind: ServiceAccount, name: toposched, namespace: toposched}
+---
+# Fault reports and hami-scheduler-device. Repeat this pair for any other --hami-namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: toposched
+  namespace: kube-system
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: toposched
+  namespace: kube-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: toposched}
+subjects:
+  - {kind: ServiceAccount, name: toposched, namespace: toposched}

@@ -1,0 +1,26 @@
+# The policy in force when nothing else is said. A key left out of any policy takes its value here.
+version: 1
+
+# A node's score is the sum of weight x term. Weights run from 0 to 100, and terms from 0 to 1.
+# These keep a strict order: health first, then the class of link, then packing.
+weights:
+  links: 40
+  fragmentation: 10
+  binpack: 0
+  spread: 0
+  fabric: 10
+  health: 100
+
+# Among equally linked cards of a node: binpack takes the fullest, spread the emptiest.
+cards: binpack
+
+# Actions: ignore, avoid (lower the score) or isolate (take what the fault hits out of placement).
+faults:
+  levels:
+    notice: ignore
+    subHealth: avoid
+    isolating: isolate
+  # By fault code; a code's action wins over its level's.
+  codes: {}
+  # Which pods heed NIC faults: all that request cards or RDMA, or only those that request rdma.
+  nicFaultsApplyTo: all

@@ -1,0 +1,48 @@
+//! `toposched policy`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+
+use super::output::{Output, table};
+use crate::policy::{self, Policies};
+use crate::{text, yaml};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Check a policy, and print the policies that it would put in force.
+    Check {
+        /// The bare YAML or the whole ConfigMap; `-` for standard input.
+        file: PathBuf,
+        #[command(flatten)]
+        output: Output,
+    },
+}
+
+pub fn run(Command::Check { file, output }: Command) -> anyhow::Result<()> {
+    let policies = load(&file)?;
+    output.print(&policies, || {
+        let rows = policies.iter().map(|(name, policy)| {
+            let weights = policy.weights;
+            [
+                text::printable(name),
+                weights.links.to_string(),
+                weights.fragmentation.to_string(),
+                weights.binpack.to_string(),
+                weights.spread.to_string(),
+                weights.fabric.to_string(),
+                weights.health.to_string(),
+                format!("{:?}", policy.cards).to_lowercase(),
+            ]
+        });
+        table(
+            ["POLICY", "LINKS", "FRAGMENTATION", "BINPACK", "SPREAD", "FABRIC", "HEALTH", "CARDS"],
+            rows,
+        )
+    })
+}
+
+pub fn load(file: &Path) -> anyhow::Result<Policies> {
+    let load = || anyhow::Ok(Policies::parse(&yaml::read_document(file, policy::KEY)?)?);
+    load().with_context(|| file.display().to_string())
+}

@@ -1,0 +1,91 @@
+//! Every request that we make of the API server.
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::jiff::Timestamp;
+use kube::runtime::watcher::Event;
+
+use crate::model::PodRef;
+use crate::objects::{ConfigMap, Node, Pod, Strings};
+use crate::vendor::hami::NodeLock;
+
+/// Never ends: after a break it resumes, or lists again.
+pub type Watch<K> = BoxStream<'static, Event<K>>;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ApiError {
+    /// A precondition did not hold.
+    #[error("{0}")]
+    Conflict(String),
+    /// The same request would be turned down again.
+    #[error("{0}")]
+    Rejected(String),
+    /// The request may have taken effect, and may yet.
+    #[error("{0}")]
+    Unknown(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Binding {
+    pub pod: PodRef,
+    /// The Binding lands only on this version of the pod.
+    pub revision: Option<String>,
+    pub node: String,
+    pub annotations: Strings,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct PodPatch {
+    pub labels: Strings,
+    pub annotations: Strings,
+}
+
+#[derive(Clone, Debug)]
+pub struct Warning {
+    pub about: ObjectReference,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+#[async_trait]
+pub trait Api: Send + Sync {
+    /// The time that goes into locks and records.
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
+
+    fn watch_nodes(&self) -> Watch<Node>;
+
+    /// A pod that finishes is reported as deleted.
+    fn watch_pods(&self) -> Watch<Pod>;
+
+    fn watch_config_maps(&self, namespace: &str) -> Watch<ConfigMap>;
+
+    async fn node(&self, name: &str) -> Result<Option<Node>, ApiError>;
+
+    async fn pod(&self, namespace: &str, name: &str) -> Result<Option<Pod>, ApiError>;
+
+    /// Compare and swap: a conflict unless the node's lock is `from`.
+    async fn swap_lock(
+        &self,
+        node: &str,
+        from: Option<&NodeLock>,
+        to: Option<&NodeLock>,
+    ) -> Result<(), ApiError>;
+
+    async fn bind(&self, binding: Binding) -> Result<(), ApiError>;
+
+    /// The patched pod, or `None` if the pod with this UID is gone.
+    async fn patch_pod(&self, pod: &PodRef, patch: PodPatch) -> Result<Option<Pod>, ApiError>;
+
+    /// Creates or replaces a ConfigMap; without data, deletes it.
+    async fn store(
+        &self,
+        namespace: &str,
+        name: &str,
+        data: Option<Strings>,
+    ) -> Result<(), ApiError>;
+
+    async fn warn(&self, warning: Warning) -> Result<(), ApiError>;
+}

@@ -1,0 +1,225 @@
+//! [`Api`] on a real API server.
+
+use std::fmt::Debug;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Context;
+use async_trait::async_trait;
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::{Event, EventSource};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::runtime::watcher;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::json;
+
+use super::api::{Api, ApiError, Binding, PodPatch, Warning, Watch};
+use crate::model::PodRef;
+use crate::objects::{ConfigMap, Node, Pod, Strings};
+use crate::vendor::hami::NodeLock;
+
+const NAME: &str = "toposched";
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+const FIRST_BACKOFF: Duration = Duration::from_millis(100);
+/// Short, so that changes count again within two seconds of the API server's return.
+const LONGEST_BACKOFF: Duration = Duration::from_secs(1);
+
+pub struct Client(kube::Client);
+
+impl Client {
+    /// Without a path: `KUBECONFIG`, then `~/.kube/config`, then the pod's service account.
+    pub async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Self> {
+        let mut config = match kubeconfig {
+            Some(path) => {
+                let describe = || format!("cannot use the kubeconfig {}", path.display());
+                let file = Kubeconfig::read_from(path).with_context(describe)?;
+                let options = KubeConfigOptions::default();
+                kube::Config::from_custom_kubeconfig(file, &options).await.with_context(describe)?
+            }
+            None => kube::Config::infer().await.context("found no cluster; pass --kubeconfig")?,
+        };
+        // Whether a write may be sent twice is for the hand-over to decide.
+        config.default_retry = false;
+        Ok(Self(config.try_into()?))
+    }
+
+    fn pods(&self, namespace: &str) -> kube::Api<Pod> {
+        kube::Api::namespaced(self.0.clone(), namespace)
+    }
+
+    fn nodes(&self) -> kube::Api<Node> {
+        kube::Api::all(self.0.clone())
+    }
+
+    fn config_maps(&self, namespace: &str) -> kube::Api<ConfigMap> {
+        kube::Api::namespaced(self.0.clone(), namespace)
+    }
+}
+
+#[async_trait]
+impl Api for Client {
+    fn watch_nodes(&self) -> Watch<Node> {
+        watch(self.nodes(), watcher::Config::default())
+    }
+
+    fn watch_pods(&self) -> Watch<Pod> {
+        let unfinished =
+            watcher::Config::default().fields("status.phase!=Succeeded,status.phase!=Failed");
+        watch(kube::Api::all(self.0.clone()), unfinished)
+    }
+
+    fn watch_config_maps(&self, namespace: &str) -> Watch<ConfigMap> {
+        watch(self.config_maps(namespace), watcher::Config::default())
+    }
+
+    async fn node(&self, name: &str) -> Result<Option<Node>, ApiError> {
+        call(self.nodes().get_opt(name)).await
+    }
+
+    async fn pod(&self, namespace: &str, name: &str) -> Result<Option<Pod>, ApiError> {
+        call(self.pods(namespace).get_opt(name)).await
+    }
+
+    /// Tests the lock itself, not the node's version, which every plugin's heartbeat changes.
+    async fn swap_lock(
+        &self,
+        node: &str,
+        from: Option<&NodeLock>,
+        to: Option<&NodeLock>,
+    ) -> Result<(), ApiError> {
+        let path = format!("/metadata/annotations/{}", NodeLock::KEY.replace('/', "~1"));
+        let change = match to {
+            Some(lock) => json!({"op": "add", "path": path, "value": lock.text()}),
+            None => json!({"op": "remove", "path": path}),
+        };
+        let steps =
+            json!([{"op": "test", "path": path, "value": from.map(NodeLock::text)}, change]);
+        let request =
+            axum::http::Request::patch(format!("/api/v1/nodes/{node}?fieldManager={NAME}"))
+                .header("content-type", "application/json-patch+json")
+                .body(steps.to_string().into_bytes())
+                .map_err(|error| ApiError::Rejected(error.to_string()))?;
+        call(async {
+            self.0.request::<IgnoredAny>(request).await.map(drop).map_err(|error| match error {
+                // A failed test is reported as an invalid patch.
+                kube::Error::Api(status) if status.code == 422 => {
+                    kube::Error::Api(status.with_code(409).boxed())
+                }
+                other => other,
+            })
+        })
+        .await
+    }
+
+    async fn bind(
+        &self,
+        Binding { pod, revision, node, annotations }: Binding,
+    ) -> Result<(), ApiError> {
+        let body = json!({
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": {"name": pod.name, "uid": pod.uid, "resourceVersion": revision, "annotations": annotations},
+            "target": {"kind": "Node", "name": node},
+        });
+        let params = PostParams { field_manager: Some(NAME.into()), dry_run: false };
+        let pods = self.pods(&pod.namespace);
+        call(pods.create_subresource::<_, IgnoredAny>("binding", &pod.name, &params, &body))
+            .await
+            .map(drop)
+    }
+
+    async fn patch_pod(&self, pod: &PodRef, patch: PodPatch) -> Result<Option<Pod>, ApiError> {
+        let body = json!({"metadata": {"uid": pod.uid, "labels": patch.labels, "annotations": patch.annotations}});
+        match call(self.pods(&pod.namespace).patch(&pod.name, &patch_params(), &Patch::Merge(body)))
+            .await
+        {
+            Ok(patched) => Ok(Some(patched)),
+            Err(error @ ApiError::Unknown(_)) => Err(error),
+            // A namesake with another UID fails in several ways, so look.
+            Err(error) => match self.pod(&pod.namespace, &pod.name).await? {
+                Some(found) if found.reference() == *pod => Err(error),
+                _ => Ok(None),
+            },
+        }
+    }
+
+    async fn store(
+        &self,
+        namespace: &str,
+        name: &str,
+        data: Option<Strings>,
+    ) -> Result<(), ApiError> {
+        let maps = self.config_maps(namespace);
+        let Some(data) = data else {
+            return call(maps.delete(name, &DeleteParams::default())).await.map(drop);
+        };
+        let body = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data});
+        call(maps.patch(name, &patch_params().force(), &Patch::Apply(body))).await.map(drop)
+    }
+
+    async fn warn(&self, Warning { about, reason, message }: Warning) -> Result<(), ApiError> {
+        let events = kube::Api::<Event>::namespaced(
+            self.0.clone(),
+            about.namespace.as_deref().unwrap_or("default"),
+        );
+        let now = Some(Time(Timestamp::now()));
+        let event = Event {
+            metadata: ObjectMeta {
+                generate_name: Some(format!("{NAME}-")),
+                ..ObjectMeta::default()
+            },
+            involved_object: about,
+            type_: Some("Warning".into()),
+            reason: Some(reason.into()),
+            message: Some(message),
+            source: Some(EventSource { component: Some(NAME.into()), host: None }),
+            count: Some(1),
+            first_timestamp: now.clone(),
+            last_timestamp: now,
+            ..Event::default()
+        };
+        call(events.create(&PostParams::default(), &event)).await.map(drop)
+    }
+}
+
+fn patch_params() -> PatchParams {
+    PatchParams::apply(NAME)
+}
+
+async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+    match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
+        Ok(Ok(answer)) => Ok(answer),
+        Ok(Err(kube::Error::Api(status))) => Err(match status.code {
+            409 => ApiError::Conflict(status.message),
+            408 | 429 | 500.. => ApiError::Unknown(status.message),
+            _ => ApiError::Rejected(status.message),
+        }),
+        Ok(Err(error)) => Err(ApiError::Unknown(error.to_string())),
+        Err(_) => Err(ApiError::Unknown(format!("no answer in {} s", REQUEST_TIMEOUT.as_secs()))),
+    }
+}
+
+fn watch<K>(api: kube::Api<K>, config: watcher::Config) -> Watch<K>
+where
+    K: kube::Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    let start = (watcher(api, config).boxed(), FIRST_BACKOFF);
+    let events = futures::stream::unfold(start, |(mut events, mut backoff)| async move {
+        loop {
+            match events.next().await? {
+                // Every attempt to list starts with this, so it proves nothing.
+                Ok(event @ watcher::Event::Init) => return Some((event, (events, backoff))),
+                Ok(event) => return Some((event, (events, FIRST_BACKOFF))),
+                Err(error) => {
+                    tracing::warn!(resource = %K::plural(&()), error = ?error.to_string(), "the watch broke; retrying");
+                    tokio::time::sleep(backoff).await;
+                    backoff = LONGEST_BACKOFF.min(backoff * 2);
+                }
+            }
+        }
+    });
+    events.boxed()
+}

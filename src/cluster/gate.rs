@@ -1,0 +1,181 @@
+//! One hand-over at a time on a node: waiting for the turn, taking the lock, clearing a stale one.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
+
+use super::api::ApiError;
+use super::fence::Standing;
+use super::{BindError, Cluster};
+use crate::ledger::{Denial, HandOver, NodeState, Stage};
+use crate::model::{Closure, PodRef, Reason};
+use crate::objects::Pod;
+use crate::vendor::age;
+use crate::vendor::hami::NodeLock;
+
+/// How long a waiting bind trusts the watches before it looks for itself.
+const PATIENCE: Duration = Duration::from_millis(250);
+/// How long a plugin that has served its pod may take to unlock. Some unlock without checking
+/// whose lock it is, so we must not be quick to replace it.
+const UNLOCK_GRACE: Duration = Duration::from_secs(2);
+/// How long someone else may take between locking a node and binding the pod.
+const FOREIGN_BIND_GRACE: Duration = Duration::from_secs(10);
+
+pub struct Gate {
+    /// First come, first served. Only its holder takes the lock or clears a stale one.
+    pub turn: tokio::sync::Mutex<()>,
+    seen: watch::Sender<Seen>,
+    /// The last lock that this process wrote or inherited: no stranger's bind is behind it.
+    own_lock: Mutex<Option<NodeLock>>,
+}
+
+/// The node as the watches last showed it.
+struct Seen {
+    lock: Option<NodeLock>,
+    /// When the lock last changed or a hand-over last ended.
+    stirred: Instant,
+}
+
+impl Default for Gate {
+    fn default() -> Self {
+        let seen = watch::Sender::new(Seen { lock: None, stirred: Instant::now() });
+        Self { turn: tokio::sync::Mutex::new(()), seen, own_lock: Mutex::new(None) }
+    }
+}
+
+impl Gate {
+    pub fn see_lock(&self, lock: Option<NodeLock>) {
+        if self.lock() != lock {
+            self.seen.send_replace(Seen { lock, stirred: Instant::now() });
+        }
+    }
+
+    pub fn stir(&self) {
+        self.seen.send_modify(|seen| seen.stirred = Instant::now());
+    }
+
+    pub fn lock(&self) -> Option<NodeLock> {
+        self.seen.borrow().lock.clone()
+    }
+
+    pub fn own(&self, lock: NodeLock) {
+        *self.own_lock.lock() = Some(lock);
+    }
+
+    /// Locked, and nothing has happened for a while.
+    pub fn looks_stuck(&self) -> bool {
+        self.seen.borrow().lock.is_some() && self.quiet_for() >= PATIENCE
+    }
+
+    fn quiet_for(&self) -> Duration {
+        self.seen.borrow().stirred.elapsed()
+    }
+}
+
+impl Cluster {
+    pub(super) fn hand_over(&self, node: &str) -> HandOver {
+        self.engine.ledger.read(node, NodeState::hand_over).unwrap_or(HandOver::None)
+    }
+
+    /// Returns once no hand-over is under way on the node and it seems unlocked.
+    pub(super) async fn wait_until_clear(&self, node: &str, gate: &Gate) -> Result<(), BindError> {
+        let mut news = gate.seen.subscribe();
+        loop {
+            match self.hand_over(node) {
+                HandOver::Overdue => {
+                    return Err(
+                        Denial::from(Reason::Closed(Closure::HandOverOverdue).for_good()).into()
+                    );
+                }
+                HandOver::UnderWay => {}
+                HandOver::None if gate.lock().is_none() => return Ok(()),
+                HandOver::None
+                    if gate.looks_stuck() && self.clear_stale_lock(node, gate).await? =>
+                {
+                    return Ok(());
+                }
+                HandOver::None => {}
+            }
+            let _ = timeout(PATIENCE, news.changed()).await;
+        }
+    }
+
+    /// `None`, after a pause, if someone else has the lock after all.
+    pub(super) async fn try_lock(
+        &self,
+        node: &str,
+        gate: &Gate,
+        pod: &PodRef,
+    ) -> Result<Option<NodeLock>, ApiError> {
+        let mut news = gate.seen.subscribe();
+        let lock = NodeLock::new(pod, self.api.now());
+        // Before the write, which may land even if we hear nothing back.
+        let earlier = gate.own_lock.lock().replace(lock.clone());
+        match self.api.swap_lock(node, None, Some(&lock)).await {
+            Ok(()) => Ok(Some(lock)),
+            Err(ApiError::Conflict(_)) => {
+                *gate.own_lock.lock() = earlier;
+                let _ = timeout(PATIENCE, news.changed()).await;
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    pub(super) async fn unlock(&self, node: &str, lock: &NodeLock) -> Result<(), ApiError> {
+        let outcome = self.api.swap_lock(node, Some(lock), None).await;
+        if let Err(ApiError::Unknown(_)) = outcome {
+            // The request may yet land, and would remove a lock of the same pod and second.
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        outcome
+    }
+
+    /// Removes the node's lock if nobody can still need it. Returns whether the node is unlocked.
+    /// The caller has the turn.
+    pub(super) async fn clear_stale_lock(&self, node: &str, gate: &Gate) -> Result<bool, ApiError> {
+        let Some(lock) = self.api.node(node).await?.as_ref().and_then(NodeLock::of) else {
+            return Ok(true);
+        };
+        let watched_for =
+            if gate.lock().as_ref() == Some(&lock) { gate.quiet_for() } else { Duration::ZERO };
+        let abandoned = gate.own_lock.lock().as_ref() == Some(&lock)
+            || lock
+                .taken_at()
+                .is_none_or(|at| age(at, self.api.now()).max(watched_for) >= FOREIGN_BIND_GRACE);
+        let stale = match lock.holder() {
+            None => abandoned,
+            Some((namespace, name)) => match self.api.pod(namespace, name).await? {
+                Some(pod) if pod.has_finished() => true,
+                Some(pod) if pod.node() == Some(node) => {
+                    self.is_served(node, &pod) && gate.quiet_for() >= UNLOCK_GRACE
+                }
+                Some(pod) if pod.node().is_none() => {
+                    abandoned && !matches!(self.fence(&pod.reference()).await?, Standing::Bound(_))
+                }
+                Some(_) | None => true,
+            },
+        };
+        if !stale {
+            return Ok(false);
+        }
+        tracing::info!(node, lock = ?lock.text(), "clearing a stale node lock");
+        match self.unlock(node, &lock).await {
+            Err(ApiError::Conflict(_)) => Ok(false),
+            cleared => cleared.map(|()| true),
+        }
+    }
+
+    /// By the ledger's account, so that the pod's cards are counted before the next pod's are.
+    fn is_served(&self, node: &str, pod: &Pod) -> bool {
+        let pod = pod.reference();
+        let served = |state: &NodeState| {
+            (state.holds.iter()).any(|hold| {
+                hold.pod == pod && matches!(hold.stage, Stage::Bound { plugin_due: None, .. })
+            })
+        };
+        self.engine.ledger.read(node, served) == Some(true)
+    }
+}

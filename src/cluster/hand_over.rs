@@ -1,0 +1,227 @@
+//! Binding a pod: claim its cards, wait for the node, lock it, check again, and write.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::api::{ApiError, Binding};
+use super::fence::Standing;
+use super::{Cluster, MAX_BINDS, Pending};
+use crate::ledger::{Claim, Denial};
+use crate::model::{CardRequest, PodRef, Reason, Refusal, Request};
+use crate::objects::{self, Object, Strings};
+use crate::vendor::Order;
+use crate::vendor::hami::NodeLock;
+
+/// Both end before the 30 s after which the caller gives up.
+const LONGEST_WAIT: Duration = Duration::from_secs(24);
+const ANSWER_WITHIN: Duration = Duration::from_secs(28);
+/// A Binding conflicts whenever someone has just edited the pod.
+const ATTEMPTS: usize = 3;
+
+#[derive(Debug, thiserror::Error)]
+pub enum BindError {
+    #[error(transparent)]
+    Denied(#[from] Denial),
+    #[error("API server: {0}")]
+    Api(#[from] ApiError),
+    #[error("no such pod")]
+    NoSuchPod,
+    #[error("the node is still busy with earlier pods; the scheduler will try again")]
+    TimedOut,
+    #[error("more than {MAX_BINDS} binds are in progress; the scheduler will try again")]
+    Crowded,
+    #[error("toposched is shutting down; the scheduler will try again")]
+    Stopping,
+}
+
+impl From<Refusal> for BindError {
+    fn from(refusal: Refusal) -> Self {
+        Self::Denied(refusal.into())
+    }
+}
+
+/// A committed claim under the node's lock: all that is missing is this Binding.
+struct Admission {
+    claim: Claim,
+    lock: NodeLock,
+    binding: Binding,
+}
+
+/// Where to read a pod from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Source {
+    Watch,
+    ApiServer,
+}
+
+impl Cluster {
+    pub async fn bind(self: &Arc<Self>, pod: PodRef, node: String) -> Result<(), BindError> {
+        let cluster = self.clone();
+        self.detached(async move {
+            match cluster.bind_now(&pod, &node).await {
+                Err(BindError::Denied(Denial::AlreadyBound(there))) if *there == node => Ok(()),
+                outcome => outcome,
+            }
+        })
+        .await
+    }
+
+    /// A caller that hangs up must not leave a hand-over half done.
+    async fn detached<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T, BindError>> + Send + 'static,
+    ) -> Result<T, BindError> {
+        if self.stopping.is_cancelled() {
+            return Err(BindError::Stopping);
+        }
+        if !self.engine.is_ready() {
+            return Err(Denial::NotReady.into());
+        }
+        let permit = self.binds.clone().try_acquire_owned().map_err(|_| BindError::Crowded)?;
+        let task = self.hand_overs.spawn(async move {
+            let _permit = permit;
+            work.await
+        });
+        timeout(ANSWER_WITHIN, task)
+            .await
+            .map_err(|_| BindError::TimedOut)?
+            .map_err(|_| BindError::Stopping)?
+    }
+
+    async fn bind_now(&self, pod: &PodRef, node: &str) -> Result<(), BindError> {
+        let deadline = Instant::now() + LONGEST_WAIT;
+        let pending = self.unbound(pod, Source::Watch).await?;
+        let request = pending.request.as_ref().as_ref().map_err(Refusal::clone)?;
+        let Some(cards) = &request.cards else {
+            return self.bind_without_cards(pod, request, node).await;
+        };
+        let mut attempt = 1;
+        loop {
+            let source = if attempt == 1 { Source::Watch } else { Source::ApiServer };
+            let admission = self.admit(pod, request, cards, node, source, deadline).await?;
+            match self.send(admission).await {
+                Err(BindError::Api(ApiError::Conflict(_))) if attempt < ATTEMPTS => attempt += 1,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn bind_without_cards(
+        &self,
+        pod: &PodRef,
+        request: &Request,
+        node: &str,
+    ) -> Result<(), BindError> {
+        if request.concerns_us() {
+            self.engine.preview(request, node)?;
+        }
+        let binding = Binding {
+            pod: pod.clone(),
+            revision: None,
+            node: node.into(),
+            annotations: Strings::new(),
+        };
+        Ok(self.api.bind(binding).await?)
+    }
+
+    /// The pod as the API server has it, never as a caller describes it.
+    async fn unbound(&self, pod: &PodRef, source: Source) -> Result<Pending, BindError> {
+        if let Some(pending) = self.pending.get(&pod.uid).filter(|_| source == Source::Watch)
+            && pending.pod == *pod
+        {
+            return Ok(pending.clone());
+        }
+        if !objects::is_name(&pod.namespace) || !objects::is_name(&pod.name) {
+            return Err(BindError::NoSuchPod);
+        }
+        let found = self.api.pod(&pod.namespace, &pod.name).await?;
+        let found = found.filter(|found| found.reference() == *pod && !found.has_finished());
+        let found = found.ok_or(BindError::NoSuchPod)?;
+        match found.node() {
+            Some(node) => Err(Denial::AlreadyBound(node.into()).into()),
+            None => Ok(Pending {
+                pod: pod.clone(),
+                request: Arc::new(self.request(&found)),
+                revision: found.revision().into(),
+            }),
+        }
+    }
+
+    async fn admit(
+        &self,
+        pod: &PodRef,
+        request: &Request,
+        cards: &CardRequest,
+        node: &str,
+        source: Source,
+        deadline: Instant,
+    ) -> Result<Admission, BindError> {
+        let claim = self.engine.claim(pod, request, node)?;
+        let admitted = async {
+            let gate = self
+                .gates
+                .get(node)
+                .map(|gate| gate.clone())
+                .ok_or(Reason::UnknownNode.for_good())?;
+            let _turn = self.patiently(deadline, async { Ok(gate.turn.lock().await) }).await?;
+            let (revision, lock) = loop {
+                self.patiently(deadline, self.wait_until_clear(node, &gate)).await?;
+                // Read before locking: whoever fences the pod because of our lock then outdates it.
+                let revision = self.unbound(pod, source).await?.revision;
+                if let Some(lock) = self.try_lock(node, &gate, pod).await? {
+                    break (revision, lock);
+                }
+            };
+            // Should this fail, the lock is ours and names an unbound pod, so it is cleared next.
+            let assignment = self.engine.commit(&claim, request)?;
+            let order =
+                Order { request: cards, assignment: &assignment, node, now: self.api.now() };
+            let annotations = self.codecs.load().hand_over(&order);
+            let binding = Binding {
+                pod: pod.clone(),
+                revision: Some(revision),
+                node: node.into(),
+                annotations,
+            };
+            Ok(Admission { claim: claim.clone(), lock, binding })
+        };
+        admitted.await.inspect_err(|_| self.engine.ledger.release(&claim))
+    }
+
+    /// Waits for `step`, but not past the deadline or into a shutdown.
+    async fn patiently<T>(
+        &self,
+        deadline: Instant,
+        step: impl Future<Output = Result<T, BindError>>,
+    ) -> Result<T, BindError> {
+        if Instant::now() >= deadline {
+            return Err(BindError::TimedOut);
+        }
+        let outcome = self.stopping.run_until_cancelled(timeout_at(deadline, step)).await;
+        outcome.ok_or(BindError::Stopping)?.map_err(|_| BindError::TimedOut)?
+    }
+
+    /// On success the claim stays until the watch replaces it. If the pod's fate cannot be learnt,
+    /// claim and lock both stay, for upkeep to settle.
+    async fn send(&self, Admission { claim, lock, binding }: Admission) -> Result<(), BindError> {
+        let Err(error) = self.api.bind(binding).await else {
+            return Ok(());
+        };
+        match self.settle(&claim.pod).await {
+            Ok(Standing::Bound(node)) => return Err(Denial::AlreadyBound(node.into()).into()),
+            Ok(Standing::Unbound | Standing::Gone) => {
+                // In this order, so that the pod's next attempt cannot lose its own lock to this.
+                if let Err(error) = self.unlock(&claim.node, &lock).await {
+                    tracing::debug!(node = %claim.node, error = ?error.to_string(), "cannot unlock yet");
+                }
+                self.engine.ledger.release(&claim);
+            }
+            Err(error) => {
+                tracing::warn!(pod = %claim.pod, error = ?error.to_string(), "a Binding's fate is unknown")
+            }
+        }
+        Err(error.into())
+    }
+}

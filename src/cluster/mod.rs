@@ -1,0 +1,142 @@
+//! All talk with the API server: keeping the ledger true to it, and writing decisions into it.
+
+pub mod api;
+mod client;
+mod fence;
+mod follow;
+mod gate;
+mod hand_over;
+mod last_good;
+#[cfg(test)]
+mod model_test;
+mod settings;
+mod upkeep;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use dashmap::DashMap;
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, watch};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub use client::Client;
+
+use crate::engine::Engine;
+use crate::model::{NodeName, PodRef, Refusal, Request, Uid};
+use crate::objects::{LabelSelector, Pod};
+use crate::policy::Policies;
+use crate::vendor::Codecs;
+use crate::vendor::hami::DeviceConfig;
+use api::Api;
+use gate::Gate;
+use hand_over::BindError;
+
+/// Binds in progress at once, over all nodes.
+const MAX_BINDS: usize = 4096;
+/// Background writes in flight at once, so that they never crowd out a bind.
+const MAX_CHORES: usize = 16;
+
+#[derive(Clone)]
+pub struct Options {
+    pub namespace: String,
+    pub hami_namespace: String,
+    pub node_selector: LabelSelector,
+    /// In force while there is no policy ConfigMap.
+    pub policies: Policies,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            namespace: "toposched".into(),
+            hami_namespace: "kube-system".into(),
+            node_selector: LabelSelector::default(),
+            policies: Policies::default(),
+        }
+    }
+}
+
+pub struct Cluster {
+    pub engine: Engine,
+    api: Arc<dyn Api>,
+    options: Options,
+    /// `None` until the ConfigMaps have been read.
+    device_config: watch::Sender<Option<DeviceConfig>>,
+    codecs: ArcSwap<Codecs>,
+    /// The unbound pods that want something of us, so that a bind need not fetch its pod.
+    pending: DashMap<Uid, Pending>,
+    /// One for each node on which we hand cards over.
+    gates: DashMap<NodeName, Arc<Gate>>,
+    /// Namespace and name.
+    invalid_config_maps: Mutex<BTreeSet<(String, String)>>,
+    binds: Arc<Semaphore>,
+    chores: Semaphore,
+    hand_overs: TaskTracker,
+    stopping: CancellationToken,
+    stopped: CancellationToken,
+}
+
+#[derive(Clone)]
+struct Pending {
+    pod: PodRef,
+    request: Arc<Result<Request, Refusal>>,
+    revision: String,
+}
+
+impl Cluster {
+    pub fn new(api: Arc<dyn Api>, options: Options) -> Arc<Self> {
+        Arc::new(Self {
+            engine: Engine::default(),
+            api,
+            options,
+            device_config: watch::Sender::new(None),
+            codecs: ArcSwap::default(),
+            pending: DashMap::new(),
+            gates: DashMap::new(),
+            invalid_config_maps: Mutex::default(),
+            binds: Arc::new(Semaphore::new(MAX_BINDS)),
+            chores: Semaphore::new(MAX_CHORES),
+            hand_overs: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+            stopped: CancellationToken::new(),
+        })
+    }
+
+    /// Starts following the cluster. The engine turns ready once the ledger is rebuilt.
+    pub fn start(self: &Arc<Self>) {
+        self.engine.set_policies(self.options.policies.clone());
+        self.spawn(settings::follow(self.clone()));
+        self.spawn(self.clone().follow());
+        self.spawn(self.clone().keep_time());
+        self.spawn(self.clone().keep_house());
+    }
+
+    /// Turns waiting binds away, and lets those that hold a node's lock finish.
+    pub async fn stop(&self) {
+        self.stopping.cancel();
+        self.hand_overs.close();
+        self.hand_overs.wait().await;
+        self.stopped.cancel();
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.engine.is_ready() && !self.stopping.is_cancelled()
+    }
+
+    /// What the pod asks for, under this site's resource names.
+    pub fn request(&self, pod: &Pod) -> Result<Request, Refusal> {
+        self.codecs.load().request(pod)
+    }
+
+    pub fn invalid_config_maps(&self) -> BTreeSet<(String, String)> {
+        self.invalid_config_maps.lock().clone()
+    }
+
+    /// Runs `work` in the background until it ends or the cluster is stopped.
+    fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.stopped.clone().run_until_cancelled_owned(work));
+    }
+}

@@ -1,0 +1,165 @@
+//! The few operations that every front end calls. It does not know which scheduler is calling.
+
+mod ranking;
+mod waiting;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use arc_swap::ArcSwap;
+
+pub use ranking::Rank;
+
+use crate::ledger::{Claim, Denial, Ledger};
+use crate::model::{Assignment, PodRef, Reason, Refusal, Request};
+use crate::placement::{self, Goal, Placement};
+use crate::policy::Policies;
+use ranking::{Merit, Recent, Survey};
+use waiting::Waiting;
+
+#[derive(Default)]
+pub struct Engine {
+    pub ledger: Ledger,
+    policies: ArcSwap<Policies>,
+    ready: AtomicBool,
+    recent: Recent,
+    waiting: Waiting,
+}
+
+impl Engine {
+    /// Until this is set, nothing is granted.
+    pub fn set_ready(&self, ready: bool) {
+        self.ready.store(ready, Ordering::Release);
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.ready.load(Ordering::Acquire)
+    }
+
+    pub fn set_policies(&self, policies: Policies) {
+        if **self.policies.load() != policies {
+            self.policies.store(Arc::new(policies));
+            self.ledger.reconsider_all();
+        }
+    }
+
+    /// The refusal, if any, of each node. If one node alone fits, no scoring follows, so its
+    /// cards are reserved now. If none does, the pod is woken when one will.
+    pub fn filter(
+        &self,
+        pod: &PodRef,
+        request: &Request,
+        nodes: &[&str],
+    ) -> Result<Vec<Option<Refusal>>, Denial> {
+        self.ensure_ready()?;
+        self.ledger.start_over(&pod.uid)?;
+        // Read first, so that room gained during the walk still counts as news to this pod.
+        let seen = self.ledger.sequence();
+        let policies = self.policies.load_full();
+        let mut survey = Survey::new(pod, request, &policies, self.ledger.epoch(), nodes.len());
+        let goal = match Goal::new(request, &policies) {
+            Ok(goal) => goal,
+            Err(refusal) => {
+                self.waiting.add(pod, request, seen);
+                return Err(refusal.into());
+            }
+        };
+
+        let mut judge = |node| self.place(&goal, node).map(|fit| survey.push(node, &fit)).err();
+        let mut refusals: Vec<_> = nodes.iter().map(|node| judge(node)).collect();
+        let mut fitting = survey.len();
+        if fitting == 1
+            && let Some(only) = refusals.iter().position(Option::is_none)
+        {
+            match self.ledger.reserve(pod, &goal, nodes[only]) {
+                Err(Denial::Refused(refusal)) => (refusals[only], fitting) = (Some(refusal), 0),
+                reserved => reserved?,
+            }
+        }
+        match fitting {
+            0 => self.waiting.add(pod, request, seen),
+            _ => self.waiting.remove(&pod.uid),
+        }
+        if fitting > 1 {
+            self.recent.keep(survey);
+        }
+        Ok(refusals)
+    }
+
+    /// Ranks the nodes and reserves the winner's cards.
+    pub fn prioritize(
+        &self,
+        pod: &PodRef,
+        request: &Request,
+        nodes: &[&str],
+    ) -> Result<Vec<Rank>, Denial> {
+        self.ensure_ready()?;
+        let policies = self.policies.load_full();
+        let goal = Goal::new(request, &policies)?;
+        let survey = self.recent.take(pod, request, &policies, self.ledger.epoch());
+        self.ledger.start_over(&pod.uid)?;
+        let mut surveyed = survey.iter().flat_map(Survey::iter).peekable();
+        // Schedulers keep the order of filter's answer; anything else is only slower.
+        let mut merits: Vec<Option<Merit>> = (nodes.iter())
+            .map(|node| match surveyed.next_if(|(name, _)| name == node) {
+                Some((_, merit)) => Some(merit),
+                None => self.place(&goal, node).ok().as_ref().map(Merit::from),
+            })
+            .collect();
+
+        while let Some(best) = ranking::best(&merits) {
+            match self.ledger.reserve(pod, &goal, nodes[best]) {
+                Err(Denial::Refused(_)) => merits[best] = None,
+                reserved => return reserved.map(|()| ranking::ranks(&merits, request)),
+            }
+        }
+        Ok(ranking::ranks(&merits, request))
+    }
+
+    /// What the pod would get on this node now. Reserves nothing.
+    pub fn preview(&self, request: &Request, node: &str) -> Result<Placement, Denial> {
+        self.ensure_ready()?;
+        Ok(self.place(&Goal::new(request, &self.policies.load())?, node)?)
+    }
+
+    /// The first step of a bind: see [`Ledger::claim`].
+    pub fn claim(&self, pod: &PodRef, request: &Request, node: &str) -> Result<Claim, Denial> {
+        self.ensure_ready()?;
+        self.waiting.remove(&pod.uid);
+        self.ledger.claim(pod, &Goal::new(request, &self.policies.load())?, node)
+    }
+
+    /// The last step before the Binding: see [`Ledger::commit`].
+    pub fn commit(&self, claim: &Claim, request: &Request) -> Result<Assignment, Denial> {
+        self.ensure_ready()?;
+        self.ledger.commit(claim, &Goal::new(request, &self.policies.load())?)
+    }
+
+    /// Has the pod woken as soon as it fits anywhere, as if it had just been refused everywhere.
+    pub fn wake_when_it_fits(&self, pod: &PodRef, request: &Request) {
+        self.waiting.add(pod, request, 0);
+    }
+
+    /// The pod is bound or gone.
+    pub fn stop_waiting(&self, uid: &str) {
+        self.waiting.remove(uid);
+    }
+
+    /// Takes up to `limit` refused pods off the waiting list that fit a node which has gained room.
+    pub fn take_wakeable(&self, limit: usize) -> Vec<(PodRef, Request)> {
+        let policies = self.policies.load();
+        self.waiting.take_fitting(&self.ledger, limit, |request, nodes| {
+            Goal::new(request, &policies)
+                .is_ok_and(|goal| nodes.iter().any(|(_, node)| self.place(&goal, node).is_ok()))
+        })
+    }
+
+    fn place(&self, goal: &Goal, node: &str) -> Result<Placement, Refusal> {
+        let placed = self.ledger.read(node, |state| placement::place(state.host(), goal));
+        placed.unwrap_or(Err(Reason::UnknownNode.for_good()))
+    }
+
+    fn ensure_ready(&self) -> Result<(), Denial> {
+        self.is_ready().then_some(()).ok_or(Denial::NotReady)
+    }
+}

@@ -1,0 +1,146 @@
+//! Carries filter's work over to prioritize, and turns scores into ranks.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::model::{PodRef, Request, Uid};
+use crate::placement::Placement;
+use crate::policy::Policies;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Rank {
+    /// The best node; or, for a pod with soft preferences, one as good on links and health.
+    Winner,
+    /// From 0 for the worst score among the fitting nodes to 1 for the best.
+    Fits(f32),
+    Refused,
+}
+
+#[derive(Clone, Copy)]
+pub struct Merit {
+    score: f32,
+    links: f32,
+    health: f32,
+}
+
+impl From<&Placement> for Merit {
+    fn from(placement: &Placement) -> Self {
+        Self {
+            score: placement.score,
+            links: placement.terms.links,
+            health: placement.terms.health,
+        }
+    }
+}
+
+/// Ties go to the earliest node.
+pub fn best(merits: &[Option<Merit>]) -> Option<usize> {
+    let scores =
+        merits.iter().enumerate().filter_map(|(node, merit)| Some((node, merit.as_ref()?.score)));
+    scores.reduce(|best, next| if next.1 > best.1 { next } else { best }).map(|(node, _)| node)
+}
+
+pub fn ranks(merits: &[Option<Merit>], request: &Request) -> Vec<Rank> {
+    let Some((winner, top)) = best(merits).and_then(|node| Some((node, merits[node]?))) else {
+        return vec![Rank::Refused; merits.len()];
+    };
+    let worst = merits.iter().flatten().map(|merit| merit.score).fold(top.score, f32::min);
+    let range = top.score - worst;
+    let as_good = |merit: &Merit| merit.links >= top.links && merit.health >= top.health;
+    (merits.iter().enumerate())
+        .map(|(node, merit)| match merit {
+            None => Rank::Refused,
+            Some(merit) if node == winner || (request.soft_preferences && as_good(merit)) => {
+                Rank::Winner
+            }
+            Some(merit) if range > 0.0 => Rank::Fits((merit.score - worst) / range),
+            Some(_) => Rank::Fits(1.0),
+        })
+        .collect()
+}
+
+/// The nodes that passed one filter call, in order, and what the call was based on.
+pub struct Survey {
+    uid: Uid,
+    request: Request,
+    policies: Arc<Policies>,
+    epoch: u64,
+    made: Instant,
+    /// All names in one buffer, to spare an allocation a node.
+    names: String,
+    /// The length of each name, and its node's merit.
+    nodes: Vec<(usize, Merit)>,
+}
+
+impl Survey {
+    pub fn new(
+        pod: &PodRef,
+        request: &Request,
+        policies: &Arc<Policies>,
+        epoch: u64,
+        nodes: usize,
+    ) -> Self {
+        Self {
+            uid: pod.uid.clone(),
+            request: request.clone(),
+            policies: policies.clone(),
+            epoch,
+            made: Instant::now(),
+            names: String::new(),
+            nodes: Vec::with_capacity(nodes),
+        }
+    }
+
+    pub fn push(&mut self, node: &str, placement: &Placement) {
+        self.names.push_str(node);
+        self.nodes.push((node.len(), placement.into()));
+    }
+
+    pub fn len(&self) -> usize {
+        self.nodes.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, Merit)> {
+        self.nodes.iter().scan(self.names.as_str(), |rest, &(length, merit)| {
+            let name;
+            (name, *rest) = rest.split_at(length);
+            Some((name, merit))
+        })
+    }
+}
+
+/// The last few surveys: each scheduler has one pod between filter and prioritize at a time.
+#[derive(Default)]
+pub struct Recent(Mutex<VecDeque<Survey>>);
+
+impl Recent {
+    const KEPT: usize = 4;
+    const SHELF_LIFE: Duration = Duration::from_secs(1);
+
+    pub fn keep(&self, survey: Survey) {
+        let mut surveys = self.0.lock();
+        surveys.truncate(Self::KEPT - 1);
+        surveys.push_front(survey);
+    }
+
+    /// Holds may have changed since; that is safe, because reserving checks the winner again.
+    pub fn take(
+        &self,
+        pod: &PodRef,
+        request: &Request,
+        policies: &Arc<Policies>,
+        epoch: u64,
+    ) -> Option<Survey> {
+        let mut surveys = self.0.lock();
+        let position = surveys.iter().position(|survey| survey.uid == pod.uid)?;
+        surveys.remove(position).filter(|survey| {
+            survey.request == *request
+                && Arc::ptr_eq(&survey.policies, policies)
+                && survey.epoch == epoch
+                && survey.made.elapsed() < Self::SHELF_LIFE
+        })
+    }
+}

@@ -1,0 +1,160 @@
+//! Changes that we decide. Each checks the fit and takes the cards under the one lock.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::hold::Plan;
+use super::{Books, HandOver, Hold, Ledger, RESERVATION_TTL, Stage};
+use crate::model::{Assignment, NodeName, PodRef, Reason, Refusal, footprint};
+use crate::placement::{self, Goal, Host};
+
+/// The right to bind one pod to one node, once.
+#[derive(Clone, Debug)]
+pub struct Claim {
+    pub pod: PodRef,
+    pub node: NodeName,
+    ticket: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Denial {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error("an earlier bind of this pod is still in progress")]
+    InProgress,
+    #[error("the pod is already bound to node {0}")]
+    AlreadyBound(NodeName),
+    #[error("the pod was deleted or bound elsewhere while it waited")]
+    Overtaken,
+    #[error("another pod is being handed over on this node")]
+    NodeBusy,
+    #[error("toposched is not ready: it is still reading the cluster")]
+    NotReady,
+}
+
+impl Ledger {
+    /// Drops the pod's reservation, because the scheduler is starting over with it.
+    pub fn start_over(&self, uid: &str) -> Result<(), Denial> {
+        let mut books = self.books.lock();
+        self.ensure_unclaimed(&books, uid)?;
+        self.remove(&mut books, uid);
+        Ok(())
+    }
+
+    pub fn reserve(&self, pod: &PodRef, goal: &Goal, node: &str) -> Result<(), Denial> {
+        let mut books = self.books.lock();
+        self.ensure_unclaimed(&books, &pod.uid)?;
+        let stage = Stage::Reserved { until: books.now + RESERVATION_TTL };
+        self.grant(&mut books, pod, goal, node, stage).map(drop)
+    }
+
+    /// Takes the pod's cards on `node` for a bind, moving any reservation there.
+    pub fn claim(&self, pod: &PodRef, goal: &Goal, node: &str) -> Result<Claim, Denial> {
+        let mut books = self.books.lock();
+        self.ensure_unclaimed(&books, &pod.uid)?;
+        books.claims += 1;
+        let ticket = books.claims;
+        let granted =
+            self.grant(&mut books, pod, goal, node, Stage::Binding { ticket, sent: None });
+        if granted.is_err() {
+            // The scheduler has moved on from wherever the reservation was.
+            self.remove(&mut books, &pod.uid);
+        }
+        Ok(Claim { pod: pod.clone(), node: granted?.0, ticket })
+    }
+
+    /// Checks the claim one last time and starts its hand-over. From here on a Binding may land,
+    /// so the claim may be released only once that has been ruled out.
+    pub fn commit(&self, claim: &Claim, goal: &Goal) -> Result<Assignment, Denial> {
+        let mut books = self.books.lock();
+        if !self.is_live(&books, claim) {
+            return Err(Denial::Overtaken);
+        }
+        if self.read(&claim.node, |state| state.hand_over() == HandOver::UnderWay) == Some(true) {
+            return Err(Denial::NodeBusy);
+        }
+        let stage = Stage::Binding { ticket: claim.ticket, sent: Some(books.now) };
+        let (_, plan) = self.grant(&mut books, &claim.pod, goal, &claim.node, stage)?;
+        Ok(plan.assignment.clone())
+    }
+
+    /// Does nothing if the watch or a newer claim has taken the hold over.
+    pub fn release(&self, claim: &Claim) {
+        let mut books = self.books.lock();
+        if self.is_live(&books, claim) {
+            self.remove(&mut books, &claim.pod.uid);
+        }
+    }
+
+    /// Claims committed at least `age` ago whose pods the watch has not shown as bound.
+    pub fn unconfirmed(&self, age: Duration) -> Vec<Claim> {
+        let books = self.books.lock();
+        let mut claims = Vec::new();
+        for state in books.restless.iter().filter_map(|node| self.nodes.get(node)) {
+            for hold in &state.holds {
+                if let Stage::Binding { ticket, sent: Some(at) } = hold.stage
+                    && at + age <= books.now
+                {
+                    claims.push(Claim { pod: hold.pod.clone(), node: state.key().clone(), ticket });
+                }
+            }
+        }
+        claims
+    }
+
+    fn is_live(&self, books: &Books, claim: &Claim) -> bool {
+        self.find(books, &claim.pod.uid).is_some_and(
+            |(_, hold)| matches!(hold.stage, Stage::Binding { ticket, .. } if ticket == claim.ticket),
+        )
+    }
+
+    fn ensure_unclaimed(&self, books: &Books, uid: &str) -> Result<(), Denial> {
+        match self.find(books, uid).map(|(node, hold)| (node, hold.stage)) {
+            Some((_, Stage::Binding { .. })) => Err(Denial::InProgress),
+            Some((node, Stage::Bound { .. })) => Err(Denial::AlreadyBound(node)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Keeps the cards that the pod has on this node if they still stand, else chooses afresh.
+    fn grant(
+        &self,
+        books: &mut Books,
+        pod: &PodRef,
+        goal: &Goal,
+        node: &str,
+        stage: Stage,
+    ) -> Result<(NodeName, Arc<Plan>), Denial> {
+        let state = self.nodes.get(node).filter(|state| state.node.is_some());
+        let state = state.ok_or(Reason::UnknownNode.for_good())?;
+        let own = state.holds.iter().find(|hold| hold.pod.uid == pod.uid);
+        let kept = own.and_then(|hold| hold.plan.clone()).filter(|plan| {
+            plan.request == *goal.request
+                && placement::still_stands(state.host(), goal, &plan.assignment)
+        });
+        let plan = match kept {
+            Some(plan) => plan,
+            None => {
+                let usage = state.tally(|hold| hold.pod.uid != pod.uid);
+                let host = Host { usage: &usage, ..state.host() };
+                let assignment = placement::place(host, goal)?.assignment(host, goal);
+                Arc::new(Plan { request: goal.request.clone(), assignment })
+            }
+        };
+        let node = state.key().clone();
+        drop(state);
+
+        let containers = goal.request.cards.iter().flat_map(|cards| &cards.containers);
+        let lifetimes = containers.map(|container| container.lifetime);
+        let grants = footprint(lifetimes.zip(plan.assignment.iter().map(Vec::as_slice)));
+        let hold = Hold {
+            pod: pod.clone(),
+            stage,
+            grants,
+            host: goal.request.host,
+            plan: Some(plan.clone()),
+        };
+        self.put(books, &node, hold);
+        Ok((node, plan))
+    }
+}

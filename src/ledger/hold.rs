@@ -1,0 +1,74 @@
+use std::sync::Arc;
+
+use super::Time;
+use crate::model::{Assignment, Grant, HostShare, PodRef, Request};
+
+/// What one pod has on one node.
+#[derive(Clone, Debug)]
+pub struct Hold {
+    pub pod: PodRef,
+    pub stage: Stage,
+    /// The most that the pod uses of each card at any moment.
+    pub grants: Vec<Grant>,
+    pub host: HostShare,
+    /// Kept until the pod is bound; from then on its record speaks for it.
+    pub(super) plan: Option<Arc<Plan>>,
+}
+
+/// The cards that we chose, and the request that they answer.
+#[derive(Debug)]
+pub(super) struct Plan {
+    pub request: Request,
+    pub assignment: Assignment,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// We named this node the winner, and the scheduler may never act on it.
+    Reserved { until: Time },
+    /// A bind owns the hold. Only its ticket, or the watch, can end it.
+    Binding { ticket: u64, sent: Option<Time> },
+    /// The watch has shown the pod on the node.
+    Bound {
+        /// When the device plugin should be done with the pod, if it is not yet.
+        plugin_due: Option<Time>,
+        /// Why the pod's record cannot be read.
+        unreadable: Option<Arc<str>>,
+    },
+}
+
+impl Stage {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Reserved { .. } => "reserved",
+            Self::Binding { .. } => "binding",
+            Self::Bound { .. } => "bound",
+        }
+    }
+}
+
+impl Hold {
+    /// When the pod's hand-over should be over, if one has begun and not ended.
+    pub(super) fn hand_over_due(&self) -> Option<Time> {
+        match self.stage {
+            Stage::Reserved { .. } => None,
+            Stage::Binding { sent, .. } => sent.map(|at| at + super::HAND_OVER_LIMIT),
+            Stage::Bound { plugin_due, .. } => plugin_due,
+        }
+    }
+
+    pub(super) fn has_expired(&self, now: Time) -> bool {
+        matches!(self.stage, Stage::Reserved { until } if until <= now)
+    }
+
+    pub(super) fn is_restless(&self) -> bool {
+        matches!(self.stage, Stage::Reserved { .. }) || self.hand_over_due().is_some()
+    }
+
+    pub(super) fn covers(&self, other: &Self) -> bool {
+        other.grants.iter().all(|theirs| {
+            (self.grants.iter())
+                .any(|ours| ours.card == theirs.card && theirs.share.within(ours.share))
+        })
+    }
+}

@@ -1,0 +1,100 @@
+use std::sync::{Arc, LazyLock};
+
+use super::{Hold, Sequence, Stage, Time};
+use crate::model::{Closure, FaultReport, Inventory, LinkMatrix, Node, Usage};
+use crate::placement::Host;
+use crate::topology::Links;
+
+/// All that is known of one node. Pods and faults may be seen before the node itself.
+#[derive(Default)]
+pub struct NodeState {
+    pub node: Option<Node>,
+    pub faults: Vec<FaultReport>,
+    pub holds: Vec<Hold>,
+    pub usage: Usage,
+    pub closure: Option<Closure>,
+    pub(super) links: Option<Arc<Links>>,
+    /// What is wrong with the node's own data.
+    pub(super) complaint: Option<String>,
+    pub(super) last_gain: Sequence,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HandOver {
+    None,
+    UnderWay,
+    Overdue,
+}
+
+impl NodeState {
+    pub fn inventory(&self) -> Option<&Inventory> {
+        self.node.as_ref()?.inventory.as_ref()
+    }
+
+    pub fn host(&self) -> Host<'_> {
+        static NO_CARDS: LazyLock<Links> = LazyLock::new(|| Links::new(LinkMatrix::default()));
+        Host {
+            inventory: self.inventory(),
+            closure: self.closure,
+            faults: &self.faults,
+            links: self.links.as_deref().unwrap_or_else(|| &NO_CARDS),
+            usage: &self.usage,
+        }
+    }
+
+    pub fn hand_over(&self) -> HandOver {
+        if self.closure == Some(Closure::HandOverOverdue) {
+            HandOver::Overdue
+        } else if self.holds.iter().any(|hold| hold.hand_over_due().is_some()) {
+            HandOver::UnderWay
+        } else {
+            HandOver::None
+        }
+    }
+
+    /// What calls for an operator here: the closure, if it came to that, and the details.
+    pub fn trouble(&self) -> Option<(Option<Closure>, String)> {
+        let details = match self.closure {
+            Some(Closure::UnrecordedPod) => {
+                self.unrecorded().map(|(hold, why)| format!("pod {}: {why}", hold.pod))
+            }
+            Some(Closure::HandOverOverdue) => (self.holds.iter())
+                .find(|hold| hold.hand_over_due().is_some())
+                .map(|hold| format!("pod {} has not been given its cards", hold.pod)),
+            _ => self.complaint.clone(),
+        };
+        Some((self.closure, details?))
+    }
+
+    pub(super) fn tally(&self, counts: impl Fn(&Hold) -> bool) -> Usage {
+        let holds = self.holds.iter().filter(|hold| counts(hold));
+        Usage::tally(self.inventory(), holds.map(|hold| (hold.host, &hold.grants[..])))
+    }
+
+    pub(super) fn recount(&mut self, now: Time) {
+        self.usage = self.tally(|_| true);
+        let overdue =
+            self.holds.iter().any(|hold| hold.hand_over_due().is_some_and(|due| due <= now));
+        // Where we place nothing, it is not our business how other pods got their cards.
+        let ours = self.inventory().is_some();
+        self.closure = (self.node.as_ref().and_then(|node| node.closure))
+            .or((ours && self.unrecorded().is_some()).then_some(Closure::UnrecordedPod))
+            .or((ours && overdue).then_some(Closure::HandOverOverdue));
+    }
+
+    pub(super) fn take(&mut self, uid: &str) -> Option<Hold> {
+        let position = self.holds.iter().position(|hold| &*hold.pod.uid == uid)?;
+        Some(self.holds.swap_remove(position))
+    }
+
+    pub(super) fn is_vacant(&self) -> bool {
+        self.node.is_none() && self.holds.is_empty() && self.faults.is_empty()
+    }
+
+    fn unrecorded(&self) -> Option<(&Hold, &str)> {
+        self.holds.iter().find_map(|hold| match &hold.stage {
+            Stage::Bound { unreadable: Some(why), .. } => Some((hold, &**why)),
+            _ => None,
+        })
+    }
+}

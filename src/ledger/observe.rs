@@ -1,0 +1,109 @@
+//! Changes that the API server dictates. Only the watch may call these, because only it sees each
+//! object's versions in order.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::{HAND_OVER_LIMIT, Hold, Ledger, NodeState, Room, Stage};
+use crate::model::{BoundPod, FaultReport, LinkMatrix, Node, NodeName, Record, Uid, widen};
+
+impl Ledger {
+    /// `complaint` says what is wrong with the node's own data.
+    pub fn set_node(
+        &self,
+        name: &NodeName,
+        node: Node,
+        links: LinkMatrix,
+        complaint: Option<String>,
+    ) {
+        // Before the lock: the tables of a new shape take milliseconds.
+        let links = self.shapes.get(links);
+        let unchanged = |state: &NodeState| {
+            state.node.as_ref() == Some(&node)
+                && state.links.as_ref().is_some_and(|old| Arc::ptr_eq(old, &links))
+                && state.complaint == complaint
+        };
+        if self.read(name, unchanged) != Some(true) {
+            self.reshape(name, |state| {
+                (state.node, state.links, state.complaint) = (Some(node), Some(links), complaint);
+            });
+        }
+    }
+
+    /// Its pods keep their holds, in case the node registers again.
+    pub fn remove_node(&self, name: &NodeName) {
+        self.reshape(name, |state| (state.node, state.links, state.complaint) = (None, None, None));
+    }
+
+    /// Replaces what `source` says about the node, and leaves other sources alone.
+    pub fn set_faults(&self, name: &NodeName, source: &str, report: Option<FaultReport>) {
+        let report = report.filter(|report| !report.faults.is_empty());
+        let known =
+            |state: &NodeState| state.faults.iter().find(|old| old.source == source).cloned();
+        if self.nodes.get(name).and_then(|state| known(&state)) != report {
+            self.reshape(name, |state| {
+                state.faults.retain(|old| old.source != source);
+                state.faults.extend(report);
+            });
+        }
+    }
+
+    /// Makes the pod hold what its record says. Returns whether it was not yet known as bound.
+    pub fn set_bound(&self, bound: BoundPod) -> bool {
+        let mut books = self.books.lock();
+        let (mut grants, unreadable) = match bound.record {
+            Record::Holds(grants) => (grants, None),
+            Record::Unreadable(why) => (Vec::new(), Some(why.into())),
+        };
+        let waited = bound.awaiting_plugin;
+        let mut plugin_due =
+            waited.map(|waited| books.now + HAND_OVER_LIMIT.saturating_sub(waited));
+        let mut news = true;
+        if let Some((_, old)) = self.find(&books, &bound.pod.uid)
+            && let Stage::Bound { plugin_due: old_due, .. } = old.stage
+        {
+            // The container keeps what it was given, whatever a later edit says; nor can an edit
+            // restart or prolong a hand-over.
+            widen(&mut grants, &old.grants);
+            plugin_due = plugin_due.and(old_due);
+            news = false;
+        }
+        let stage = Stage::Bound { plugin_due, unreadable };
+        self.put(
+            &mut books,
+            &bound.node,
+            Hold { pod: bound.pod, stage, grants, host: bound.host, plan: None },
+        );
+        news
+    }
+
+    /// The pod has finished or is gone.
+    pub fn remove_pod(&self, uid: &str) {
+        self.remove(&mut self.books.lock(), uid);
+    }
+
+    /// Drops the bound pods that a complete list did not show. Holds that we made ourselves stay:
+    /// they may be newer than the list.
+    pub fn retain_bound(&self, listed: &HashSet<Uid>) {
+        let mut books = self.books.lock();
+        let unlisted: Vec<Uid> =
+            books.homes.keys().filter(|uid| !listed.contains(*uid)).cloned().collect();
+        for uid in unlisted {
+            if self
+                .find(&books, &uid)
+                .is_some_and(|(_, hold)| matches!(hold.stage, Stage::Bound { .. }))
+            {
+                self.remove(&mut books, &uid);
+            }
+        }
+    }
+
+    fn reshape(&self, name: &NodeName, edit: impl FnOnce(&mut NodeState)) {
+        self.change(&mut self.books.lock(), name, |state| {
+            edit(state);
+            Room::Gained
+        });
+        self.epoch.fetch_add(1, Ordering::Release);
+    }
+}

@@ -1,0 +1,64 @@
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::Inventory;
+
+pub type NodeName = Arc<str>;
+
+/// An amount of a node's own CPU and memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HostShare {
+    pub cpu_milli: u64,
+    pub memory_bytes: u64,
+}
+
+impl HostShare {
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            cpu_milli: self.cpu_milli.saturating_add(other.cpu_milli),
+            memory_bytes: self.memory_bytes.saturating_add(other.memory_bytes),
+        }
+    }
+
+    pub fn max(self, other: Self) -> Self {
+        Self {
+            cpu_milli: self.cpu_milli.max(other.cpu_milli),
+            memory_bytes: self.memory_bytes.max(other.memory_bytes),
+        }
+    }
+}
+
+/// What a node says about itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Node {
+    pub allocatable: HostShare,
+    pub inventory: Option<Inventory>,
+    pub closure: Option<Closure>,
+}
+
+/// Why a node takes no new pods that want cards.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Closure {
+    /// Another allocator may own it.
+    NotManaged,
+    UnreadableInventory,
+    PluginDown,
+    /// A pod runs there on cards that we cannot name.
+    UnrecordedPod,
+    HandOverOverdue,
+}
+
+impl Closure {
+    /// The reason in Events and metrics.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::NotManaged => "NotManaged",
+            Self::UnreadableInventory => "UnreadableInventory",
+            Self::PluginDown => "PluginDown",
+            Self::UnrecordedPod => "UnrecordedPod",
+            Self::HandOverOverdue => "HandOverOverdue",
+        }
+    }
+}

@@ -1,0 +1,47 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::{Grant, HostShare, NodeName};
+
+pub type Uid = Arc<str>;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct PodRef {
+    pub namespace: Arc<str>,
+    pub name: Arc<str>,
+    pub uid: Uid,
+}
+
+impl fmt::Display for PodRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{:.63}/{:.253}",
+            self.namespace.escape_debug().to_string(),
+            self.name.escape_debug().to_string()
+        )
+    }
+}
+
+/// What a bound pod's annotations say that it holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Record {
+    /// One grant a card; none for a pod that requests no card.
+    Holds(Vec<Grant>),
+    /// The pod requests cards, and this is why we cannot tell which it has.
+    Unreadable(String),
+}
+
+/// A pod that has a node and has not finished.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BoundPod {
+    pub pod: PodRef,
+    pub node: NodeName,
+    pub host: HostShare,
+    pub record: Record,
+    /// How long the pod has waited for its device plugin, if it still does.
+    pub awaiting_plugin: Option<Duration>,
+}

@@ -1,0 +1,128 @@
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Closure, Kind, Memory, Outage};
+
+/// Why a pod cannot go to a node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub reason: Reason,
+    pub eviction_could_help: bool,
+}
+
+/// Schedulers group nodes by the text of their reason, so a reason holds the pod's numbers and
+/// next to nothing that varies from node to node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reason {
+    /// The pod can run nowhere as it is written.
+    InvalidRequest(Arc<str>),
+    UnknownNode,
+    Closed(Closure),
+    NoSuchCards(Kind),
+    NodeFault(Arc<str>),
+    RdmaFault(Arc<str>),
+    CardFault(Arc<str>),
+    OutOfService(Outage),
+    TooFewCards {
+        needed: usize,
+        present: usize,
+    },
+    NotSelected,
+    CardsTooSmall(Memory),
+    Slots,
+    Memory(Memory),
+    Cores(u32),
+    NotIdle,
+    NumaSplit,
+    NoDirectRing,
+    /// Each container fits alone, but not all of them together.
+    ContainersClash,
+}
+
+impl Reason {
+    pub fn invalid(message: String) -> Self {
+        Self::InvalidRequest(message.into())
+    }
+
+    /// A refusal that would stand even on an empty node.
+    pub fn for_good(self) -> Refusal {
+        Refusal { reason: self, eviction_could_help: false }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.reason.fmt(f)?;
+        if !self.eviction_could_help {
+            f.write_str(" (eviction cannot help)")?;
+        }
+        Ok(())
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+// No percent signs: kube-scheduler garbles them in Events.
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::InvalidRequest(message) => write!(f, "invalid request: {message}"),
+            Self::UnknownNode => f.write_str("node is unknown to toposched"),
+            Self::Closed(closure) => closure.fmt(f),
+            Self::NoSuchCards(kind) => write!(f, "node has no registered {kind} cards"),
+            Self::NodeFault(code) => write!(f, "node is isolated by fault {code}"),
+            Self::RdmaFault(code) => write!(f, "an RDMA NIC is isolated by fault {code}"),
+            Self::CardFault(code) => write!(f, "cards are isolated by fault {code}"),
+            Self::OutOfService(outage) => write!(f, "cards are {outage}"),
+            Self::TooFewCards { needed, present } => {
+                write!(f, "needs {needed} distinct cards but the node has {present}")
+            }
+            Self::NotSelected => {
+                f.write_str("too few cards match the pod's type, id or mode selectors")
+            }
+            Self::CardsTooSmall(memory) => write!(f, "too few cards have {memory} even when empty"),
+            Self::Slots => f.write_str("too few cards have a free slot"),
+            Self::Memory(memory) => write!(f, "too few cards have {memory} free"),
+            Self::Cores(0) => f.write_str("too few cards have any cores free"),
+            Self::Cores(cores) => {
+                write!(f, "too few cards have {cores} percent of their cores free")
+            }
+            Self::NotIdle => f.write_str("too few cards are idle for exclusive use"),
+            Self::NumaSplit => f.write_str("no NUMA node has enough free cards"),
+            Self::NoDirectRing => f.write_str("no free cards form a ring of direct links"),
+            Self::ContainersClash => f.write_str("the containers fit one by one but not together"),
+        }
+    }
+}
+
+impl fmt::Display for Closure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NotManaged => "node is outside toposched's node selector",
+            Self::UnreadableInventory => "node's card inventory is unreadable",
+            Self::PluginDown => "node's device plugin offers no healthy card",
+            Self::UnrecordedPod => "node runs a pod with no readable record of its cards",
+            Self::HandOverOverdue => "node's device plugin is overdue with an earlier pod",
+        })
+    }
+}
+
+impl fmt::Display for Outage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::UnsupportedMode(mode) => write!(f, "in unsupported {mode} mode"),
+            Self::Unhealthy => f.write_str("unhealthy"),
+            Self::Cordoned => f.write_str("cordoned"),
+        }
+    }
+}
+
+impl fmt::Display for Memory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::MiB(mib) => write!(f, "{mib} MiB of memory"),
+            Self::Percent(100) => f.write_str("all their memory"),
+            Self::Percent(percent) => write!(f, "{percent} percent of their memory"),
+        }
+    }
+}

@@ -1,0 +1,137 @@
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Card, HostShare, Kind, Share};
+
+/// Everything that placement needs to know about a pod.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Request {
+    pub cards: Option<CardRequest>,
+    pub rdma: bool,
+    pub host: HostShare,
+    pub policy: Option<Arc<str>>,
+    /// The pod's own wish for a fuller or an emptier node, which wins over its policy.
+    pub node_packing: Option<Packing>,
+    /// The pod has preferences that only the scheduler can weigh.
+    pub soft_preferences: bool,
+}
+
+impl Request {
+    pub fn concerns_us(&self) -> bool {
+        self.cards.is_some() || self.rdma
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct CardRequest {
+    pub kind: Kind,
+    /// The containers that want cards, in the order in which they start. Never empty.
+    pub containers: Vec<ContainerRequest>,
+    /// How many containers the pod has, with or without cards.
+    pub positions: usize,
+    pub selectors: Vec<Selector>,
+    /// Each container's cards share a NUMA node.
+    pub same_numa: bool,
+    /// Each container's cards form a ring of direct links.
+    pub direct_ring: bool,
+    /// Only cards that nobody uses will do.
+    pub idle_only: bool,
+    pub packing: Option<Packing>,
+    pub fill_weights: FillWeights,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ContainerRequest {
+    /// Its place among all the pod's containers, init containers first.
+    pub position: usize,
+    pub lifetime: Lifetime,
+    /// Distinct cards, at least one.
+    pub count: usize,
+    pub memory: Memory,
+    pub cores: u32,
+}
+
+impl ContainerRequest {
+    /// What the container takes of a card with this capacity.
+    pub fn share_of(&self, capacity: Share) -> Share {
+        let memory = match self.memory {
+            Memory::MiB(mib) => mib,
+            // Never 0, which the container's runtime would read as "no limit".
+            Memory::Percent(percent) => {
+                ((u64::from(capacity.memory) * u64::from(percent) / 100) as u32).max(1)
+            }
+        };
+        Share { memory, cores: self.cores, slots: 1 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lifetime {
+    /// An init container: it runs alone, beside the sidecars that started before it.
+    Init,
+    /// An app container or a sidecar: it runs until the pod ends.
+    Lasting,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Memory {
+    MiB(u32),
+    /// From 1 to 100.
+    Percent(u8),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Packing {
+    #[default]
+    Binpack,
+    Spread,
+}
+
+/// How much each dimension counts toward how full a card is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FillWeights {
+    pub memory: u32,
+    pub cores: u32,
+    pub slots: u32,
+}
+
+impl Default for FillWeights {
+    fn default() -> Self {
+        Self { memory: 1, cores: 1, slots: 1 }
+    }
+}
+
+/// A condition that every card of the pod must meet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Selector {
+    /// The model contains one of `parts`, in any case; or none of them, if not `wanted`.
+    Model {
+        parts: Vec<String>,
+        wanted: bool,
+    },
+    Id {
+        ids: Vec<String>,
+        wanted: bool,
+    },
+    /// One of the texts names the card's mode.
+    Mode(Vec<String>),
+}
+
+impl Selector {
+    pub fn admits(&self, card: &Card) -> bool {
+        match self {
+            Self::Model { parts, wanted } => {
+                parts.iter().any(|part| contains_in_any_case(&card.model, part)) == *wanted
+            }
+            Self::Id { ids, wanted } => ids.iter().any(|id| **id == *card.id) == *wanted,
+            Self::Mode(modes) => modes.iter().any(|text| contains_in_any_case(text, &card.mode)),
+        }
+    }
+}
+
+fn contains_in_any_case(text: &str, part: &str) -> bool {
+    let mut windows = text.as_bytes().windows(part.len().max(1));
+    windows.any(|window| window.eq_ignore_ascii_case(part.as_bytes()))
+}

@@ -1,0 +1,70 @@
+use smallvec::SmallVec;
+
+use super::{CardSet, FillWeights, Grant, HostShare, Inventory, Share};
+
+/// One card's capacity, and how much of it is promised.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Load {
+    pub capacity: Share,
+    pub used: Share,
+}
+
+impl Load {
+    pub fn is_idle(&self) -> bool {
+        self.used.slots == 0
+    }
+
+    pub fn with(self, share: Share) -> Self {
+        Self { used: self.used.plus(share), ..self }
+    }
+
+    /// From 0 (idle) to 1 (full in every dimension).
+    pub fn fill(&self, weights: FillWeights) -> f32 {
+        let part = |used: u32, of: u32| used.min(of) as f32 / of.max(1) as f32;
+        let (memory, cores, slots) =
+            (weights.memory as f32, weights.cores as f32, weights.slots as f32);
+        (memory * part(self.used.memory, self.capacity.memory)
+            + cores * part(self.used.cores, self.capacity.cores)
+            + slots * part(self.used.slots, self.capacity.slots))
+            / (memory + cores + slots)
+    }
+}
+
+/// What is promised on one node, laid out so that a scheduling call follows no pointer.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Usage {
+    /// In inventory order.
+    pub cards: SmallVec<[Load; 8]>,
+    pub idle: CardSet,
+    /// The mean fill of the cards.
+    pub fill: f32,
+    pub host: HostShare,
+}
+
+impl Usage {
+    /// A grant on a card that has left the inventory counts for nothing until the card returns.
+    pub fn tally<'a>(
+        inventory: Option<&Inventory>,
+        holds: impl IntoIterator<Item = (HostShare, &'a [Grant])>,
+    ) -> Self {
+        let mut cards: SmallVec<[Load; 8]> = (inventory.into_iter().flat_map(Inventory::cards))
+            .map(|card| Load { capacity: card.capacity, used: Share::default() })
+            .collect();
+        let mut host = HostShare::default();
+        for (host_share, grants) in holds {
+            host = host.plus(host_share);
+            for grant in grants {
+                if let Some(card) = inventory.and_then(|cards| cards.position(&grant.card)) {
+                    cards[card] = cards[card].with(grant.share);
+                }
+            }
+        }
+        let total_fill: f32 = cards.iter().map(|load| load.fill(FillWeights::default())).sum();
+        Self {
+            idle: CardSet::matching(&cards, Load::is_idle),
+            fill: total_fill / cards.len().max(1) as f32,
+            cards,
+            host,
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Which of the cards with room one container gets.
+
+use std::cmp::Reverse;
+
+use super::{Choice, Site};
+use crate::model::{CardSet, Load, Packing};
+use crate::topology::Quality;
+
+/// The best `count` of the `eligible` cards that meet the pod's demands on NUMA and links.
+///
+/// Sets are ranked by their best ring's slowest link, then by total link capacity. Among equals,
+/// packing spares the links of the cards that stay idle and then takes the fullest cards;
+/// spreading takes the emptiest and then spares links.
+pub fn choose(site: &Site, loads: &[Load], count: usize, eligible: CardSet) -> Option<Choice> {
+    let choice = ignoring_ring(site, loads, count, eligible)?;
+    let direct = choice.quality.is_none_or(|quality| quality.ring.is_direct());
+    (direct || !site.request.direct_ring).then_some(choice)
+}
+
+pub fn ignoring_ring(
+    site: &Site,
+    loads: &[Load],
+    count: usize,
+    eligible: CardSet,
+) -> Option<Choice> {
+    if eligible.len() < count {
+        return None;
+    }
+    let judge = Judge { site, loads, idle: CardSet::matching(loads, Load::is_idle) };
+    if count > 1 && site.request.same_numa {
+        let per_group =
+            site.inventory.numa_groups().filter_map(|group| judge.best(count, eligible & group));
+        return per_group.min_by_key(|choice| Reverse(judge.merit(*choice)));
+    }
+    judge.best(count, eligible)
+}
+
+/// Greater is better.
+type Merit = (Option<Quality>, i64, i64);
+
+struct Judge<'a> {
+    site: &'a Site<'a>,
+    loads: &'a [Load],
+    idle: CardSet,
+}
+
+impl Judge<'_> {
+    fn best(&self, count: usize, eligible: CardSet) -> Option<Choice> {
+        let links = self.site.host.links;
+        if count == 1 {
+            return self.best_card(eligible).map(single);
+        }
+        if let Some(quality) = links.uniform_quality(count) {
+            let cards = (0..count).try_fold(CardSet::EMPTY, |taken, _| {
+                Some(taken.with(self.best_card(eligible - taken)?))
+            })?;
+            return Some(Choice { cards, quality: Some(quality) });
+        }
+        let mut best: Option<(Merit, Choice)> = None;
+        links.best_sets(count, eligible, |cards, quality| {
+            let choice = Choice { cards, quality: Some(quality) };
+            let merit = self.merit(choice);
+            if best.is_none_or(|(to_beat, _)| merit > to_beat) {
+                best = Some((merit, choice));
+            }
+        });
+        best.map(|(_, choice)| choice)
+    }
+
+    fn best_card(&self, eligible: CardSet) -> Option<usize> {
+        // Packing, a used card beats every idle one; spreading, the reverse. Skip the losers.
+        let favoured = match self.site.packing {
+            Packing::Binpack => eligible - self.idle,
+            Packing::Spread => eligible & self.idle,
+        };
+        let contenders = if favoured.is_empty() { eligible } else { favoured };
+        contenders.iter().min_by_key(|&card| Reverse(self.merit(single(card))))
+    }
+
+    fn merit(&self, choice: Choice) -> Merit {
+        const FILL_STEPS: f32 = 1e6;
+        let weights = self.site.request.fill_weights;
+        let in_use = (choice.cards - self.idle).iter();
+        let fill =
+            in_use.map(|card| 1 + (self.loads[card].fill(weights) * FILL_STEPS) as i64).sum();
+        let spared = match choice.cards.meets(self.idle) {
+            true => -i64::from(self.site.host.links.damage(self.idle, choice.cards)),
+            false => 0,
+        };
+        match self.site.packing {
+            Packing::Binpack => (choice.quality, spared, fill),
+            Packing::Spread => (choice.quality, -fill, spared),
+        }
+    }
+}
+
+fn single(card: usize) -> Choice {
+    Choice { cards: CardSet::only(card), quality: None }
+}

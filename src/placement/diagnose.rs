@@ -1,0 +1,76 @@
+//! Finds the reason, once a pod is known not to fit.
+
+use smallvec::SmallVec;
+
+use super::{Site, choose, fit, pack};
+use crate::model::{CardSet, ContainerRequest, Load, Reason, Refusal, Share};
+
+pub fn diagnose(site: &Site) -> Refusal {
+    let loads = &site.host.usage.cards;
+    let emptied: SmallVec<[Load; 8]> =
+        loads.iter().map(|load| Load { used: Share::default(), ..*load }).collect();
+    let eviction_could_help = match site.request.containers.as_slice() {
+        // The common case needs no card choice.
+        [only] if !site.request.same_numa && !site.request.direct_ring => {
+            (site.allowed & fit::with_room(&emptied, site.request, only)).len() >= only.count
+        }
+        _ => pack::pack(site, &emptied, site.allowed).is_some(),
+    };
+    // If not even the empty node would do, that lasting obstacle is the one to report.
+    let loads = if eviction_could_help { loads } else { &emptied };
+    let mut containers = site.request.containers.iter();
+    let reason = sidelined(site, loads)
+        .or_else(|| containers.find_map(|container| obstacle(site, loads, container)))
+        .unwrap_or(Reason::ContainersClash);
+    Refusal { reason, eviction_could_help }
+}
+
+/// Blames a fault or an outage if the pod would fit but for it.
+fn sidelined(site: &Site, loads: &[Load]) -> Option<Reason> {
+    let sidelined = site.selected - site.allowed;
+    if sidelined.is_empty() {
+        return None;
+    }
+    let needed = super::cards_of(&pack::pack(site, loads, site.selected)?) & sidelined;
+    let fault = site.health.isolating_code.filter(|_| needed.meets(site.health.isolated_cards));
+    match fault {
+        Some(code) => Some(Reason::CardFault(code.clone())),
+        None => site.inventory.cards()[needed.first()?].outage.map(Reason::OutOfService),
+    }
+}
+
+/// The first rule that leaves this container, taken alone, with too few cards.
+fn obstacle(site: &Site, loads: &[Load], container: &ContainerRequest) -> Option<Reason> {
+    let needed = container.count;
+    if loads.len() < needed {
+        return Some(Reason::TooFewCards { needed, present: loads.len() });
+    }
+    // Some cards may be out of service too, but the pod would not fit even with them.
+    let mut left = site.selected;
+    if left.len() < needed {
+        return Some(Reason::NotSelected);
+    }
+    let mut too_few = |rule: &dyn Fn(&Load) -> bool| {
+        left = left & CardSet::matching(loads, rule);
+        left.len() < needed
+    };
+    if too_few(&|load| container.share_of(load.capacity).memory <= load.capacity.memory) {
+        return Some(Reason::CardsTooSmall(container.memory));
+    }
+    if too_few(&|load| fit::has_memory(load, container)) {
+        return Some(Reason::Memory(container.memory));
+    }
+    if too_few(&|load| fit::has_cores(load, container)) {
+        return Some(Reason::Cores(container.cores));
+    }
+    if too_few(&fit::has_slot) {
+        return Some(Reason::Slots);
+    }
+    if too_few(&|load| fit::is_private_enough(load, site.request, container)) {
+        return Some(Reason::NotIdle);
+    }
+    if choose::ignoring_ring(site, loads, needed, left).is_none() {
+        return Some(Reason::NumaSplit);
+    }
+    choose::choose(site, loads, needed, left).is_none().then_some(Reason::NoDirectRing)
+}

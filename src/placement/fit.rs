@@ -1,0 +1,36 @@
+//! Whether one container fits one card.
+
+use crate::model::{CardRequest, CardSet, ContainerRequest, Load};
+
+/// A card with this many cores is not oversubscribed, and a request for all of them is exclusive.
+const WHOLE_CARD: u32 = 100;
+
+pub fn with_room(loads: &[Load], request: &CardRequest, container: &ContainerRequest) -> CardSet {
+    // No short circuit: on a mixed cluster every branch here would be a coin toss.
+    CardSet::matching(loads, |load| {
+        has_slot(load)
+            & has_memory(load, container)
+            & has_cores(load, container)
+            & is_private_enough(load, request, container)
+    })
+}
+
+pub fn has_slot(load: &Load) -> bool {
+    load.used.slots < load.capacity.slots
+}
+
+pub fn has_memory(load: &Load, container: &ContainerRequest) -> bool {
+    container.share_of(load.capacity).memory
+        <= load.capacity.memory.saturating_sub(load.used.memory)
+}
+
+/// A container that names no cores still needs some to be left, if the card counts them at all.
+pub fn has_cores(load: &Load, container: &ContainerRequest) -> bool {
+    let needed = container.cores.max(u32::from(load.capacity.cores > 0));
+    needed <= load.capacity.cores.saturating_sub(load.used.cores)
+}
+
+pub fn is_private_enough(load: &Load, request: &CardRequest, container: &ContainerRequest) -> bool {
+    let all_cores = (container.cores == WHOLE_CARD) & (load.capacity.cores == WHOLE_CARD);
+    load.is_idle() | !(request.idle_only | all_cores)
+}

@@ -1,0 +1,84 @@
+//! A node's score: a weighted sum of named terms, each from 0 (worst) to 1 (best).
+
+use serde::Serialize;
+
+use super::health::Health;
+use super::{Choice, Choices, Goal, Host, Placement, cards_of};
+use crate::model::{CardSet, FillWeights, Link, Packing, Usage};
+use crate::policy::Weights;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Terms {
+    pub links: f32,
+    pub fragmentation: f32,
+    pub binpack: f32,
+    pub spread: f32,
+    pub health: f32,
+}
+
+pub fn placement(host: Host, goal: &Goal, health: &Health, choices: Choices) -> Placement {
+    let cards = cards_of(&choices);
+    let terms = Terms {
+        links: choices.iter().map(links).fold(1.0, f32::min),
+        fragmentation: fragmentation(host.usage, cards),
+        binpack: host.usage.fill,
+        spread: 1.0 - host.usage.fill,
+        health: self::health(health, cards),
+    };
+    let weights = goal.weights;
+    let score = f32::from(weights.links) * terms.links
+        + f32::from(weights.fragmentation) * terms.fragmentation
+        + f32::from(weights.binpack) * terms.binpack
+        + f32::from(weights.spread) * terms.spread
+        + f32::from(weights.health) * terms.health;
+    Placement { choices, terms, score }
+}
+
+/// A pod that asks for a fuller or an emptier node gets that as its only packing term.
+pub fn weights_for(policy: Weights, wish: Option<Packing>) -> Weights {
+    let weight = policy.fragmentation.max(policy.binpack).max(policy.spread).max(1);
+    let unpacked = Weights { fragmentation: 0, binpack: 0, spread: 0, ..policy };
+    match wish {
+        None => policy,
+        Some(Packing::Binpack) => Weights { binpack: weight, ..unpacked },
+        Some(Packing::Spread) => Weights { spread: weight, ..unpacked },
+    }
+}
+
+/// The class of the ring sets the band, and the mean link settles ties within it.
+fn links(choice: &Choice) -> f32 {
+    const FASTEST_LANES: f32 = 18.0;
+    let Some(quality) = choice.quality else {
+        return 1.0;
+    };
+    let ring = match quality.ring {
+        Link::CROSS_NUMA => 0.0,
+        ring if ring.is_direct() => {
+            0.7 + 0.29 * ((f32::from(ring.lanes()) - 1.0) / (FASTEST_LANES - 1.0)).min(1.0).sqrt()
+        }
+        ring => 0.3 + 0.02 * (ring.bandwidth() - Link::SAME_NUMA.bandwidth()) as f32,
+    };
+    let count = choice.cards.len() as f32;
+    let mean_link = quality.capacity as f32 / (count * (count - 1.0) / 2.0);
+    ring + 0.005 * mean_link / (mean_link + Link::direct(1).bandwidth() as f32)
+}
+
+/// Rewards, in this order: opening no idle card, leaving few idle cards behind on the node (so
+/// that big holes elsewhere stay whole), and topping up cards that are nearly full.
+fn fragmentation(usage: &Usage, cards: CardSet) -> f32 {
+    let count = cards.len().max(1) as f32;
+    let reused = cards - usage.idle;
+    let fill: f32 = reused.iter().map(|card| usage.cards[card].fill(FillWeights::default())).sum();
+    let idle_left = (usage.idle - cards).len() as f32;
+    0.5 * reused.len() as f32 / count + 0.35 / (1.0 + idle_left) + 0.15 * fill / count
+}
+
+fn health(health: &Health, cards: CardSet) -> f32 {
+    if health.degraded_node || cards.meets(health.degraded_cards) {
+        0.0
+    } else if health.degraded_cards.is_empty() {
+        1.0
+    } else {
+        0.25
+    }
+}

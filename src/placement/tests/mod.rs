@@ -1,0 +1,129 @@
+mod faults;
+mod links;
+mod slices;
+
+use super::*;
+use crate::model::{Card, ContainerRequest, HostShare, Lifetime, Link, LinkMatrix, Memory, Share};
+
+/// A node to place on, built without any vendor's help.
+struct Rig {
+    inventory: Inventory,
+    links: Links,
+    faults: Vec<FaultReport>,
+    grants: Vec<Grant>,
+    policies: Policies,
+}
+
+impl Rig {
+    /// Cards of 1000 MiB, 100 cores and 4 slots, the first half on NUMA node 0.
+    fn linked(cards: usize, link: impl FnMut(usize, usize) -> Link) -> Self {
+        let card = |index: usize| Card {
+            id: index.to_string().into(),
+            index: index as u32,
+            model: "Model X".into(),
+            mode: "plain".into(),
+            numa: (index * 2 / cards) as i32,
+            capacity: Share { memory: 1000, cores: 100, slots: 4 },
+            outage: None,
+        };
+        Self {
+            inventory: Inventory::new("test".into(), (0..cards).map(card).collect()).unwrap(),
+            links: Links::new(LinkMatrix::from_fn(cards, link)),
+            faults: Vec::new(),
+            grants: Vec::new(),
+            policies: Policies::default(),
+        }
+    }
+
+    fn new(cards: usize) -> Self {
+        Self::linked(cards, |_, _| Link::SAME_NUMA)
+    }
+
+    fn edit(mut self, edit: impl FnOnce(&mut [Card])) -> Self {
+        let mut cards = self.inventory.cards().to_vec();
+        edit(&mut cards);
+        self.inventory = Inventory::new("test".into(), cards).unwrap();
+        self
+    }
+
+    fn using(mut self, cards: impl IntoIterator<Item = usize>, memory: u32, cores: u32) -> Self {
+        let share = Share { memory, cores, slots: 1 };
+        self.grants
+            .extend(cards.into_iter().map(|card| Grant { card: card.to_string().into(), share }));
+        self
+    }
+
+    fn policy(self, text: &str) -> Self {
+        Self { policies: Policies::parse(text).unwrap(), ..self }
+    }
+
+    fn place(&self, request: &Request) -> Result<Placement, Refusal> {
+        let inventory = Some(&self.inventory);
+        let usage = Usage::tally(inventory, [(HostShare::default(), &self.grants[..])]);
+        let host = Host {
+            inventory,
+            closure: None,
+            faults: &self.faults,
+            links: &self.links,
+            usage: &usage,
+        };
+        place(host, &Goal::new(request, &self.policies)?)
+    }
+
+    /// Each container's cards.
+    fn cards(&self, request: &Request) -> Vec<Vec<usize>> {
+        self.place(request)
+            .unwrap()
+            .choices
+            .iter()
+            .map(|choice| choice.cards.iter().collect())
+            .collect()
+    }
+
+    fn score(&self, request: &Request) -> f32 {
+        self.place(request).unwrap().score
+    }
+
+    /// The reason, and whether eviction could help.
+    fn refusal(&self, request: &Request) -> (Reason, bool) {
+        let refusal = self.place(request).unwrap_err();
+        (refusal.reason, refusal.eviction_could_help)
+    }
+}
+
+/// A pod whose containers each want (cards, MiB, cores).
+fn wants(containers: &[(usize, u32, u32)]) -> Request {
+    let container = |(position, &(count, mib, cores))| ContainerRequest {
+        position,
+        lifetime: Lifetime::Lasting,
+        count,
+        memory: Memory::MiB(mib),
+        cores,
+    };
+    let containers: Vec<_> = containers.iter().enumerate().map(container).collect();
+    let cards = CardRequest {
+        kind: "test".into(),
+        positions: containers.len(),
+        containers,
+        ..Default::default()
+    };
+    Request { cards: Some(cards), ..Request::default() }
+}
+
+fn whole(count: usize) -> Request {
+    wants(&[(count, 1000, 100)])
+}
+
+fn with(mut request: Request, edit: impl FnOnce(&mut CardRequest)) -> Request {
+    edit(request.cards.as_mut().unwrap());
+    request
+}
+
+fn under(policy: &str, request: Request) -> Request {
+    Request { policy: Some(policy.into()), ..request }
+}
+
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

@@ -1,0 +1,156 @@
+//! The policy file as written: every key is optional.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::{Deserializer, Error, Visitor};
+use serde_saphyr::Spanned;
+
+use super::{Action, Audience, Policy};
+use crate::model::Packing;
+use crate::text::quoted;
+use crate::yaml::{self, AnyCase};
+
+type Maybe<T> = Option<AnyCase<T>>;
+
+pub struct File {
+    pub top: Changes,
+    /// By name, in lower case.
+    pub variants: BTreeMap<String, Changes>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Document {
+    version: Option<Spanned<String>>,
+    weights: Maybe<WeightChanges>,
+    cards: Maybe<Packing>,
+    faults: Maybe<FaultChanges>,
+    policies: Option<BTreeMap<String, Spanned<Maybe<Changes>>>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Changes {
+    weights: Maybe<WeightChanges>,
+    cards: Maybe<Packing>,
+    faults: Maybe<FaultChanges>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WeightChanges {
+    links: Option<Weight>,
+    fragmentation: Option<Weight>,
+    binpack: Option<Weight>,
+    spread: Option<Weight>,
+    fabric: Option<Weight>,
+    health: Option<Weight>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct FaultChanges {
+    levels: Maybe<LevelChanges>,
+    codes: Option<BTreeMap<String, AnyCase<Action>>>,
+    nic_faults_apply_to: Maybe<Audience>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct LevelChanges {
+    notice: Maybe<Action>,
+    sub_health: Maybe<Action>,
+    isolating: Maybe<Action>,
+}
+
+impl File {
+    pub fn parse(text: &str) -> Result<Self, yaml::Error> {
+        let AnyCase(Document { version, weights, cards, faults, policies }) = yaml::parse(text)?;
+        if let Some(version) = version.filter(|version| version.value.parse() != Ok(1.0)) {
+            let found = quoted(&version.value);
+            return Err(error_at(
+                &version,
+                format!("unknown version {found}; this release reads version 1"),
+            ));
+        }
+        let mut variants = BTreeMap::new();
+        for (name, changes) in policies.unwrap_or_default() {
+            let twice = error_at(&changes, format!("policy {} is defined twice", quoted(&name)));
+            if variants.insert(name.to_lowercase(), changes.value.unwrap_or_default().0).is_some() {
+                return Err(twice);
+            }
+        }
+        Ok(Self { top: Changes { weights, cards, faults }, variants })
+    }
+}
+
+fn error_at<T>(value: &Spanned<T>, message: String) -> yaml::Error {
+    yaml::Error { place: Some((value.referenced.line(), value.referenced.column())), message }
+}
+
+impl Changes {
+    pub fn over(&self, mut policy: Policy) -> Policy {
+        fn set<T: Copy>(value: &mut T, change: Maybe<T>) {
+            *value = change.map_or(*value, |AnyCase(new)| new);
+        }
+
+        if let Some(AnyCase(changes)) = &self.weights {
+            let weights = &mut policy.weights;
+            for (weight, change) in [
+                (&mut weights.links, changes.links),
+                (&mut weights.fragmentation, changes.fragmentation),
+                (&mut weights.binpack, changes.binpack),
+                (&mut weights.spread, changes.spread),
+                (&mut weights.fabric, changes.fabric),
+                (&mut weights.health, changes.health),
+            ] {
+                *weight = change.map_or(*weight, |Weight(new)| new);
+            }
+        }
+        set(&mut policy.cards, self.cards);
+        if let Some(AnyCase(changes)) = &self.faults {
+            let rules = &mut policy.faults;
+            set(&mut rules.nic_faults_apply_to, changes.nic_faults_apply_to);
+            if let Some(AnyCase(levels)) = &changes.levels {
+                set(&mut rules.levels.notice, levels.notice);
+                set(&mut rules.levels.sub_health, levels.sub_health);
+                set(&mut rules.levels.isolating, levels.isolating);
+            }
+            let codes = changes.codes.iter().flatten();
+            rules.codes.extend(codes.map(|(code, action)| (code.to_uppercase().into(), action.0)));
+        }
+        policy
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Weight(u8);
+
+impl<'de> Deserialize<'de> for Weight {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        // Read as text, so that `10`, `"10"` and `10.0` are one value and all mistakes one message.
+        deserializer.deserialize_str(WeightVisitor)
+    }
+}
+
+struct WeightVisitor;
+
+impl Visitor<'_> for WeightVisitor {
+    type Value = Weight;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a whole number from 0 to 100")
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<Weight, E> {
+        match text.trim().parse::<f64>() {
+            Ok(weight @ 0.0..=100.0) if weight.fract() == 0.0 => Ok(Weight(weight as u8)),
+            _ => Err(E::custom(format!(
+                "a weight is a whole number from 0 to 100, not {}",
+                quoted(text)
+            ))),
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Weights and switches: what the operator prefers.
+
+mod file;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Fault, FaultLevel, Packing, Reason, Refusal};
+use crate::{text, yaml};
+use file::File;
+
+/// The key that holds a policy in its ConfigMap.
+pub const KEY: &str = "policy.yaml";
+
+const DEFAULT_NAME: &str = "default";
+const DEFAULT: &str = include_str!("../../policies/default.yaml");
+const VARIANTS: [(&str, &str); 3] = [
+    ("binpack", include_str!("../../policies/binpack.yaml")),
+    ("spread", include_str!("../../policies/spread.yaml")),
+    ("topology", include_str!("../../policies/topology.yaml")),
+];
+
+/// Every policy that a pod can name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Policies(BTreeMap<String, Policy>);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Policy {
+    pub weights: Weights,
+    pub cards: Packing,
+    pub faults: FaultRules,
+}
+
+/// Each from 0 to 100.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Weights {
+    pub links: u8,
+    pub fragmentation: u8,
+    pub binpack: u8,
+    pub spread: u8,
+    pub fabric: u8,
+    pub health: u8,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FaultRules {
+    levels: LevelActions,
+    /// Keyed in upper case, since codes are hexadecimal.
+    codes: BTreeMap<Arc<str>, Action>,
+    pub nic_faults_apply_to: Audience,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct LevelActions {
+    notice: Action,
+    sub_health: Action,
+    isolating: Action,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Action {
+    Ignore,
+    Avoid,
+    #[default]
+    Isolate,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Audience {
+    #[default]
+    All,
+    Rdma,
+}
+
+impl FaultRules {
+    pub fn action(&self, fault: &Fault) -> Action {
+        let by_level = match fault.level {
+            FaultLevel::Notice => self.levels.notice,
+            FaultLevel::SubHealth => self.levels.sub_health,
+            FaultLevel::Isolating => self.levels.isolating,
+        };
+        let by_code = self.codes.iter().find(|(code, _)| code.eq_ignore_ascii_case(&fault.code));
+        by_code.map_or(by_level, |(_, &action)| action)
+    }
+}
+
+impl Policies {
+    /// Lays a policy file over the built-in default. Each variant starts from the result.
+    pub fn parse(text: &str) -> Result<Self, yaml::Error> {
+        let file = File::parse(text)?;
+        let base = file.top.over(File::parse(DEFAULT)?.top.over(Policy::default()));
+        let mut policies = BTreeMap::from([(DEFAULT_NAME.to_owned(), base.clone())]);
+        for (name, text) in VARIANTS {
+            policies.insert(name.to_owned(), File::parse(text)?.top.over(base.clone()));
+        }
+        for (name, changes) in file.variants {
+            let start = policies.remove(&name).unwrap_or_else(|| base.clone());
+            policies.insert(name, changes.over(start));
+        }
+        Ok(Self(policies))
+    }
+
+    /// `name` is in lower case.
+    pub fn get(&self, name: Option<&str>) -> Result<&Policy, Refusal> {
+        let name = name.unwrap_or(DEFAULT_NAME);
+        let unknown = || text::unknown("policy", name, self.0.keys().map(String::as_str));
+        self.0.get(name).ok_or_else(|| Reason::invalid(unknown()).for_good())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Policy)> {
+        self.0.iter().map(|(name, policy)| (name.as_str(), policy))
+    }
+}
+
+impl Default for Policies {
+    #[allow(
+        clippy::expect_used,
+        reason = "no input reaches it, and a test parses the built-in files"
+    )]
+    fn default() -> Self {
+        Self::parse("").expect("the built-in policies are valid")
+    }
+}

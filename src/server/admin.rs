@@ -1,0 +1,95 @@
+//! The read-only port: probes, metrics and the ledger.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::routing::get;
+use axum::{Json, Router};
+use serde::Serialize;
+
+use super::metrics;
+use crate::cluster::Cluster;
+use crate::ledger::NodeState;
+use crate::model::{CardId, Closure, FaultReport, Grant, HostShare, NodeName, PodRef, Share};
+
+pub fn routes(cluster: Arc<Cluster>) -> Router {
+    Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(ready))
+        .route("/metrics", get(metrics::scrape))
+        .route("/api/v1/nodes", get(nodes))
+        .with_state(cluster)
+}
+
+async fn ready(State(cluster): State<Arc<Cluster>>) -> (StatusCode, &'static str) {
+    match cluster.is_ready() {
+        true => (StatusCode::OK, "ok\n"),
+        false => (StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
+    }
+}
+
+#[derive(Serialize)]
+struct NodeView {
+    name: NodeName,
+    closed: Option<&'static str>,
+    allocatable: HostShare,
+    requested: HostShare,
+    cards: Vec<CardView>,
+    holds: Vec<HoldView>,
+    faults: Vec<FaultReport>,
+}
+
+#[derive(Serialize)]
+struct CardView {
+    id: CardId,
+    index: u32,
+    model: Arc<str>,
+    outage: Option<String>,
+    capacity: Share,
+    used: Share,
+}
+
+#[derive(Serialize)]
+struct HoldView {
+    #[serde(flatten)]
+    pod: PodRef,
+    stage: &'static str,
+    cards: Vec<Grant>,
+}
+
+async fn nodes(State(cluster): State<Arc<Cluster>>) -> Json<Vec<NodeView>> {
+    let mut nodes = Vec::new();
+    cluster.engine.ledger.for_each_node(|name, state| nodes.push(view(name, state)));
+    nodes.sort_by(|a, b| a.name.cmp(&b.name));
+    Json(nodes)
+}
+
+fn view(name: &NodeName, state: &NodeState) -> NodeView {
+    let cards = state.inventory().into_iter().flat_map(|inventory| inventory.cards());
+    let cards = cards.zip(&state.usage.cards).map(|(card, load)| CardView {
+        id: card.id.clone(),
+        index: card.index,
+        model: card.model.clone(),
+        outage: card.outage.map(|outage| outage.to_string()),
+        capacity: load.capacity,
+        used: load.used,
+    });
+    let mut holds: Vec<_> = (state.holds.iter().filter(|hold| !hold.grants.is_empty()))
+        .map(|hold| HoldView {
+            pod: hold.pod.clone(),
+            stage: hold.stage.name(),
+            cards: hold.grants.clone(),
+        })
+        .collect();
+    holds.sort_by(|a, b| a.pod.cmp(&b.pod));
+    NodeView {
+        name: name.clone(),
+        closed: state.closure.map(Closure::name),
+        allocatable: state.node.as_ref().map(|node| node.allocatable).unwrap_or_default(),
+        requested: state.usage.host,
+        cards: cards.collect(),
+        holds,
+        faults: state.faults.clone(),
+    }
+}

@@ -1,0 +1,184 @@
+//! kube-scheduler's extender verbs.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::response::Response;
+use axum::routing::post;
+use axum::{Json, Router};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::body::{self, BadRequest, MIB};
+use super::replies;
+use crate::cluster::Cluster;
+use crate::engine::Rank;
+use crate::ledger::Denial;
+use crate::model::PodRef;
+use crate::objects::Pod;
+
+/// Room for 5,000 whole nodes of 25 KB each.
+const MAX_BODY: usize = 128 * MIB;
+const MAX_BIND_BODY: usize = MIB;
+const MAX_NODES: usize = 100_000;
+
+pub fn routes(cluster: Arc<Cluster>) -> Router {
+    Router::new()
+        .route("/filter", post(filter))
+        .route("/prioritize", post(prioritize))
+        .route("/bind", post(bind))
+        .with_state(cluster)
+}
+
+/// With `nodeCacheCapable` the scheduler sends names; without it, whole nodes.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Args<'a> {
+    #[serde(alias = "pod")]
+    pod: Pod,
+    #[serde(borrow, alias = "nodenames", alias = "nodeNames")]
+    node_names: Option<Vec<Name<'a>>>,
+    #[serde(borrow, alias = "nodes")]
+    nodes: Option<NodeList<'a>>,
+}
+
+#[derive(Deserialize)]
+struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+
+#[derive(Deserialize)]
+struct NodeList<'a> {
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+struct Call<'a> {
+    pod: Pod,
+    names: Vec<Name<'a>>,
+    /// The whole nodes, if the scheduler sent them.
+    nodes: Option<Vec<&'a RawValue>>,
+}
+
+impl<'a> Call<'a> {
+    fn parse(bytes: &'a [u8]) -> Result<Self, BadRequest> {
+        #[derive(Deserialize)]
+        struct Node<'a> {
+            #[serde(borrow)]
+            metadata: Metadata<'a>,
+        }
+        #[derive(Deserialize)]
+        struct Metadata<'a> {
+            #[serde(borrow)]
+            name: Name<'a>,
+        }
+
+        let Args { pod, node_names, nodes } = body::parse(bytes)?;
+        let (names, nodes) = match (node_names, nodes) {
+            (Some(names), _) => (names, None),
+            (None, Some(list)) => {
+                let nodes = list.items.unwrap_or_default();
+                let name = |node: &&'a RawValue| {
+                    body::parse::<Node>(node.get().as_bytes()).map(|node| node.metadata.name)
+                };
+                (nodes.iter().map(name).collect::<Result<_, _>>()?, Some(nodes))
+            }
+            (None, None) => {
+                return Err(BadRequest::new("the body has neither NodeNames nor Nodes"));
+            }
+        };
+        if names.len() > MAX_NODES {
+            return Err(BadRequest::new(format!("the body names more than {MAX_NODES} nodes")));
+        }
+        Ok(Self { pod, names, nodes })
+    }
+
+    fn names(&self) -> Vec<&str> {
+        self.names.iter().map(|Name(name)| &**name).collect()
+    }
+
+    /// `None` for a pod that wants nothing of us.
+    fn judge<T>(
+        &self,
+        cluster: &Cluster,
+        judge: impl FnOnce(&PodRef, &crate::model::Request) -> Result<T, Denial>,
+    ) -> Result<Result<Option<T>, Denial>, BadRequest> {
+        // Until then not even the resource names are known.
+        if !cluster.is_ready() {
+            return Ok(Err(Denial::NotReady));
+        }
+        let pod = self.pod.reference();
+        match cluster.request(&self.pod) {
+            Err(refusal) => Ok(Err(refusal.into())),
+            Ok(request) if !request.concerns_us() => Ok(Ok(None)),
+            Ok(_) if pod.uid.is_empty() => Err(BadRequest::new("the pod has no metadata.uid")),
+            Ok(request) => Ok(judge(&pod, &request).map(Some)),
+        }
+    }
+}
+
+async fn filter(State(cluster): State<Arc<Cluster>>, body: Body) -> Result<Response, BadRequest> {
+    body::answer(body, MAX_BODY, move |bytes| {
+        let call = Call::parse(bytes)?;
+        let names = call.names();
+        let refusals = match call
+            .judge(&cluster, |pod, request| cluster.engine.filter(pod, request, &names))?
+        {
+            Ok(Some(refusals)) => refusals,
+            Ok(None) => vec![None; names.len()],
+            Err(Denial::Refused(everywhere)) => vec![Some(everywhere); names.len()],
+            Err(denial) => return Ok(json!({"Error": denial.to_string()}).to_string().into()),
+        };
+        Ok(replies::filter(&names, call.nodes.as_deref(), &refusals))
+    })
+    .await
+}
+
+async fn prioritize(
+    State(cluster): State<Arc<Cluster>>,
+    body: Body,
+) -> Result<Response, BadRequest> {
+    body::answer(body, MAX_BODY, move |bytes| {
+        let call = Call::parse(bytes)?;
+        let names = call.names();
+        let ranks =
+            call.judge(&cluster, |pod, request| cluster.engine.prioritize(pod, request, &names))?;
+        // The reply has no place for an error. With no advice from us, bind will give the reason.
+        let ranks = ranks.ok().flatten().unwrap_or_else(|| vec![Rank::Refused; names.len()]);
+        Ok(replies::priorities(&names, &ranks))
+    })
+    .await
+}
+
+async fn bind(State(cluster): State<Arc<Cluster>>, body: Body) -> Result<Json<Value>, BadRequest> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Args {
+        #[serde(alias = "podName")]
+        pod_name: String,
+        #[serde(alias = "podNamespace")]
+        pod_namespace: String,
+        #[serde(rename = "PodUID", alias = "podUID")]
+        pod_uid: String,
+        #[serde(alias = "node")]
+        node: String,
+    }
+
+    let args: Args = body::parse(&body::read(body, MAX_BIND_BODY).await?)?;
+    let pod = PodRef {
+        namespace: args.pod_namespace.into(),
+        name: args.pod_name.into(),
+        uid: args.pod_uid.into(),
+    };
+    Ok(Json(match cluster.bind(pod.clone(), args.node.clone()).await {
+        Ok(()) => {
+            tracing::info!(%pod, node = ?args.node, "bound");
+            json!({})
+        }
+        Err(error) => {
+            tracing::info!(%pod, node = ?crate::text::printable(&args.node), cause = ?error.to_string(), "not bound");
+            json!({"Error": error.to_string()})
+        }
+    }))
+}

@@ -1,0 +1,43 @@
+//! Helpers for messages that repeat what a user wrote.
+
+const MAX_CHARS: usize = 64;
+
+/// Foreign text made safe for an Event, a log line or a terminal: short, on one line, and with no
+/// percent sign, which kube-scheduler takes for a format verb.
+pub fn printable(text: &str) -> String {
+    let safe = |c: char| if c.is_control() || c == '%' { '?' } else { c };
+    let mut shown: String = text.chars().take(MAX_CHARS).map(safe).collect();
+    if text.chars().nth(MAX_CHARS).is_some() {
+        shown.push_str("...");
+    }
+    shown
+}
+
+pub fn quoted(text: &str) -> String {
+    format!("`{}`", printable(text))
+}
+
+/// Says that `found` is no known `what`, and names the nearest one that is.
+pub fn unknown<'a>(what: &str, found: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
+    let typed = printable(found).to_lowercase();
+    let likeness = |name: &str| strsim::jaro_winkler(&typed, &name.to_lowercase());
+    let nearest = valid.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    let hint = nearest.map(|name| format!("; did you mean {}?", quoted(name)));
+    format!("unknown {what} {}{}", quoted(found), hint.unwrap_or_default())
+}
+
+/// The trimmed, non-empty items of a comma list.
+pub fn comma_list(text: &str) -> impl Iterator<Item = &str> + Clone {
+    text.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn foreign_text_stays_short_and_inert() {
+        assert_eq!(quoted("a\n%s\x1b[2J"), "`a??s?[2J`");
+        assert_eq!(printable(&"é".repeat(500)).chars().count(), MAX_CHARS + 3);
+    }
+}

@@ -1,0 +1,102 @@
+//! The link graph inside a node, boiled down so that no graph search runs during a call.
+
+mod search;
+mod shapes;
+mod tables;
+mod tiers;
+
+pub use shapes::Shapes;
+
+use crate::model::{CardSet, Link, LinkMatrix};
+use tables::Tables;
+use tiers::Tier;
+
+/// How well a set of cards is connected. Better sets compare greater.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Quality {
+    /// The slowest link of the best ring through the set, which paces an all-reduce.
+    pub ring: Link,
+    /// The bandwidth of all links within the set.
+    pub capacity: u32,
+}
+
+/// One machine shape, shared by all nodes that have it.
+#[derive(Debug)]
+pub struct Links {
+    matrix: LinkMatrix,
+    method: Method,
+}
+
+#[derive(Debug)]
+enum Method {
+    /// Every pair has this link, so all sets of one size are alike.
+    Uniform(Link),
+    Exact(Tables),
+    Search(Vec<Tier>),
+}
+
+impl Links {
+    pub fn new(matrix: LinkMatrix) -> Self {
+        let tiers = tiers::of(&matrix);
+        let method = match tiers.as_slice() {
+            [] => Method::Uniform(Link::SAME_NUMA),
+            [only] => Method::Uniform(only.link),
+            _ if matrix.cards() <= tables::MAX_CARDS => Method::Exact(Tables::new(&matrix, &tiers)),
+            _ => Method::Search(tiers),
+        };
+        Self { matrix, method }
+    }
+
+    /// The quality that all sets of `size` cards have, if links make no difference here.
+    pub fn uniform_quality(&self, size: usize) -> Option<Quality> {
+        match self.method {
+            Method::Uniform(ring) => {
+                Some(Quality { ring, capacity: ring.bandwidth() * pairs(size) })
+            }
+            _ => None,
+        }
+    }
+
+    pub fn capacity(&self, set: CardSet) -> u32 {
+        match &self.method {
+            Method::Uniform(link) => link.bandwidth() * pairs(set.len()),
+            Method::Exact(tables) => tables.capacity(set),
+            Method::Search(_) => search::capacity(&self.matrix, set),
+        }
+    }
+
+    /// The link capacity that the `free` cards lose when `taken` leave them.
+    pub fn damage(&self, free: CardSet, taken: CardSet) -> u32 {
+        match &self.method {
+            Method::Search(_) => search::damage(&self.matrix, free, taken),
+            _ => self.capacity(free) - self.capacity(free - taken),
+        }
+    }
+
+    /// Offers `consider` the best connected sets of `size` cards, two or more, within `among`.
+    ///
+    /// Exact tables offer every set of the best quality. A uniform machine offers one, and a
+    /// large machine those that a bounded search finds.
+    pub fn best_sets(
+        &self,
+        size: usize,
+        among: CardSet,
+        mut consider: impl FnMut(CardSet, Quality),
+    ) {
+        if among.len() < size {
+            return;
+        }
+        match &self.method {
+            Method::Exact(tables) => tables.best_sets(size, among, consider),
+            Method::Search(tiers) => search::best_sets(&self.matrix, tiers, size, among, consider),
+            &Method::Uniform(ring) => {
+                let set = among.iter().take(size).collect();
+                consider(set, Quality { ring, capacity: self.capacity(set) });
+            }
+        }
+    }
+}
+
+fn pairs(cards: usize) -> u32 {
+    (cards * cards.saturating_sub(1) / 2) as u32
+}

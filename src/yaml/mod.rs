@@ -1,0 +1,99 @@
+//! Reads YAML as people save and paste it, and says where it is wrong.
+
+mod any_case;
+mod tidy;
+
+use std::fmt;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::Context;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+pub use any_case::AnyCase;
+
+use crate::text;
+
+/// The API server stores no larger ConfigMap.
+const MAX_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error {
+    /// Line and column, from 1.
+    pub place: Option<(u64, u64)>,
+    pub message: String,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some((line, column)) = self.place {
+            write!(f, "line {line}, column {column}: ")?;
+        }
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<serde_saphyr::Error> for Error {
+    fn from(error: serde_saphyr::Error) -> Self {
+        use serde_saphyr::Error::SerdeUnknownField;
+        let place = error.location().map(|at| (at.line(), at.column()));
+        let message = match error.without_snippet() {
+            SerdeUnknownField { field, expected, .. } => {
+                text::unknown("key", field, expected.iter().copied())
+            }
+            other => {
+                let message = other.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+                let bare = message.rsplit_once(" at line ").map_or(&*message, |(bare, _)| bare);
+                bare.chars().filter(|c| !c.is_control()).take(300).collect()
+            }
+        };
+        Self { place, message }
+    }
+}
+
+/// An empty document gives the default.
+pub fn parse<T: DeserializeOwned + Default>(text: &str) -> Result<T, Error> {
+    if text.len() > MAX_BYTES {
+        return Err(Error { place: None, message: too_large() });
+    }
+    let read = |text: &str| serde_saphyr::from_str::<Option<T>>(text);
+    let text = tidy::tidy(text);
+    // Tabs are legal inside pasted blocks, so they are expanded only when they are in the way.
+    let parsed = read(&text).or_else(|error| match tidy::expand_indenting_tabs(&text) {
+        Some(spaced) => read(&spaced),
+        None => Err(error),
+    });
+    Ok(parsed?.unwrap_or_default())
+}
+
+/// Reads a file, or standard input for `-`. If it holds a whole ConfigMap, returns its `key`.
+pub fn read_document(path: &Path, key: &str) -> anyhow::Result<String> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Manifest {
+        kind: String,
+        data: std::collections::BTreeMap<String, String>,
+    }
+
+    let source: Box<dyn Read> = match path.to_str() {
+        Some("-") => Box::new(std::io::stdin()),
+        _ => Box::new(std::fs::File::open(path)?),
+    };
+    let mut bytes = Vec::new();
+    source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    anyhow::ensure!(bytes.len() <= MAX_BYTES, too_large());
+    let text = tidy::decode(&bytes);
+    match parse::<Manifest>(&text) {
+        Ok(mut manifest) if manifest.kind.eq_ignore_ascii_case("ConfigMap") => {
+            manifest.data.remove(key).with_context(|| format!("the ConfigMap has no key {key}"))
+        }
+        _ => Ok(text),
+    }
+}
+
+fn too_large() -> String {
+    format!("the file is larger than the limit of {} MiB", MAX_BYTES >> 20)
+}

@@ -1,0 +1,39 @@
+//! Undoes what editors, terminals and chat windows do to a file. Line numbers stay as they were.
+
+use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
+
+/// Honours a byte order mark, and takes what is not UTF-8 for the Windows default.
+pub fn decode(bytes: &[u8]) -> String {
+    let fallback = if std::str::from_utf8(bytes).is_ok() { UTF_8 } else { WINDOWS_1252 };
+    let encoding = Encoding::for_bom(bytes).map_or(fallback, |(encoding, _)| encoding);
+    encoding.decode(bytes).0.into_owned()
+}
+
+pub fn tidy(text: &str) -> String {
+    let text = (text.replace("\r\n", "\n").replace('\r', "\n"))
+        .replace(['\u{feff}', '\u{200b}', '\u{1a}'], "")
+        .replace('\u{a0}', " ")
+        .replace(['\u{201c}', '\u{201d}'], "\"")
+        .replace(['\u{2018}', '\u{2019}'], "'");
+    let lines = text.lines().map(|line| if is_pasted_debris(line) { "" } else { line.trim_end() });
+    lines.flat_map(|line| [line, "\n"]).collect()
+}
+
+/// `None` if no line is indented with a tab.
+pub fn expand_indenting_tabs(text: &str) -> Option<String> {
+    let expand = |line: &str| {
+        let (indent, rest) = line.split_at(line.len() - line.trim_start().len());
+        format!("{}{rest}\n", indent.replace('\t', "  "))
+    };
+    let spaced: String = text.lines().map(expand).collect();
+    (spaced != text).then_some(spaced)
+}
+
+/// A code fence or a shell prompt, such as `$ cat x`, `root@host:~# cat x` or `PS C:\> type x`.
+fn is_pasted_debris(line: &str) -> bool {
+    let first_word = line.split(' ').next().unwrap_or_default();
+    let user_at_host = first_word.contains('@')
+        && !first_word.starts_with('#')
+        && (first_word.ends_with(['$', '#', '%']) || line.contains("]$") || line.contains("]#"));
+    line.starts_with("```") || matches!(first_word, "$" | "%" | "PS") || user_at_host
+}
