@@ -1,0 +1,86 @@
+//! Finds or installs etcd and the Kubernetes programs.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+use std::{env, fs};
+
+const VERSION: &str = "1.34";
+const PROGRAMS: [&str; 4] = ["etcd", "kube-apiserver", "kube-scheduler", "kubectl"];
+
+static DIRECTORY: LazyLock<Result<PathBuf, String>> = LazyLock::new(locate);
+
+pub fn program(name: &str) -> PathBuf {
+    DIRECTORY.as_ref().unwrap().join(name)
+}
+
+/// Says loudly that the test is skipped if they are not to be had; under `CI=true`, fails it.
+pub fn available() -> bool {
+    if let Err(why) = &*DIRECTORY {
+        assert!(env::var("CI").as_deref() != Ok("true"), "no control plane: {why}");
+        announce_skip(why);
+    }
+    DIRECTORY.is_ok()
+}
+
+/// Writes past the test runner's capture, which hides the output of a test that passes.
+pub fn announce_skip(why: &str) {
+    let thread = std::thread::current();
+    writeln!(std::io::stderr(), "\n*** SKIPPED {}: {why} ***", thread.name().unwrap_or("a test"))
+        .unwrap();
+}
+
+fn locate() -> Result<PathBuf, String> {
+    let Some(assets) = env::var_os("KUBEBUILDER_ASSETS").map(PathBuf::from) else {
+        return install();
+    };
+    match PROGRAMS.iter().find(|program| !assets.join(program).exists()) {
+        Some(missing) => Err(format!("KUBEBUILDER_ASSETS has no {missing}")),
+        None => Ok(assets),
+    }
+}
+
+fn install() -> Result<PathBuf, String> {
+    let cache = env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .or_else(|| Some(env::home_dir()?.join(".cache")));
+    let cache = cache.unwrap_or_else(env::temp_dir).join("toposched");
+    fs::create_dir_all(&cache).unwrap();
+    let lock = fs::File::create(cache.join("lock")).unwrap();
+    lock.lock().unwrap();
+
+    let prefix = cache.join(format!("kubernetes-{VERSION}"));
+    let marker = prefix.join("installed");
+    if !marker.exists() {
+        let _ = fs::remove_dir_all(&prefix);
+        let create = |installer: &str| {
+            Command::new(installer)
+                .args([
+                    "create",
+                    "--yes",
+                    "--quiet",
+                    "--override-channels",
+                    "--channel=conda-forge",
+                    "--prefix",
+                ])
+                .arg(&prefix)
+                .args([
+                    &format!("kubernetes-server={VERSION}"),
+                    &format!("kubernetes-client={VERSION}"),
+                    "etcd",
+                ])
+                .stdin(Stdio::null())
+                .output()
+                .ok()
+        };
+        let output = ["micromamba", "mamba", "conda"].into_iter().find_map(create);
+        let output =
+            output.ok_or("set KUBEBUILDER_ASSETS, or install micromamba, mamba or conda")?;
+        if !output.status.success() {
+            return Err(format!("the install failed: {}", String::from_utf8_lossy(&output.stderr)));
+        }
+        fs::write(marker, "").unwrap();
+    }
+    Ok(prefix.join("bin"))
+}

@@ -1,0 +1,168 @@
+//! etcd and kube-apiserver on loopback. They take seconds to start, so tests pass them on.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Mutex;
+
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::binaries::program;
+use super::process::{Process, free_port};
+use super::{Api, eventually, repository};
+
+/// Each is also its user's token.
+const USERS: [(&str, &str); 2] = [("admin", "system:masters"), ("system:kube-scheduler", "")];
+
+static IDLE: Mutex<Vec<ControlPlane>> = Mutex::new(Vec::new());
+
+pub struct ControlPlane {
+    api_server: Process,
+    _etcd: Process,
+    api_server_args: Vec<String>,
+    port: u16,
+    /// Has exactly the rights in `deploy/rbac.yaml`.
+    pub extender_token: String,
+    secret: String,
+    _cleaner: Process,
+    directory: TempDir,
+}
+
+impl ControlPlane {
+    pub async fn lease() -> Self {
+        let idle = IDLE.lock().unwrap().pop();
+        match idle {
+            Some(plane) => plane,
+            None => Self::start().await,
+        }
+    }
+
+    /// Empties the cluster for the next test.
+    pub async fn give_back(self) {
+        let api = self.api().await;
+        api.delete_all("/api/v1/nodes").await;
+        for namespace in ["default", "toposched", "kube-system"] {
+            for resource in ["pods", "events", "configmaps"] {
+                api.delete_all(&format!("/api/v1/namespaces/{namespace}/{resource}")).await;
+            }
+        }
+        IDLE.lock().unwrap().push(self);
+    }
+
+    async fn start() -> Self {
+        let directory = tempfile::Builder::new().prefix("toposched-test-").tempdir().unwrap();
+        let path = directory.path();
+        let secret = format!("{:x}", fastrand::u128(..));
+        let tokens = USERS.map(|(user, group)| format!("{secret}{user},{user},{user},{group}\n"));
+        fs::write(path.join("tokens.csv"), tokens.concat()).unwrap();
+
+        let port = free_port();
+        let [client, peer] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
+        let etcd_args = format!(
+            "--data-dir=etcd --unsafe-no-fsync --listen-client-urls={client} --advertise-client-urls={client} \
+             --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}"
+        );
+        // The two admission plugins need controllers, and WatchList a newer etcd than conda-forge's.
+        let api_server_args = format!(
+            "--etcd-servers={client} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={port} \
+             --cert-dir=certs --token-auth-file=tokens.csv --authorization-mode=RBAC \
+             --service-account-issuer=https://127.0.0.1:{port} --service-account-key-file=certs/apiserver.key \
+             --service-account-signing-key-file=certs/apiserver.key --service-cluster-ip-range=10.0.0.0/24 \
+             --endpoint-reconciler-type=none --feature-gates=WatchList=false --delete-collection-workers=8 \
+             --disable-admission-plugins=ServiceAccount,TaintNodesByCondition"
+        );
+        let api_server_args: Vec<String> = api_server_args.split(' ').map(Into::into).collect();
+        let mut plane = Self {
+            _etcd: Process::spawn(path, program("etcd"), etcd_args.split(' ')),
+            api_server: Process::spawn(path, program("kube-apiserver"), &api_server_args),
+            _cleaner: Process::remove_at_exit(path),
+            api_server_args,
+            port,
+            extender_token: String::new(),
+            secret,
+            directory,
+        };
+        plane.wait_until_ready().await;
+        plane.kubectl(&["apply", "-f", repository("deploy/rbac.yaml").to_str().unwrap()]);
+        plane.extender_token = plane.kubectl(&[
+            "create",
+            "token",
+            "toposched",
+            "--namespace=toposched",
+            "--duration=24h",
+        ]);
+        plane
+    }
+
+    pub async fn restart_api_server(&mut self) {
+        self.api_server.kill();
+        self.api_server =
+            Process::spawn(self.path(), program("kube-apiserver"), &self.api_server_args);
+        self.wait_until_ready().await;
+    }
+
+    pub fn signal_api_server(&self, signal: &str) {
+        self.api_server.signal(signal);
+    }
+
+    async fn wait_until_ready(&self) {
+        eventually("the API server's certificate", async || {
+            self.path().join("certs/apiserver.key").exists()
+        })
+        .await;
+        let api = self.api().await;
+        for path in ["/readyz", "/api/v1/namespaces/default"] {
+            eventually("a ready API server", async || api.send("GET", path, None).await.is_ok())
+                .await;
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        self.directory.path()
+    }
+
+    pub async fn api(&self) -> Api {
+        Api::connect(&self.kubeconfig_of("admin")).await
+    }
+
+    pub fn kubeconfig_of(&self, user: &str) -> PathBuf {
+        self.kubeconfig(user, &format!("{}{user}", self.secret), None)
+    }
+
+    /// `via` is the address of a proxy to use in place of the API server's.
+    pub fn kubeconfig(&self, name: &str, token: &str, via: Option<&str>) -> PathBuf {
+        let authority = self.path().join("certs/apiserver.crt");
+        let cluster = match via {
+            Some(proxy) => json!({"server": proxy}),
+            None => {
+                json!({"server": format!("https://127.0.0.1:{}", self.port), "certificate-authority": authority})
+            }
+        };
+        let config = json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "test",
+            "clusters": [{"name": "test", "cluster": cluster}],
+            "users": [{"name": "test", "user": {"token": token}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+        });
+        let path = self.path().join(format!("{}.kubeconfig", name.replace(':', "-")));
+        fs::write(&path, config.to_string()).unwrap();
+        path
+    }
+
+    pub fn kubectl(&self, args: &[&str]) -> String {
+        let mut command = Command::new(program("kubectl"));
+        command
+            .env_clear()
+            .env("HOME", self.path())
+            .arg("--kubeconfig")
+            .arg(self.kubeconfig_of("admin"));
+        let output = command.args(args).output().unwrap();
+        assert!(
+            output.status.success(),
+            "kubectl {args:?}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        String::from_utf8(output.stdout).unwrap().trim().into()
+    }
+}

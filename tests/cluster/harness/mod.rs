@@ -1,0 +1,58 @@
+mod api;
+pub mod binaries;
+pub mod checker;
+mod control_plane;
+mod extender;
+mod kubelet;
+mod manifests;
+mod plugin;
+mod process;
+mod proxy;
+mod testbed;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+pub use api::{Api, NODES, PODS, annotation, name};
+pub use extender::{Extender, Verdict, http};
+pub use manifests::*;
+pub use serde_json::{Value, json};
+pub use testbed::{Setup, Testbed};
+
+/// Starts a [`Testbed`] with these nodes, or leaves the test if there is no control plane.
+macro_rules! testbed {
+    ($nodes:expr) => {
+        testbed!($nodes, Setup::default())
+    };
+    ($nodes:expr, $setup:expr) => {{
+        if !binaries::available() {
+            return;
+        }
+        Testbed::start(Vec::from($nodes), $setup).await
+    }};
+}
+
+/// Generous, because it only guards against a hang. It is still far below the five minutes after
+/// which the scheduler would retry a pod by itself.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+pub async fn eventually(what: &str, holds: impl AsyncFn() -> bool) {
+    let start = Instant::now();
+    while !holds().await {
+        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        tokio::time::sleep(Duration::from_millis(20).max(start.elapsed() / 20)).await;
+    }
+}
+
+/// Leaves time for something that must not happen.
+pub async fn linger() {
+    tokio::time::sleep(Duration::from_millis(1500)).await;
+}
+
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+pub fn read_yaml(path: &str) -> Vec<Value> {
+    serde_saphyr::from_multiple(&std::fs::read_to_string(repository(path)).unwrap()).unwrap()
+}

@@ -1,0 +1,116 @@
+//! Child processes that cannot outlive the tests.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+/// Runs the program, prints its id, and kills it when the pipe from the tests closes, as it does
+/// however they end. Exits with the program's status.
+const GUARD: &str = r#"exec 3<&0; "$@" >&2 & program=$!; echo $program
+(read -r _ <&3; kill -9 $program) & guard=$!
+wait $program; status=$?; kill $guard; exit $status"#;
+
+pub struct Process {
+    shell: Child,
+    id: String,
+    log: PathBuf,
+}
+
+impl Process {
+    /// The environment is bare, so that no kubeconfig or proxy of the developer's is picked up.
+    pub fn spawn(
+        directory: &Path,
+        program: impl AsRef<Path>,
+        args: impl IntoIterator<Item: AsRef<OsStr>>,
+    ) -> Self {
+        let program = program.as_ref();
+        let log = directory.join(program.file_name().unwrap()).with_extension("log");
+        let mut shell = Command::new("/bin/sh")
+            .args(["-c", GUARD, "sh"])
+            .arg(program)
+            .args(args)
+            .env_clear()
+            .env("HOME", directory)
+            .current_dir(directory)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(File::create(&log).unwrap())
+            .spawn()
+            .unwrap();
+        let mut id = String::new();
+        BufReader::new(shell.stdout.take().unwrap()).read_line(&mut id).unwrap();
+        Self { shell, id: id.trim().into(), log }
+    }
+
+    /// Idle control planes sit in a static, which is never dropped, so a shell does the tidying.
+    pub fn remove_at_exit(directory: &Path) -> Self {
+        let shell = Command::new("/bin/sh")
+            .args(["-c", r#"read -r _; sleep 1; rm -rf "$0""#])
+            .arg(directory)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        Self { id: shell.id().to_string(), shell, log: PathBuf::new() }
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into()
+    }
+
+    pub fn signal(&self, signal: &str) {
+        assert!(
+            Command::new("/bin/sh")
+                .args(["-c", r#"kill -"$0" "$1""#, signal, &self.id])
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+
+    /// Waits for the program to end by itself.
+    pub async fn exit_code(&mut self) -> i32 {
+        let shell = std::cell::RefCell::new(&mut self.shell);
+        super::eventually("an exit", async || shell.borrow_mut().try_wait().unwrap().is_some())
+            .await;
+        self.shell.wait().unwrap().code().unwrap()
+    }
+
+    /// As `kill -9`.
+    pub fn kill(&mut self) {
+        // Waiting closes the pipe first.
+        self.shell.wait().unwrap();
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<&str> = log.lines().collect();
+            println!(
+                "--- the end of {}\n{}",
+                self.log.display(),
+                lines[lines.len().saturating_sub(25)..].join("\n")
+            );
+        }
+    }
+}
+
+/// Below the range from which outgoing connections take theirs, and never the same one twice.
+pub fn free_port() -> u16 {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    let candidate = || {
+        (10_000 + (std::process::id() % 40 * 500 + NEXT.fetch_add(1, Ordering::Relaxed)) % 20_000)
+            as u16
+    };
+    std::iter::repeat_with(candidate)
+        .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
+        .unwrap()
+}

@@ -1,0 +1,203 @@
+//! One test's cluster: a control plane, toposched and the stand-in kubelet.
+
+use futures::StreamExt;
+use serde_json::{Value, json};
+
+use super::binaries::program;
+use super::control_plane::ControlPlane;
+use super::kubelet::{Kubelet, card_count, containers, mount_key};
+use super::process::Process;
+use super::proxy::Proxy;
+use super::{
+    ALLOCATED, Api, Extender, LOCK, NODES, PODS, annotation, checker, eventually, name, read_yaml,
+};
+
+#[derive(Default)]
+pub struct Setup {
+    /// Added to `toposched serve`.
+    pub args: Vec<String>,
+    /// Puts a [`Proxy`] in front of the API server.
+    pub proxied: bool,
+}
+
+impl Setup {
+    pub fn proxied() -> Self {
+        Self { proxied: true, ..Self::default() }
+    }
+
+    pub fn args(args: &[&str]) -> Self {
+        Self { args: args.iter().map(|&arg| arg.into()).collect(), ..Self::default() }
+    }
+}
+
+pub struct Testbed {
+    pub api: Api,
+    pub extender: Extender,
+    pub kubelet: Kubelet,
+    pub proxy: Proxy,
+    /// Schedulers and controllers.
+    pub programs: Vec<Process>,
+    pub plane: ControlPlane,
+}
+
+impl Testbed {
+    pub async fn start(nodes: Vec<Value>, setup: Setup) -> Self {
+        let plane = ControlPlane::lease().await;
+        let api = plane.api().await;
+        create_all(&api, NODES, nodes).await;
+        let proxy = Proxy::start(
+            Api::connect(&plane.kubeconfig("proxy", &plane.extender_token, None)).await,
+        )
+        .await;
+        let kubeconfig = plane.kubeconfig(
+            "extender",
+            &plane.extender_token,
+            setup.proxied.then_some(&proxy.url),
+        );
+        let mut command = vec!["serve", "--kubeconfig", kubeconfig.to_str().unwrap()];
+        command.extend(setup.args.iter().map(String::as_str));
+        let extender = Extender::start(plane.path(), &command).await;
+        Self {
+            kubelet: Kubelet::start(api.clone()),
+            api,
+            extender,
+            proxy,
+            programs: Vec::new(),
+            plane,
+        }
+    }
+
+    /// Runs the real kube-scheduler on the shipped configuration.
+    pub fn start_scheduler(&mut self) {
+        self.start_scheduler_with(|_| ());
+    }
+
+    pub fn start_scheduler_with(&mut self, edit: impl FnOnce(&mut Value)) {
+        let mut config = read_yaml("deploy/kube-scheduler.yaml").remove(0);
+        config["extenders"][0]["urlPrefix"] = json!(self.extender.url);
+        config["clientConnection"]["kubeconfig"] =
+            json!(self.plane.kubeconfig_of("system:kube-scheduler"));
+        edit(&mut config);
+        std::fs::write(self.plane.path().join("scheduler.json"), config.to_string()).unwrap();
+        let args = ["--config=scheduler.json", "--secure-port=0"];
+        self.programs.push(Process::spawn(self.plane.path(), program("kube-scheduler"), args));
+    }
+
+    pub async fn create(&self, pod: Value) -> Value {
+        self.api.create(PODS, &pod).await
+    }
+
+    pub async fn create_all(&self, pods: impl IntoIterator<Item = Value>) -> Vec<Value> {
+        create_all(&self.api, PODS, pods).await
+    }
+
+    /// Creates a pod that has been running on its node since before the test.
+    pub async fn create_running(&self, pod: Value) {
+        let node = pod["spec"]["nodeName"].as_str().unwrap().to_owned().leak();
+        self.kubelet.behaviour.send_modify(|behaviour| behaviour.stalled.push(node));
+        let path = format!("{PODS}/{}/status", name(&self.create(pod).await));
+        self.api.patch(&path, json!({"status": {"phase": "Running"}})).await;
+        self.kubelet
+            .behaviour
+            .send_modify(|behaviour| behaviour.stalled.retain(|stalled| stalled != &node));
+    }
+
+    /// Creates the pod, binds it through the extender, and returns its record once it runs.
+    pub async fn place(&self, pod: Value, node: &str) -> String {
+        let pod = self.create(pod).await;
+        self.extender.expect_fit(&pod, node).await;
+        self.extender.bind(&pod, node).await.unwrap();
+        annotation(&self.running(name(&pod)).await, ALLOCATED).unwrap_or_default().into()
+    }
+
+    /// Waits until the pod runs with its cards mounted.
+    pub async fn running(&self, name: &str) -> Value {
+        eventually(&format!("{name} to start"), async || {
+            self.api.pod(name).await["status"]["phase"] != "Pending"
+        })
+        .await;
+        let (pod, mounts) = (self.api.pod(name).await, self.kubelet.mounts());
+        assert_eq!(pod["status"]["phase"], "Running", "{}", pod["status"]);
+        assert!(containers(&pod).all(|container| card_count(container) == 0
+            || mounts.contains_key(&mount_key(&pod, container))));
+        pod
+    }
+
+    pub async fn node_of(&self, name: &str) -> String {
+        self.running(name).await["spec"]["nodeName"].as_str().unwrap().into()
+    }
+
+    pub async fn count_running(&self) -> usize {
+        self.api.list(&format!("{PODS}?fieldSelector=status.phase=Running")).await.len()
+    }
+
+    /// Checks first, because the evidence goes with the pod.
+    pub async fn delete(&self, name: &str) {
+        self.check().await;
+        self.api.delete_all(&format!("{PODS}/{name}")).await;
+    }
+
+    pub async fn report_faults(&self, node: &str, report: &str) {
+        self.api
+            .put_config_map("kube-system", &format!("dpuinfo-{node}"), "DpuInfoCfg", report)
+            .await;
+    }
+
+    pub async fn set_policy(&self, text: &str) {
+        self.api.put_config_map("toposched", "toposched-policy", "policy.yaml", text).await;
+    }
+
+    pub async fn check(&self) -> checker::Amounts {
+        checker::check(&self.api, &self.kubelet.mounts()).await
+    }
+
+    /// Ends every test: nothing is over-promised or swapped, the ledger equals what the pods
+    /// account for, `kill -9` changes nothing, and without pods nothing is held or locked.
+    pub async fn finish(mut self) {
+        self.programs.clear();
+        self.proxy.cause(|trouble| {
+            *trouble = super::proxy::Trouble {
+                watch_generation: trouble.watch_generation,
+                ..Default::default()
+            }
+        });
+        self.kubelet.behaviour.send_replace(Default::default());
+        let unstarted = format!("{PODS}?fieldSelector=spec.nodeName!=,status.phase=Pending");
+        eventually("bound pods to start", async || self.api.list(&unstarted).await.is_empty())
+            .await;
+        self.api.delete_all(&format!("{PODS}?fieldSelector=spec.nodeName=")).await;
+
+        eventually("the ledger to equal the pods", async || {
+            self.check().await == self.extender.used().await
+        })
+        .await;
+        let all_bound = |node: &Value| {
+            node["holds"].as_array().unwrap().iter().all(|hold| hold["stage"] == "bound")
+        };
+        eventually("every hold to be bound", async || {
+            self.extender.ledger().await.iter().all(all_bound)
+        })
+        .await;
+        let before = self.extender.ledger().await;
+        self.extender.restart().await;
+        assert_eq!(self.extender.ledger().await, before, "a restart changed the ledger");
+
+        self.api.delete_all(PODS).await;
+        eventually("an empty ledger", async || self.extender.used().await.is_empty()).await;
+        let unlocked =
+            async || self.api.list(NODES).await.iter().all(|node| annotation(node, LOCK).is_none());
+        eventually("unlocked nodes", unlocked).await;
+        assert!(!self.extender.process.log().contains("panicked"));
+
+        drop((self.extender, self.kubelet));
+        self.plane.give_back().await;
+    }
+}
+
+async fn create_all(api: &Api, path: &str, objects: impl IntoIterator<Item = Value>) -> Vec<Value> {
+    futures::stream::iter(objects)
+        .map(async |object| api.create(path, &object).await)
+        .buffered(8)
+        .collect()
+        .await
+}

@@ -1,0 +1,14 @@
+//! The real binary against real etcd, kube-apiserver and kube-scheduler processes.
+//! Only the kubelet and the device plugin are stand-ins.
+
+#[macro_use]
+mod harness;
+
+mod bad_input;
+mod commands;
+mod faults;
+mod hand_over;
+mod ledger;
+mod scheduler;
+mod settings;
+mod slices;
