@@ -89,7 +89,7 @@ impl Survey {
             policies: policies.clone(),
             epoch,
             made: Instant::now(),
-            names: String::new(),
+            names: String::with_capacity(nodes * 16),
             nodes: Vec::with_capacity(nodes),
         }
     }

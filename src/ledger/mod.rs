@@ -36,7 +36,7 @@ pub type Sequence = u64;
 
 #[derive(Default)]
 pub struct Ledger {
-    nodes: DashMap<NodeName, Box<NodeState>, RandomState>,
+    nodes: DashMap<NodeName, NodeState, RandomState>,
     books: Mutex<Books>,
     shapes: Shapes,
     /// Counts changes to hardware and faults.

@@ -63,9 +63,14 @@ impl CardSet {
     }
 
     /// The positions of the `items` that pass `test`.
+    #[inline]
     pub fn matching<T>(items: &[T], test: impl Fn(&T) -> bool) -> Self {
-        let shift_in = |bits: u128, item| bits << 1 | u128::from(test(item));
-        Self(items.iter().rev().fold(0, shift_in))
+        // In halves, because nearly every node needs only the cheap low one.
+        let half = |items: &[T]| {
+            items.iter().rev().fold(0, |bits: u64, item| bits << 1 | u64::from(test(item)))
+        };
+        let (low, high) = items.split_at(items.len().min(64));
+        Self(u128::from(half(high)) << 64 | u128::from(half(low)))
     }
 }
 

@@ -1,10 +1,10 @@
-use std::sync::Arc;
-
 use serde::Serialize;
+use smol_str::SmolStr;
 
 use super::Inventory;
 
-pub type NodeName = Arc<str>;
+/// Short names are stored in place, which saves a cache miss on every lookup.
+pub type NodeName = SmolStr;
 
 /// An amount of a node's own CPU and memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]

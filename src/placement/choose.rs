@@ -51,6 +51,14 @@ impl Judge<'_> {
             return self.best_card(eligible).map(single);
         }
         if let Some(quality) = links.uniform_quality(count) {
+            // Nothing tells idle cards apart here, so take them in order when they would win.
+            let idle = eligible & self.idle;
+            if idle.len() >= count && (idle == eligible || self.site.packing == Packing::Spread) {
+                return Some(Choice {
+                    cards: idle.iter().take(count).collect(),
+                    quality: Some(quality),
+                });
+            }
             let cards = (0..count).try_fold(CardSet::EMPTY, |taken, _| {
                 Some(taken.with(self.best_card(eligible - taken)?))
             })?;
@@ -74,6 +82,9 @@ impl Judge<'_> {
             Packing::Spread => eligible & self.idle,
         };
         let contenders = if favoured.is_empty() { eligible } else { favoured };
+        if contenders.len() == 1 {
+            return contenders.first();
+        }
         contenders.iter().min_by_key(|&card| Reverse(self.merit(single(card))))
     }
 
