@@ -4,11 +4,13 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use clap::ArgAction;
+use clap::builder::BoolishValueParser;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::cluster::{Client, Cluster, Options};
 use crate::objects::{self, LabelSelector};
-use crate::server::{self, Ports};
+use crate::server::{self, Certificate, Ports};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,8 +29,24 @@ pub struct Args {
     /// A label selector; accelerator pods are refused on all other nodes.
     #[arg(long, env = "TOPOSCHED_NODE_SELECTOR", value_name = "SELECTOR")]
     node_selector: Option<LabelSelector>,
+    /// Keep node totals of card memory, cores and the like in each node's status, for Volcano.
+    #[arg(long, env = "TOPOSCHED_PUBLISH_CAPACITY", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true", action = ArgAction::Set, value_name = "BOOL")]
+    publish_capacity: bool,
     #[command(flatten)]
     addresses: Addresses,
+    /// Where Volcano's extender plugin calls. Off unless given.
+    #[arg(long, env = "TOPOSCHED_VOLCANO_LISTEN", value_name = "ADDRESS", value_parser = address)]
+    volcano_listen: Option<SocketAddr>,
+    /// Where the API server calls the Binding webhook, over TLS. Off unless given.
+    #[arg(long, env = "TOPOSCHED_WEBHOOK_LISTEN", value_name = "ADDRESS", value_parser = address, requires_all = ["tls_cert", "tls_key"])]
+    webhook_listen: Option<SocketAddr>,
+    /// The webhook's certificate chain, in PEM. Reloaded when it changes.
+    #[arg(long, env = "TOPOSCHED_TLS_CERT", value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// The webhook's private key, in PEM.
+    #[arg(long, env = "TOPOSCHED_TLS_KEY", value_name = "FILE")]
+    tls_key: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -45,6 +63,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let stop = stop_signal()?;
     let options = Options {
         namespace: args.namespace,
+        publish_capacity: args.publish_capacity,
         hami_namespace: args.hami_namespace,
         node_selector: args.node_selector.unwrap_or_default(),
         policies: args.policy.as_deref().map(super::policy::load).transpose()?.unwrap_or_default(),
@@ -56,6 +75,19 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let Addresses { listen, admin_listen } = args.addresses;
     ports.open("extender", listen, server::extender_routes(cluster.clone())).await?;
     ports.open("admin API", admin_listen, server::admin_routes(cluster.clone())).await?;
+    if let Some(address) = args.volcano_listen {
+        ports.open("Volcano bridge", address, server::volcano_routes(cluster.clone())).await?;
+    }
+    if let (Some(address), Some(cert), Some(key)) =
+        (args.webhook_listen, args.tls_cert, args.tls_key)
+    {
+        let certificate = Certificate::load(cert, key).await?;
+        ports
+            .open_tls("webhook", address, server::webhook_routes(cluster.clone()), certificate)
+            .await?;
+    } else if args.volcano_listen.is_some() {
+        tracing::warn!("without --webhook-listen, the pods that Volcano binds get no cards");
+    }
     // Only now: a second process started by mistake must fail before it fences the first one's pods.
     cluster.start();
 

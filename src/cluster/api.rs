@@ -1,5 +1,7 @@
 //! Every request that we make of the API server.
 
+use std::collections::BTreeMap;
+
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use k8s_openapi::api::core::v1::ObjectReference;
@@ -41,6 +43,14 @@ pub struct PodPatch {
     pub annotations: Strings,
 }
 
+/// `None` removes a key.
+#[derive(Clone, Debug)]
+pub struct StatusPatch {
+    /// For both capacity and allocatable: the API server does not copy one to the other.
+    pub resources: BTreeMap<String, Option<u64>>,
+    pub annotations: BTreeMap<&'static str, Option<String>>,
+}
+
 #[derive(Clone, Debug)]
 pub struct Warning {
     pub about: ObjectReference,
@@ -73,6 +83,8 @@ pub trait Api: Send + Sync {
         from: Option<&NodeLock>,
         to: Option<&NodeLock>,
     ) -> Result<(), ApiError>;
+
+    async fn patch_node_status(&self, node: &str, patch: &StatusPatch) -> Result<(), ApiError>;
 
     async fn bind(&self, binding: Binding) -> Result<(), ApiError>;
 

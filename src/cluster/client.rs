@@ -16,7 +16,7 @@ use kube::runtime::watcher;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::json;
 
-use super::api::{Api, ApiError, Binding, PodPatch, Warning, Watch};
+use super::api::{Api, ApiError, Binding, PodPatch, StatusPatch, Warning, Watch};
 use crate::model::PodRef;
 use crate::objects::{ConfigMap, Node, Pod, Strings};
 use crate::vendor::hami::NodeLock;
@@ -112,6 +112,12 @@ impl Api for Client {
             })
         })
         .await
+    }
+
+    async fn patch_node_status(&self, node: &str, patch: &StatusPatch) -> Result<(), ApiError> {
+        let status = json!({"capacity": patch.resources, "allocatable": patch.resources});
+        let body = json!({"metadata": {"annotations": patch.annotations}, "status": status});
+        call(self.nodes().patch_status(node, &patch_params(), &Patch::Merge(body))).await.map(drop)
     }
 
     async fn bind(

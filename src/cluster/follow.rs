@@ -8,7 +8,7 @@ use kube::runtime::watcher::Event;
 use tokio::sync::oneshot;
 
 use super::{Cluster, Pending};
-use crate::model::{Closure, LinkMatrix, NodeName, Uid};
+use crate::model::{Closure, NodeName, Uid};
 use crate::objects::{Node, Object, Pod};
 use crate::vendor::hami::NodeLock;
 use crate::vendor::{Codecs, NodeReading};
@@ -61,13 +61,18 @@ impl Cluster {
 
     fn see_node(self: &Arc<Self>, object: &Node) -> NodeName {
         let name: NodeName = object.name().into();
-        let NodeReading { node, links, complaint } = if self.options.node_selector.matches(object) {
-            self.codecs.load().node(object)
-        } else {
-            let node =
-                crate::model::Node { closure: Some(Closure::NotManaged), ..Default::default() };
-            NodeReading { node, links: LinkMatrix::default(), complaint: None }
-        };
+        let NodeReading { node, links, totals, complaint } =
+            match self.options.node_selector.matches(object) {
+                true => self.codecs.load().node(object),
+                false => NodeReading::closed(Closure::NotManaged),
+            };
+        match node.closure {
+            // The totals are unknown, not gone.
+            Some(Closure::UnreadableInventory) => {}
+            // They may be another instance's, unless the node has only just left us.
+            Some(Closure::NotManaged) if !self.gates.contains_key(&name) => {}
+            _ => self.plan_capacity(object, &totals),
+        }
         // Elsewhere the lock is another allocator's business.
         if node.inventory.is_some() || node.closure == Some(Closure::UnreadableInventory) {
             self.gates.entry(name.clone()).or_default().see_lock(NodeLock::of(object));
@@ -114,6 +119,7 @@ impl Cluster {
         let reference = pod.reference();
         let Some(reading) = self.codecs.load().bound(pod, self.api.now()) else {
             let request = self.request(pod);
+            self.release_if_outdated(pod);
             if request.as_ref().map_or(true, |request| request.concerns_us()) {
                 let pending = Pending {
                     pod: reference.clone(),
@@ -127,8 +133,7 @@ impl Cluster {
         let node = reading.bound.node.clone();
         let newly_bound =
             self.noting_hand_over(&node, || self.engine.ledger.set_bound(reading.bound));
-        self.pending.remove(&reference.uid);
-        self.engine.stop_waiting(&reference.uid);
+        self.no_longer_pending(&reference.uid);
         if newly_bound && !reading.missing_labels.is_empty() && self.gates.contains_key(&node) {
             self.label(reference.clone(), reading.missing_labels);
         }
@@ -148,18 +153,25 @@ impl Cluster {
     }
 
     fn forget_pod(&self, uid: &str, node: Option<&str>) {
-        self.pending.remove(uid);
-        self.engine.stop_waiting(uid);
+        self.no_longer_pending(uid);
         self.noting_hand_over(node.unwrap_or_default(), || self.engine.ledger.remove_pod(uid));
+    }
+
+    fn no_longer_pending(&self, uid: &str) {
+        self.pending.remove(uid);
+        self.in_flight.remove(uid);
+        self.engine.stop_waiting(uid);
     }
 
     fn forget_unlisted_pods(&self, listed: &HashSet<Uid>) {
         self.engine.ledger.retain_bound(listed);
         self.pending.retain(|uid, _| listed.contains(uid));
+        self.in_flight
+            .retain(|uid, sent| listed.contains(uid) || self.engine.ledger.is_open(&sent.claim));
     }
 
     /// Runs `change`, and tells the node's waiting binds if it ended a hand-over.
-    fn noting_hand_over<T>(&self, node: &str, change: impl FnOnce() -> T) -> T {
+    pub(super) fn noting_hand_over<T>(&self, node: &str, change: impl FnOnce() -> T) -> T {
         let before = self.hand_over(node);
         let outcome = change();
         if self.hand_over(node) != before

@@ -7,15 +7,16 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::api::{ApiError, Binding};
 use super::fence::Standing;
+use super::review::InFlight;
 use super::{Cluster, MAX_BINDS, Pending};
-use crate::ledger::{Claim, Denial};
+use crate::ledger::{Claim, Denial, View};
 use crate::model::{CardRequest, PodRef, Reason, Refusal, Request};
 use crate::objects::{self, Object, Strings};
 use crate::vendor::Order;
 use crate::vendor::hami::NodeLock;
 
 /// Both end before the 30 s after which the caller gives up.
-const LONGEST_WAIT: Duration = Duration::from_secs(24);
+pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(24);
 const ANSWER_WITHIN: Duration = Duration::from_secs(28);
 /// A Binding conflicts whenever someone has just edited the pod.
 const ATTEMPTS: usize = 3;
@@ -43,15 +44,15 @@ impl From<Refusal> for BindError {
 }
 
 /// A committed claim under the node's lock: all that is missing is this Binding.
-struct Admission {
+pub(super) struct Admission {
     claim: Claim,
     lock: NodeLock,
-    binding: Binding,
+    pub binding: Binding,
 }
 
 /// Where to read a pod from.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Source {
+pub(super) enum Source {
     Watch,
     ApiServer,
 }
@@ -69,7 +70,7 @@ impl Cluster {
     }
 
     /// A caller that hangs up must not leave a hand-over half done.
-    async fn detached<T: Send + 'static>(
+    pub(super) async fn detached<T: Send + 'static>(
         &self,
         work: impl Future<Output = Result<T, BindError>> + Send + 'static,
     ) -> Result<T, BindError> {
@@ -100,7 +101,9 @@ impl Cluster {
         let mut attempt = 1;
         loop {
             let source = if attempt == 1 { Source::Watch } else { Source::ApiServer };
-            let admission = self.admit(pod, request, cards, node, source, deadline).await?;
+            let claim = self.engine.claim(pod, request, node, View::Firm)?;
+            let admission = self.admit(claim, request, cards, source, deadline).await?;
+            self.note_in_flight(&admission, false);
             match self.send(admission).await {
                 Err(BindError::Api(ApiError::Conflict(_))) if attempt < ATTEMPTS => attempt += 1,
                 outcome => return outcome,
@@ -127,7 +130,7 @@ impl Cluster {
     }
 
     /// The pod as the API server has it, never as a caller describes it.
-    async fn unbound(&self, pod: &PodRef, source: Source) -> Result<Pending, BindError> {
+    pub(super) async fn unbound(&self, pod: &PodRef, source: Source) -> Result<Pending, BindError> {
         if let Some(pending) = self.pending.get(&pod.uid).filter(|_| source == Source::Watch)
             && pending.pod == *pod
         {
@@ -149,16 +152,16 @@ impl Cluster {
         }
     }
 
-    async fn admit(
+    /// Takes the claim up to the brink of its Binding, or releases it.
+    pub(super) async fn admit(
         &self,
-        pod: &PodRef,
+        claim: Claim,
         request: &Request,
         cards: &CardRequest,
-        node: &str,
         source: Source,
         deadline: Instant,
     ) -> Result<Admission, BindError> {
-        let claim = self.engine.claim(pod, request, node)?;
+        let (pod, node) = (&claim.pod, claim.node.as_str());
         let admitted = async {
             let gate = self
                 .gates
@@ -188,6 +191,12 @@ impl Cluster {
             Ok(Admission { claim: claim.clone(), lock, binding })
         };
         admitted.await.inspect_err(|_| self.engine.ledger.release(&claim))
+    }
+
+    pub(super) fn note_in_flight(&self, admission: &Admission, sent_by_another: bool) {
+        let (claim, revision) =
+            (admission.claim.clone(), admission.binding.revision.clone().unwrap_or_default());
+        self.in_flight.insert(claim.pod.uid.clone(), InFlight { claim, revision, sent_by_another });
     }
 
     /// Waits for `step`, but not past the deadline or into a shutdown.

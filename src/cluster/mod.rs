@@ -1,6 +1,7 @@
 //! All talk with the API server: keeping the ledger true to it, and writing decisions into it.
 
 pub mod api;
+mod capacity;
 mod client;
 mod fence;
 mod follow;
@@ -9,6 +10,7 @@ mod hand_over;
 mod last_good;
 #[cfg(test)]
 mod model_test;
+mod review;
 mod settings;
 mod upkeep;
 
@@ -23,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use client::Client;
+pub use review::Proposal;
 
 use crate::engine::Engine;
 use crate::model::{NodeName, PodRef, Refusal, Request, Uid};
@@ -30,9 +33,10 @@ use crate::objects::{LabelSelector, Pod};
 use crate::policy::Policies;
 use crate::vendor::Codecs;
 use crate::vendor::hami::DeviceConfig;
-use api::Api;
+use api::{Api, StatusPatch};
 use gate::Gate;
 use hand_over::BindError;
+use review::InFlight;
 
 /// Binds in progress at once, over all nodes.
 const MAX_BINDS: usize = 4096;
@@ -46,6 +50,7 @@ pub struct Options {
     pub node_selector: LabelSelector,
     /// In force while there is no policy ConfigMap.
     pub policies: Policies,
+    pub publish_capacity: bool,
 }
 
 impl Default for Options {
@@ -55,6 +60,7 @@ impl Default for Options {
             hami_namespace: "kube-system".into(),
             node_selector: LabelSelector::default(),
             policies: Policies::default(),
+            publish_capacity: false,
         }
     }
 }
@@ -68,6 +74,10 @@ pub struct Cluster {
     codecs: ArcSwap<Codecs>,
     /// The unbound pods that want something of us, so that a bind need not fetch its pod.
     pending: DashMap<Uid, Pending>,
+    /// The last Binding of each pod that is not yet known as bound.
+    in_flight: DashMap<Uid, InFlight>,
+    /// What `publish_capacity` has yet to write.
+    unpublished: DashMap<NodeName, StatusPatch>,
     /// One for each node on which we hand cards over.
     gates: DashMap<NodeName, Arc<Gate>>,
     /// Namespace and name.
@@ -95,6 +105,8 @@ impl Cluster {
             device_config: watch::Sender::new(None),
             codecs: ArcSwap::default(),
             pending: DashMap::new(),
+            in_flight: DashMap::new(),
+            unpublished: DashMap::new(),
             gates: DashMap::new(),
             invalid_config_maps: Mutex::default(),
             binds: Arc::new(Semaphore::new(MAX_BINDS)),

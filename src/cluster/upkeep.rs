@@ -38,6 +38,7 @@ impl Cluster {
             this.every_round(|| this.wake_pods()),
             this.every_round(|| this.settle_unconfirmed()),
             this.every_round(|| this.clear_stale_locks()),
+            this.every_round(|| this.publish_capacity()),
             this.every_round(|| async { this.report_nodes() }),
         );
     }
@@ -148,6 +149,9 @@ impl Cluster {
     }
 }
 
-async fn concurrently<T, F: Future<Output = ()>>(items: Vec<T>, job: impl FnMut(T) -> F) {
+pub(super) async fn concurrently<T, F: Future<Output = ()>>(
+    items: Vec<T>,
+    job: impl FnMut(T) -> F,
+) {
     futures::stream::iter(items).for_each_concurrent(MAX_CHORES, job).await;
 }

@@ -1,6 +1,7 @@
 //! The few operations that every front end calls. It does not know which scheduler is calling.
 
 mod ranking;
+mod trials;
 mod waiting;
 
 use std::sync::Arc;
@@ -10,7 +11,7 @@ use arc_swap::ArcSwap;
 
 pub use ranking::Rank;
 
-use crate::ledger::{Claim, Denial, Ledger};
+use crate::ledger::{Claim, Denial, Ledger, View};
 use crate::model::{Assignment, PodRef, Reason, Refusal, Request};
 use crate::placement::{self, Goal, Placement};
 use crate::policy::Policies;
@@ -123,10 +124,16 @@ impl Engine {
     }
 
     /// The first step of a bind: see [`Ledger::claim`].
-    pub fn claim(&self, pod: &PodRef, request: &Request, node: &str) -> Result<Claim, Denial> {
+    pub fn claim(
+        &self,
+        pod: &PodRef,
+        request: &Request,
+        node: &str,
+        view: View,
+    ) -> Result<Claim, Denial> {
         self.ensure_ready()?;
         self.waiting.remove(&pod.uid);
-        self.ledger.claim(pod, &Goal::new(request, &self.policies.load())?, node)
+        self.ledger.claim(pod, &Goal::new(request, &self.policies.load())?, node, view)
     }
 
     /// The last step before the Binding: see [`Ledger::commit`].

@@ -19,6 +19,17 @@ pub enum Rank {
     Refused,
 }
 
+impl Rank {
+    /// 10 for a winner; the others share 0 to 9.
+    pub fn points(self) -> u8 {
+        match self {
+            Self::Winner => 10,
+            Self::Fits(standing) => (standing * 9.0) as u8,
+            Self::Refused => 0,
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Merit {
     score: f32,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::hold::Plan;
-use super::{Books, HandOver, Hold, Ledger, RESERVATION_TTL, Stage};
+use super::{Books, HandOver, Hold, Ledger, RESERVATION_TTL, Stage, View};
 use crate::model::{Assignment, NodeName, PodRef, Reason, Refusal, footprint};
 use crate::placement::{self, Goal, Host};
 
@@ -45,17 +45,23 @@ impl Ledger {
         let mut books = self.books.lock();
         self.ensure_unclaimed(&books, &pod.uid)?;
         let stage = Stage::Reserved { until: books.now + RESERVATION_TTL };
-        self.grant(&mut books, pod, goal, node, stage).map(drop)
+        self.grant(&mut books, pod, goal, node, stage, View::Firm).map(drop)
     }
 
     /// Takes the pod's cards on `node` for a bind, moving any reservation there.
-    pub fn claim(&self, pod: &PodRef, goal: &Goal, node: &str) -> Result<Claim, Denial> {
+    pub fn claim(
+        &self,
+        pod: &PodRef,
+        goal: &Goal,
+        node: &str,
+        view: View,
+    ) -> Result<Claim, Denial> {
         let mut books = self.books.lock();
         self.ensure_unclaimed(&books, &pod.uid)?;
         books.claims += 1;
         let ticket = books.claims;
         let granted =
-            self.grant(&mut books, pod, goal, node, Stage::Binding { ticket, sent: None });
+            self.grant(&mut books, pod, goal, node, Stage::Binding { ticket, sent: None }, view);
         if granted.is_err() {
             // The scheduler has moved on from wherever the reservation was.
             self.remove(&mut books, &pod.uid);
@@ -74,7 +80,7 @@ impl Ledger {
             return Err(Denial::NodeBusy);
         }
         let stage = Stage::Binding { ticket: claim.ticket, sent: Some(books.now) };
-        let (_, plan) = self.grant(&mut books, &claim.pod, goal, &claim.node, stage)?;
+        let (_, plan) = self.grant(&mut books, &claim.pod, goal, &claim.node, stage, View::Firm)?;
         Ok(plan.assignment.clone())
     }
 
@@ -84,6 +90,11 @@ impl Ledger {
         if self.is_live(&books, claim) {
             self.remove(&mut books, &claim.pod.uid);
         }
+    }
+
+    /// Whether the claim has been neither released nor overtaken.
+    pub fn is_open(&self, claim: &Claim) -> bool {
+        self.is_live(&self.books.lock(), claim)
     }
 
     /// Claims committed at least `age` ago whose pods the watch has not shown as bound.
@@ -108,7 +119,7 @@ impl Ledger {
         )
     }
 
-    fn ensure_unclaimed(&self, books: &Books, uid: &str) -> Result<(), Denial> {
+    pub(super) fn ensure_unclaimed(&self, books: &Books, uid: &str) -> Result<(), Denial> {
         match self.find(books, uid).map(|(node, hold)| (node, hold.stage)) {
             Some((_, Stage::Binding { .. })) => Err(Denial::InProgress),
             Some((node, Stage::Bound { .. })) => Err(Denial::AlreadyBound(node)),
@@ -117,27 +128,28 @@ impl Ledger {
     }
 
     /// Keeps the cards that the pod has on this node if they still stand, else chooses afresh.
-    fn grant(
+    pub(super) fn grant(
         &self,
         books: &mut Books,
         pod: &PodRef,
         goal: &Goal,
         node: &str,
         stage: Stage,
+        view: View,
     ) -> Result<(NodeName, Arc<Plan>), Denial> {
         let state = self.nodes.get(node).filter(|state| state.node.is_some());
         let state = state.ok_or(Reason::UnknownNode.for_good())?;
         let own = state.holds.iter().find(|hold| hold.pod.uid == pod.uid);
         let kept = own.and_then(|hold| hold.plan.clone()).filter(|plan| {
-            plan.request == *goal.request
-                && placement::still_stands(state.host(), goal, &plan.assignment)
+            let usage = state.tally(|hold| view.counts(hold) || hold.pod.uid == pod.uid);
+            let host = Host { usage: &usage, ..state.host() };
+            plan.request == *goal.request && placement::still_stands(host, goal, &plan.assignment)
         });
         let plan = match kept {
             Some(plan) => plan,
             None => {
-                let usage = state.tally(|hold| hold.pod.uid != pod.uid);
-                let host = Host { usage: &usage, ..state.host() };
-                let assignment = placement::place(host, goal)?.assignment(host, goal);
+                let assignment =
+                    state.place_afresh(&pod.uid, goal, view)?.assignment(state.host(), goal);
                 Arc::new(Plan { request: goal.request.clone(), assignment })
             }
         };

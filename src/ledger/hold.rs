@@ -24,6 +24,8 @@ pub(super) struct Plan {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Stage {
+    /// The scheduler is trying the pod here, and may never bind it. See [`super::trial`].
+    Trial { until: Time, firm: bool, round_over: bool },
     /// We named this node the winner, and the scheduler may never act on it.
     Reserved { until: Time },
     /// A bind owns the hold. Only its ticket, or the watch, can end it.
@@ -40,6 +42,7 @@ pub enum Stage {
 impl Stage {
     pub fn name(&self) -> &'static str {
         match self {
+            Self::Trial { .. } => "trial",
             Self::Reserved { .. } => "reserved",
             Self::Binding { .. } => "binding",
             Self::Bound { .. } => "bound",
@@ -51,18 +54,24 @@ impl Hold {
     /// When the pod's hand-over should be over, if one has begun and not ended.
     pub(super) fn hand_over_due(&self) -> Option<Time> {
         match self.stage {
-            Stage::Reserved { .. } => None,
+            Stage::Trial { .. } | Stage::Reserved { .. } => None,
             Stage::Binding { sent, .. } => sent.map(|at| at + super::HAND_OVER_LIMIT),
             Stage::Bound { plugin_due, .. } => plugin_due,
         }
     }
 
     pub(super) fn has_expired(&self, now: Time) -> bool {
-        matches!(self.stage, Stage::Reserved { until } if until <= now)
+        matches!(self.stage, Stage::Trial { until, .. } | Stage::Reserved { until } if until <= now)
     }
 
     pub(super) fn is_restless(&self) -> bool {
-        matches!(self.stage, Stage::Reserved { .. }) || self.hand_over_due().is_some()
+        matches!(self.stage, Stage::Trial { .. } | Stage::Reserved { .. })
+            || self.hand_over_due().is_some()
+    }
+
+    /// Whether it counts against every pod, and not only against trials.
+    pub(super) fn is_firm(&self) -> bool {
+        !matches!(self.stage, Stage::Trial { firm: false, .. })
     }
 
     pub(super) fn covers(&self, other: &Self) -> bool {

@@ -7,6 +7,7 @@ mod grant;
 mod hold;
 mod node;
 mod observe;
+mod trial;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -18,7 +19,7 @@ use parking_lot::Mutex;
 
 pub use grant::{Claim, Denial};
 pub use hold::{Hold, Stage};
-pub use node::{HandOver, NodeState};
+pub use node::{HandOver, NodeState, View};
 
 use crate::model::{Closure, NodeName, Uid};
 use crate::topology::Shapes;
@@ -55,6 +56,8 @@ struct Books {
     gains: BTreeMap<Sequence, NodeName>,
     sequence: Sequence,
     claims: u64,
+    /// The pods that have had a trial lately.
+    tried: HashMap<Uid, trial::History>,
     /// Nodes whose trouble may be new and has not been reported yet.
     newly_troubled: HashSet<NodeName>,
 }
@@ -112,18 +115,13 @@ impl Ledger {
         names.into_iter().filter_map(describe).collect()
     }
 
-    /// Moves time on: reservations expire, and overdue hand-overs close their nodes.
+    /// Moves time on: trials and reservations expire, and overdue hand-overs close their nodes.
     pub fn tick(&self, now: Time) {
         let mut books = self.books.lock();
         books.now = now;
+        books.tried.retain(|_, history| !history.is_stale(now));
         for name in books.restless.clone() {
-            let expired: Vec<Uid> = (self.nodes.get(&name).iter())
-                .flat_map(|state| state.holds.iter().filter(|hold| hold.has_expired(now)))
-                .map(|hold| hold.pod.uid.clone())
-                .collect();
-            for uid in expired {
-                self.remove(&mut books, &uid);
-            }
+            self.remove_where(&mut books, &name, |hold| hold.has_expired(now));
             self.change(&mut books, &name, |_| Room::NotGained);
         }
     }
@@ -169,19 +167,31 @@ impl Ledger {
         // One step, so that a reader never sees the cards free in between.
         self.change(books, node, |state| {
             let old = state.take(&uid);
-            let shrank = old.is_some_and(|old| !hold.covers(&old));
+            let shrank =
+                old.is_some_and(|old| old.is_firm() && !(hold.is_firm() && hold.covers(&old)));
             state.holds.push(hold);
             if shrank { Room::Gained } else { Room::NotGained }
         });
         books.homes.insert(uid, node.clone());
+        self.displace_trials(books, node);
     }
 
     fn remove(&self, books: &mut Books, uid: &str) {
         let Some(node) = books.homes.remove(uid) else { return };
         self.change(books, &node, |state| match state.take(uid) {
-            Some(hold) if !hold.grants.is_empty() => Room::Gained,
+            Some(hold) if hold.is_firm() && !hold.grants.is_empty() => Room::Gained,
             _ => Room::NotGained,
         });
+    }
+
+    fn remove_where(&self, books: &mut Books, node: &str, doomed: impl Fn(&Hold) -> bool) {
+        let uids: Vec<Uid> = (self.nodes.get(node).iter())
+            .flat_map(|state| state.holds.iter().filter(|hold| doomed(hold)))
+            .map(|hold| hold.pod.uid.clone())
+            .collect();
+        for uid in uids {
+            self.remove(books, &uid);
+        }
     }
 
     /// A copy of the pod's hold, and its node.

@@ -1,8 +1,8 @@
 use std::sync::{Arc, LazyLock};
 
 use super::{Hold, Sequence, Stage, Time};
-use crate::model::{Closure, FaultReport, Inventory, LinkMatrix, Node, Usage};
-use crate::placement::Host;
+use crate::model::{Closure, FaultReport, Inventory, LinkMatrix, Node, Refusal, Usage};
+use crate::placement::{self, Goal, Host, Placement};
 use crate::topology::Links;
 
 /// All that is known of one node. Pods and faults may be seen before the node itself.
@@ -11,12 +11,26 @@ pub struct NodeState {
     pub node: Option<Node>,
     pub faults: Vec<FaultReport>,
     pub holds: Vec<Hold>,
+    /// Of the firm holds.
     pub usage: Usage,
     pub closure: Option<Closure>,
     pub(super) links: Option<Arc<Links>>,
     /// What is wrong with the node's own data.
     pub(super) complaint: Option<String>,
     pub(super) last_gain: Sequence,
+}
+
+/// Which holds stand in a pod's way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum View {
+    Firm,
+    WithTrials,
+}
+
+impl View {
+    pub(super) fn counts(self, hold: &Hold) -> bool {
+        self == Self::WithTrials || hold.is_firm()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +54,12 @@ impl NodeState {
             links: self.links.as_deref().unwrap_or_else(|| &NO_CARDS),
             usage: &self.usage,
         }
+    }
+
+    /// Places the pod as if it held nothing here yet.
+    pub fn place_afresh(&self, uid: &str, goal: &Goal, view: View) -> Result<Placement, Refusal> {
+        let usage = self.tally(|hold| view.counts(hold) && &*hold.pod.uid != uid);
+        placement::place(Host { usage: &usage, ..self.host() }, goal)
     }
 
     pub fn hand_over(&self) -> HandOver {
@@ -72,7 +92,7 @@ impl NodeState {
     }
 
     pub(super) fn recount(&mut self, now: Time) {
-        self.usage = self.tally(|_| true);
+        self.usage = self.tally(Hold::is_firm);
         let overdue =
             self.holds.iter().any(|hold| hold.hand_over_due().is_some_and(|due| due <= now));
         // Where we place nothing, it is not our business how other pods got their cards.

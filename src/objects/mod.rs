@@ -31,6 +31,7 @@ pub struct Node {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct NodeStatus {
+    pub capacity: Resources,
     pub allocatable: Resources,
 }
 

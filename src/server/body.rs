@@ -11,6 +11,7 @@ use serde::Deserialize;
 
 pub const MIB: usize = 1 << 20;
 
+const MAX_NODES: usize = 100_000;
 const READ_WITHIN: Duration = Duration::from_secs(30);
 
 /// A request that we cannot make sense of.
@@ -80,4 +81,11 @@ pub fn parse<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, BadRequest> {
     // One pass over the whole is much faster than the parser's check of each string.
     let text = std::str::from_utf8(bytes).map_err(|_| BadRequest::new("the body is not UTF-8"))?;
     crate::objects::json(text).map_err(|why| BadRequest::new(format!("malformed body: {why}")))
+}
+
+pub fn limit_nodes(count: usize) -> Result<(), BadRequest> {
+    match count {
+        ..=MAX_NODES => Ok(()),
+        _ => Err(BadRequest::new(format!("the body names more than {MAX_NODES} nodes"))),
+    }
 }

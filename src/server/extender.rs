@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::body::{self, BadRequest, MIB};
-use super::replies;
+use super::{judge, replies};
 use crate::cluster::Cluster;
 use crate::engine::Rank;
 use crate::ledger::Denial;
@@ -23,7 +23,6 @@ use crate::objects::Pod;
 /// Room for 5,000 whole nodes of 25 KB each.
 const MAX_BODY: usize = 128 * MIB;
 const MAX_BIND_BODY: usize = MIB;
-const MAX_NODES: usize = 100_000;
 
 pub fn routes(cluster: Arc<Cluster>) -> Router {
     Router::new()
@@ -88,33 +87,12 @@ impl<'a> Call<'a> {
                 return Err(BadRequest::new("the body has neither NodeNames nor Nodes"));
             }
         };
-        if names.len() > MAX_NODES {
-            return Err(BadRequest::new(format!("the body names more than {MAX_NODES} nodes")));
-        }
+        body::limit_nodes(names.len())?;
         Ok(Self { pod, names, nodes })
     }
 
     fn names(&self) -> Vec<&str> {
         self.names.iter().map(|Name(name)| &**name).collect()
-    }
-
-    /// `None` for a pod that wants nothing of us.
-    fn judge<T>(
-        &self,
-        cluster: &Cluster,
-        judge: impl FnOnce(&PodRef, &crate::model::Request) -> Result<T, Denial>,
-    ) -> Result<Result<Option<T>, Denial>, BadRequest> {
-        // Until then not even the resource names are known.
-        if !cluster.is_ready() {
-            return Ok(Err(Denial::NotReady));
-        }
-        let pod = self.pod.reference();
-        match cluster.request(&self.pod) {
-            Err(refusal) => Ok(Err(refusal.into())),
-            Ok(request) if !request.concerns_us() => Ok(Ok(None)),
-            Ok(_) if pod.uid.is_empty() => Err(BadRequest::new("the pod has no metadata.uid")),
-            Ok(request) => Ok(judge(&pod, &request).map(Some)),
-        }
     }
 }
 
@@ -122,9 +100,9 @@ async fn filter(State(cluster): State<Arc<Cluster>>, body: Body) -> Result<Respo
     body::answer(body, MAX_BODY, move |bytes| {
         let call = Call::parse(bytes)?;
         let names = call.names();
-        let refusals = match call
-            .judge(&cluster, |pod, request| cluster.engine.filter(pod, request, &names))?
-        {
+        let refusals = match judge(&cluster, &call.pod, |pod, request| {
+            cluster.engine.filter(pod, request, &names)
+        })? {
             Ok(Some(refusals)) => refusals,
             Ok(None) => vec![None; names.len()],
             Err(Denial::Refused(everywhere)) => vec![Some(everywhere); names.len()],
@@ -142,8 +120,9 @@ async fn prioritize(
     body::answer(body, MAX_BODY, move |bytes| {
         let call = Call::parse(bytes)?;
         let names = call.names();
-        let ranks =
-            call.judge(&cluster, |pod, request| cluster.engine.prioritize(pod, request, &names))?;
+        let ranks = judge(&cluster, &call.pod, |pod, request| {
+            cluster.engine.prioritize(pod, request, &names)
+        })?;
         // The reply has no place for an error. With no advice from us, bind will give the reason.
         let ranks = ranks.ok().flatten().unwrap_or_else(|| vec![Rank::Refused; names.len()]);
         Ok(replies::priorities(&names, &ranks))

@@ -5,10 +5,6 @@ use serde_json::value::RawValue;
 use crate::engine::Rank;
 use crate::model::Refusal;
 
-const WINNER: &[u8] = b"10";
-/// The others share 0 to 9.
-const RUNNER_UP: f32 = 9.0;
-
 pub fn filter(
     names: &[&str],
     nodes: Option<&[&RawValue]>,
@@ -46,10 +42,9 @@ pub fn priorities(names: &[&str], ranks: &[Rank]) -> Vec<u8> {
         out.extend_from_slice(if position == 0 { br#"{"Host":"# } else { br#",{"Host":"# });
         string(&mut out, name);
         out.extend_from_slice(br#","Score":"#);
-        match rank {
-            Rank::Winner => out.extend_from_slice(WINNER),
-            Rank::Fits(standing) => out.push(b'0' + (standing * RUNNER_UP) as u8),
-            Rank::Refused => out.push(b'0'),
+        match rank.points() {
+            digit @ ..10 => out.push(b'0' + digit),
+            _ => out.extend_from_slice(b"10"),
         }
         out.push(b'}');
     }

@@ -9,7 +9,7 @@ use kube::runtime::watcher::Event;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use crate::cluster::api::{Api, ApiError, Binding, PodPatch, Warning, Watch};
+use crate::cluster::api::{Api, ApiError, Binding, PodPatch, StatusPatch, Warning, Watch};
 use crate::model::PodRef;
 use crate::objects::{ConfigMap, Node, Object, Pod, Strings};
 use crate::vendor::hami::NodeLock;
@@ -161,6 +161,10 @@ impl Api for MemoryApi {
         annotations.extend(to.map(|lock| (NodeLock::KEY.into(), lock.text().into())));
         nodes.put(node);
         Ok(())
+    }
+
+    async fn patch_node_status(&self, _: &str, _: &StatusPatch) -> Result<(), ApiError> {
+        Err(ApiError::Rejected("no scheduler reads capacity from a cluster in memory".into()))
     }
 
     async fn bind(&self, binding: Binding) -> Result<(), ApiError> {

@@ -43,6 +43,10 @@ impl Sandbox {
         crate::server::extender_routes(self.cluster.clone())
     }
 
+    pub fn volcano(&self) -> Router {
+        crate::server::volcano_routes(self.cluster.clone())
+    }
+
     /// A function that chooses this pod's cards on this node, and tells whether it fits.
     pub fn chooser(&self, pod: Value, node: &str) -> anyhow::Result<impl Fn() -> bool> {
         let request = self.cluster.request(&serde_json::from_value(pod)?)?;

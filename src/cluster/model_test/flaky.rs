@@ -11,7 +11,7 @@ use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use crate::cluster::api::{Api, ApiError, Binding, PodPatch, Warning, Watch};
+use crate::cluster::api::{Api, ApiError, Binding, PodPatch, StatusPatch, Warning, Watch};
 use crate::model::PodRef;
 use crate::objects::{ConfigMap, Node, Pod, Strings};
 use crate::sim::MemoryApi;
@@ -151,6 +151,10 @@ impl Api for Flaky {
     ) -> Result<(), ApiError> {
         let (node, from, to) = (node.to_owned(), from.cloned(), to.cloned());
         self.call(|api| async move { api.swap_lock(&node, from.as_ref(), to.as_ref()).await }).await
+    }
+
+    async fn patch_node_status(&self, node: &str, patch: &StatusPatch) -> Result<(), ApiError> {
+        self.world.truth.patch_node_status(node, patch).await
     }
 
     async fn bind(&self, binding: Binding) -> Result<(), ApiError> {

@@ -1,0 +1,99 @@
+//! The hand-over for a Binding that another scheduler sends: we complete it while it is admitted.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::Cluster;
+use super::api::Binding;
+use super::hand_over::{BindError, LONGEST_WAIT, Source};
+use crate::ledger::{Claim, View};
+use crate::model::{PodRef, Refusal};
+use crate::objects::{self, Object, Pod};
+
+pub struct Proposal {
+    /// Its pod's UID may be empty.
+    pub binding: Binding,
+    pub dry_run: bool,
+    /// When the API server will give up on us.
+    pub timeout: Option<Duration>,
+}
+
+/// A Binding that has its cards and may be on its way into the store.
+pub(super) struct InFlight {
+    pub claim: Claim,
+    pub revision: String,
+    /// We will not hear what becomes of it.
+    pub sent_by_another: bool,
+}
+
+impl Cluster {
+    /// What to add to the Binding, or `None` to let it pass as it is.
+    pub async fn review(
+        self: &Arc<Self>,
+        proposal: Proposal,
+    ) -> Result<Option<Binding>, BindError> {
+        if self.is_in_flight(&proposal.binding) {
+            return Ok(None);
+        }
+        let cluster = self.clone();
+        self.detached(async move { cluster.review_now(proposal).await }).await
+    }
+
+    async fn review_now(
+        &self,
+        Proposal { binding, dry_run, timeout }: Proposal,
+    ) -> Result<Option<Binding>, BindError> {
+        // The rest of the caller's time is for taking the lock and answering.
+        let deadline = Instant::now()
+            + timeout.map_or(LONGEST_WAIT, |all| LONGEST_WAIT.min(all.saturating_mul(4) / 5));
+        let pod = self.identify(binding.pod).await?;
+        let pending = self.unbound(&pod, Source::Watch).await?;
+        let request = pending.request.as_ref().as_ref().map_err(Refusal::clone)?;
+        let Some(cards) = request.cards.as_ref().filter(|_| !dry_run) else {
+            if request.concerns_us() {
+                self.engine.check_trial(&pod, request, &binding.node)?;
+            }
+            return Ok(None);
+        };
+        let claim = self.engine.claim(&pod, request, &binding.node, View::WithTrials)?;
+        // We get no second attempt, so the pod's version must not come from a watch that lags.
+        let admission = self.admit(claim, request, cards, Source::ApiServer, deadline).await?;
+        self.note_in_flight(&admission, true);
+        Ok(Some(admission.binding))
+    }
+
+    /// Fills in the UID of a Binding that names its pod only by name.
+    async fn identify(&self, pod: PodRef) -> Result<PodRef, BindError> {
+        if !pod.uid.is_empty() || !objects::is_name(&pod.namespace) || !objects::is_name(&pod.name)
+        {
+            return Ok(pod);
+        }
+        Ok(self.api.pod(&pod.namespace, &pod.name).await?.ok_or(BindError::NoSuchPod)?.reference())
+    }
+
+    /// Our own Binding, or one that is shown to us a second time.
+    fn is_in_flight(&self, binding: &Binding) -> bool {
+        self.in_flight.get(&binding.pod.uid).is_some_and(|sent| {
+            sent.claim.node == binding.node && binding.revision.as_ref() == Some(&sent.revision)
+        })
+    }
+
+    /// A scheduler whose Binding failed says so in the pod's status. That edit is as good as a
+    /// fence, so the cards and the node need not wait for ours.
+    pub(super) fn release_if_outdated(&self, unbound: &Pod) {
+        let number = |revision: &str| revision.parse::<u64>().ok();
+        let outdated = |sent: &InFlight| {
+            sent.sent_by_another
+                && number(&sent.revision)
+                    .zip(number(unbound.revision()))
+                    .is_some_and(|(sent, now)| now > sent)
+        };
+        if let Some((_, sent)) =
+            self.in_flight.remove_if(&unbound.reference().uid, |_, sent| outdated(sent))
+        {
+            self.noting_hand_over(&sent.claim.node, || self.engine.ledger.release(&sent.claim));
+        }
+    }
+}

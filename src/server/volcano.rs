@@ -1,0 +1,162 @@
+//! The verbs of Volcano's extender plugin. Its Bindings arrive through the webhook.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::State;
+use axum::response::Response;
+use axum::routing::{MethodRouter, post};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Map, Value, json};
+
+use super::body::{self, BadRequest, MIB};
+use super::judge;
+use crate::cluster::Cluster;
+use crate::ledger::Denial;
+use crate::model::PodRef;
+use crate::objects::Pod;
+
+/// Prioritize carries every pod of every node that fits.
+const MAX_PRIORITIZE_BODY: usize = 1024 * MIB;
+const MAX_BODY: usize = 64 * MIB;
+
+/// Volcano's own plugins add up to about 1,200.
+const POINTS_PER_RANK: u32 = 10_000;
+
+const STATUS_PENDING: u32 = 1;
+const STATUS_ALLOCATED: u32 = 2;
+
+const CODE_ERROR: u8 = 1;
+/// The only code that keeps the node as a candidate for preemption.
+const CODE_UNSCHEDULABLE: u8 = 2;
+const CODE_UNRESOLVABLE: u8 = 3;
+
+pub fn routes(cluster: Arc<Cluster>) -> Router {
+    Router::new()
+        .route("/volcano/predicate", verb(MAX_BODY, predicate))
+        .route("/volcano/prioritize", verb(MAX_PRIORITIZE_BODY, prioritize))
+        .route("/volcano/allocate", verb(MAX_BODY, allocate))
+        .route("/volcano/deallocate", verb(MAX_BODY, deallocate))
+        .route("/volcano/close", verb(MIB, close))
+        .with_state(cluster)
+}
+
+fn verb(
+    limit: usize,
+    answer: fn(&Cluster, &[u8]) -> Result<Value, BadRequest>,
+) -> MethodRouter<Arc<Cluster>> {
+    post(
+        async move |State(cluster): State<Arc<Cluster>>,
+                    body: Body|
+                    -> Result<Response, BadRequest> {
+            body::answer(body, limit, move |bytes| Ok(answer(&cluster, bytes)?.to_string().into()))
+                .await
+        },
+    )
+}
+
+/// All that is not named here is skipped without being stored.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Task {
+    pod: Pod,
+    /// The pod's own `nodeName` may be left over from a discarded trial.
+    #[serde(default)]
+    node_name: String,
+    #[serde(default)]
+    status: u32,
+}
+
+#[derive(Deserialize)]
+struct TaskEvent {
+    task: Task,
+}
+
+fn predicate(cluster: &Cluster, bytes: &[u8]) -> Result<Value, BadRequest> {
+    #[derive(Deserialize)]
+    struct Args {
+        task: Task,
+        node: Node,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Node {
+        name: String,
+        /// By `namespace/name`, with this round's trials and the Bindings under way.
+        tasks: Option<HashMap<String, IgnoredAny>>,
+    }
+
+    let Args { task, node } = body::parse(bytes)?;
+    if let Some(tasks) = &node.tasks {
+        let is_there =
+            |pod: &PodRef| tasks.contains_key(&format!("{}/{}", pod.namespace, pod.name));
+        cluster.engine.ledger.drop_abandoned_trials(&node.name, is_there);
+    }
+    let verdict = judge(cluster, &task.pod, |pod, request| {
+        cluster.engine.check_trial(pod, request, &node.name)
+    })?;
+    let code = match &verdict {
+        Ok(_) => 0,
+        Err(Denial::Refused(refusal)) if refusal.eviction_could_help => CODE_UNSCHEDULABLE,
+        Err(Denial::Refused(_)) => CODE_UNRESOLVABLE,
+        Err(_) => CODE_ERROR,
+    };
+    Ok(json!({"status": message(verdict), "code": code}))
+}
+
+fn prioritize(cluster: &Cluster, bytes: &[u8]) -> Result<Value, BadRequest> {
+    #[derive(Deserialize)]
+    struct Args {
+        task: Task,
+        nodes: Option<Vec<Node>>,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Node {
+        name: String,
+    }
+
+    let Args { task, nodes } = body::parse(bytes)?;
+    let names: Vec<&str> = nodes.iter().flatten().map(|node| &*node.name).collect();
+    body::limit_nodes(names.len())?;
+    let ranks =
+        judge(cluster, &task.pod, |pod, request| cluster.engine.rank_trials(pod, request, &names))?;
+    let scores: Map<String, Value> = (names.iter().zip(ranks.iter().flatten().flatten()))
+        .map(|(&name, rank)| (name.to_owned(), (u32::from(rank.points()) * POINTS_PER_RANK).into()))
+        .collect();
+    Ok(json!({"nodeScore": scores, "errorMessage": message(ranks)}))
+}
+
+/// Also called for pipelined tasks and for evictions undone, neither of which takes cards.
+fn allocate(cluster: &Cluster, bytes: &[u8]) -> Result<Value, BadRequest> {
+    let TaskEvent { task } = body::parse(bytes)?;
+    let outcome = match task.status {
+        STATUS_ALLOCATED => judge(cluster, &task.pod, |pod, request| {
+            cluster.engine.start_trial(pod, request, &task.node_name)
+        })?,
+        _ => Ok(None),
+    };
+    Ok(json!({"errorMessage": message(outcome)}))
+}
+
+/// Also called for a victim of eviction, which keeps its cards until it is gone.
+fn deallocate(cluster: &Cluster, bytes: &[u8]) -> Result<Value, BadRequest> {
+    let TaskEvent { task } = body::parse(bytes)?;
+    if task.status == STATUS_PENDING {
+        cluster.engine.ledger.discard_trial(&task.pod.reference().uid);
+    }
+    Ok(json!({"errorMessage": ""}))
+}
+
+fn close(cluster: &Cluster, _: &[u8]) -> Result<Value, BadRequest> {
+    cluster.engine.ledger.end_round();
+    Ok(json!({}))
+}
+
+/// Empty for success.
+fn message<T>(outcome: Result<T, Denial>) -> String {
+    outcome.err().map(|denial| denial.to_string()).unwrap_or_default()
+}

@@ -1,0 +1,93 @@
+//! The mutating webhook on `pods/binding`, for schedulers that bind pods themselves.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::{RawQuery, State};
+use axum::routing::post;
+use axum::{Json, Router};
+use kube::core::DynamicObject;
+use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
+use serde_json::json;
+
+use super::body::{self, BadRequest, MIB};
+use crate::cluster::api::Binding;
+use crate::cluster::{Cluster, Proposal};
+use crate::model::PodRef;
+use crate::text::printable;
+
+/// A Binding carries its pod's annotations, which the API server limits to 256 KiB.
+const MAX_BODY: usize = 4 * MIB;
+
+pub fn routes(cluster: Arc<Cluster>) -> Router {
+    Router::new().route("/admit/binding", post(admit_binding)).with_state(cluster)
+}
+
+async fn admit_binding(
+    State(cluster): State<Arc<Cluster>>,
+    RawQuery(query): RawQuery,
+    body: Body,
+) -> Result<Json<AdmissionReview<DynamicObject>>, BadRequest> {
+    let review: AdmissionReview<DynamicObject> = body::parse(&body::read(body, MAX_BODY).await?)?;
+    let request: AdmissionRequest<_> =
+        review.try_into().map_err(|_| BadRequest::new("the review has no request"))?;
+    let binding = binding(&request)
+        .ok_or_else(|| BadRequest::new("the review is not of a Binding with a target"))?;
+    let proposal = Proposal {
+        binding: binding.clone(),
+        dry_run: request.dry_run,
+        timeout: query.as_deref().and_then(timeout),
+    };
+
+    let response = AdmissionResponse::from(&request);
+    let (pod, node) = (&binding.pod, printable(&binding.node));
+    let response = match cluster.review(proposal).await {
+        Ok(None) => response,
+        Ok(Some(admitted)) => {
+            tracing::info!(%pod, ?node, "admitted a Binding");
+            amend(response.clone(), &binding, admitted).unwrap_or_else(|error| response.deny(error))
+        }
+        Err(error) => {
+            tracing::info!(%pod, ?node, cause = ?error.to_string(), "denied a Binding");
+            response.deny(error)
+        }
+    };
+    Ok(Json(response.into_review()))
+}
+
+fn binding(request: &AdmissionRequest<DynamicObject>) -> Option<Binding> {
+    let DynamicObject { metadata, data, .. } = request.object.as_ref()?;
+    Some(Binding {
+        pod: PodRef {
+            namespace: request.namespace.as_deref()?.into(),
+            name: request.name.as_str().into(),
+            uid: metadata.uid.as_deref().unwrap_or_default().into(),
+        },
+        revision: metadata.resource_version.clone(),
+        node: data.pointer("/target/name")?.as_str()?.into(),
+        annotations: metadata.annotations.clone().unwrap_or_default(),
+    })
+}
+
+/// The API server says how long it will wait, as `timeout=30s`.
+fn timeout(query: &str) -> Option<Duration> {
+    let seconds =
+        query.split('&').find_map(|pair| pair.strip_prefix("timeout=")?.strip_suffix('s'))?;
+    seconds.parse().ok().map(Duration::from_secs)
+}
+
+fn amend(
+    response: AdmissionResponse,
+    proposed: &Binding,
+    admitted: Binding,
+) -> anyhow::Result<AdmissionResponse> {
+    let mut annotations = proposed.annotations.clone();
+    annotations.extend(admitted.annotations);
+    let patch = json!([
+        {"op": "add", "path": "/metadata/annotations", "value": annotations},
+        {"op": "add", "path": "/metadata/uid", "value": admitted.pod.uid},
+        {"op": "add", "path": "/metadata/resourceVersion", "value": admitted.revision},
+    ]);
+    Ok(response.with_patch(serde_json::from_value(patch)?)?)
+}
