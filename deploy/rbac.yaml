@@ -18,6 +18,8 @@ rules:
   # Patches take the node lock, fence and wake pods, and label them for HAMi's monitor.
   - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
+  # Only for --publish-capacity.
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -2,7 +2,7 @@
 version: 1
 
 # A node's score is the sum of weight x term. Weights run from 0 to 100, and terms from 0 to 1.
-# These keep a strict order: health first, then the class of link, then packing.
+# With these, a healthy node beats any other, and a better class of link beats any packing.
 weights:
   links: 40
   fragmentation: 10

@@ -22,7 +22,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the extender.
-    Serve(serve::Args),
+    Serve(Box<serve::Args>),
     /// Run the extender on a built-in cluster, and place a few pods there.
     Demo(demo::Args),
     /// Work with policy files.
@@ -49,7 +49,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         .init();
     tokio::runtime::Runtime::new()?.block_on(async {
         match command {
-            Command::Serve(args) => serve::run(args).await,
+            Command::Serve(args) => serve::run(*args).await,
             Command::Demo(args) => demo::run(args).await,
             Command::Policy(command) => policy::run(command),
         }

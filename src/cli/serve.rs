@@ -11,6 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::cluster::{Client, Cluster, Options};
 use crate::objects::{self, LabelSelector};
 use crate::server::{self, Certificate, Ports};
+use crate::vendor::hami::DeviceConfig;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,11 +19,14 @@ pub struct Args {
     #[arg(long, env = "TOPOSCHED_KUBECONFIG", value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// The namespace of toposched's own ConfigMaps.
-    #[arg(long, env = "TOPOSCHED_NAMESPACE", default_value = "toposched", value_parser = namespace)]
+    #[arg(long, env = "TOPOSCHED_NAMESPACE", default_value = "toposched", value_parser = name)]
     namespace: String,
-    /// The namespace of HAMi's ConfigMap hami-scheduler-device.
-    #[arg(long, env = "TOPOSCHED_HAMI_NAMESPACE", default_value = "kube-system", value_parser = namespace)]
+    /// The namespace of HAMi's device ConfigMap.
+    #[arg(long, env = "TOPOSCHED_HAMI_NAMESPACE", default_value = "kube-system", value_parser = name)]
     hami_namespace: String,
+    /// The name of that ConfigMap, which HAMi's chart derives from the release name.
+    #[arg(long, env = "TOPOSCHED_HAMI_CONFIG", default_value = DeviceConfig::USUAL_NAME, value_name = "NAME", value_parser = name)]
+    hami_config: String,
     /// The policy in force while the ConfigMap toposched-policy does not exist.
     #[arg(long, env = "TOPOSCHED_POLICY", value_name = "FILE")]
     policy: Option<PathBuf>,
@@ -65,6 +69,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         namespace: args.namespace,
         publish_capacity: args.publish_capacity,
         hami_namespace: args.hami_namespace,
+        hami_config: args.hami_config,
         node_selector: args.node_selector.unwrap_or_default(),
         policies: args.policy.as_deref().map(super::policy::load).transpose()?.unwrap_or_default(),
     };
@@ -117,6 +122,6 @@ fn address(text: &str) -> Result<SocketAddr, String> {
     found.ok_or_else(|| "expected host:port, such as 127.0.0.1:9480".into())
 }
 
-fn namespace(text: &str) -> Result<String, &'static str> {
-    objects::is_name(text).then(|| text.to_owned()).ok_or("not a namespace name")
+fn name(text: &str) -> Result<String, &'static str> {
+    objects::is_name(text).then(|| text.to_owned()).ok_or("not a Kubernetes name")
 }

@@ -18,6 +18,8 @@ use crate::objects::Pod;
 /// Its value means nothing; changing it changes the pod's version.
 const TOUCHED: &str = "toposched.io/touched";
 
+const FENCE_ATTEMPTS: usize = 3;
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Standing {
     Unbound,
@@ -59,13 +61,13 @@ impl Cluster {
     /// With those pods fenced first, the pod list that follows shows every card that it gave away.
     pub(super) async fn fence_lock_holders(&self) {
         let gates: Vec<Arc<Gate>> = self.gates.iter().map(|gate| gate.clone()).collect();
-        let fence = async |gate: Arc<Gate>| {
+        let fence = |gate: Arc<Gate>| async move {
             while let Err(error) = self.fence_lock_holder(&gate).await {
-                tracing::warn!(error = ?error.to_string(), "cannot fence the pod in a node lock; retrying");
+                tracing::warn!(error = ?error.to_string(), "cannot read the pod in a node lock; retrying");
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
         };
-        futures::stream::iter(gates).for_each_concurrent(MAX_CHORES, |gate| fence(gate)).await;
+        futures::stream::iter(gates).for_each_concurrent(MAX_CHORES, fence).await;
     }
 
     async fn fence_lock_holder(&self, gate: &Gate) -> Result<(), ApiError> {
@@ -74,13 +76,12 @@ impl Cluster {
             && let Some(pod) =
                 self.api.pod(namespace, name).await?.filter(|pod| pod.node().is_none())
         {
-            match self.fence(&pod.reference()).await {
-                // One pod that refuses patches must not keep the whole cluster waiting. Its lock
-                // stays, and blocks its node, until the pod is bound or gone.
-                Err(ApiError::Rejected(error)) => {
-                    tracing::warn!(pod = %pod.reference(), ?error, "cannot fence")
+            // One pod that refuses patches must not keep the whole cluster waiting. Its lock then
+            // stays, and closes its node.
+            for _ in 0..FENCE_ATTEMPTS {
+                if self.fence(&pod.reference()).await.is_ok() {
+                    break;
                 }
-                fenced => drop(fenced?),
             }
             gate.own(lock);
         }

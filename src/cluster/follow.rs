@@ -75,9 +75,14 @@ impl Cluster {
         }
         // Elsewhere the lock is another allocator's business.
         if node.inventory.is_some() || node.closure == Some(Closure::UnreadableInventory) {
-            self.gates.entry(name.clone()).or_default().see_lock(NodeLock::of(object));
+            let changed =
+                self.gates.entry(name.clone()).or_default().see_lock(NodeLock::of(object));
+            if changed {
+                self.engine.ledger.set_stuck_lock(&name, None);
+            }
         } else {
             self.gates.remove(&name);
+            self.engine.ledger.set_stuck_lock(&name, None);
         }
         self.engine.ledger.set_node(&name, node, links, complaint);
         name

@@ -46,10 +46,13 @@ impl Default for Gate {
 }
 
 impl Gate {
-    pub fn see_lock(&self, lock: Option<NodeLock>) {
-        if self.lock() != lock {
+    /// Returns whether the lock has changed.
+    pub fn see_lock(&self, lock: Option<NodeLock>) -> bool {
+        let changed = self.lock() != lock;
+        if changed {
             self.seen.send_replace(Seen { lock, stirred: Instant::now() });
         }
+        changed
     }
 
     pub fn stir(&self) {
@@ -153,7 +156,7 @@ impl Cluster {
                     self.is_served(node, &pod) && gate.quiet_for() >= UNLOCK_GRACE
                 }
                 Some(pod) if pod.node().is_none() => {
-                    abandoned && !matches!(self.fence(&pod.reference()).await?, Standing::Bound(_))
+                    abandoned && self.fence_holder(node, gate, &lock, &pod.reference()).await?
                 }
                 Some(_) | None => true,
             },
@@ -166,6 +169,29 @@ impl Cluster {
             Err(ApiError::Conflict(_)) => Ok(false),
             cleared => cleared.map(|()| true),
         }
+    }
+
+    /// Returns whether the pod is now sure to stay unbound. While that cannot be made sure, the
+    /// node is closed, or it would go on winning pods that it cannot take.
+    async fn fence_holder(
+        &self,
+        node: &str,
+        gate: &Gate,
+        lock: &NodeLock,
+        pod: &PodRef,
+    ) -> Result<bool, ApiError> {
+        let standing = self.fence(pod).await.inspect_err(|error| {
+            let ledger = &self.engine.ledger;
+            ledger.set_stuck_lock(
+                &node.into(),
+                Some(format!("pod {pod} cannot be patched: {error}")),
+            );
+            // The watch opens the node when the lock changes, but may have done so just before.
+            if gate.lock().as_ref() != Some(lock) {
+                ledger.set_stuck_lock(&node.into(), None);
+            }
+        })?;
+        Ok(!matches!(standing, Standing::Bound(_)))
     }
 
     /// By the ledger's account, so that the pod's cards are counted before the next pod's are.

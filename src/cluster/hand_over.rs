@@ -29,6 +29,8 @@ pub enum BindError {
     Api(#[from] ApiError),
     #[error("no such pod")]
     NoSuchPod,
+    #[error("the pod's request changed while it waited; the scheduler will try again")]
+    Edited,
     #[error("the node is still busy with earlier pods; the scheduler will try again")]
     TimedOut,
     #[error("more than {MAX_BINDS} binds are in progress; the scheduler will try again")]
@@ -172,7 +174,10 @@ impl Cluster {
             let (revision, lock) = loop {
                 self.patiently(deadline, self.wait_until_clear(node, &gate)).await?;
                 // Read before locking: whoever fences the pod because of our lock then outdates it.
-                let revision = self.unbound(pod, source).await?.revision;
+                let Pending { revision, request: latest, .. } = self.unbound(pod, source).await?;
+                if latest.as_ref().as_ref() != Ok(request) {
+                    return Err(BindError::Edited);
+                }
                 if let Some(lock) = self.try_lock(node, &gate, pod).await? {
                     break (revision, lock);
                 }
@@ -218,7 +223,12 @@ impl Cluster {
         let Err(error) = self.api.bind(binding).await else {
             return Ok(());
         };
-        match self.settle(&claim.pod).await {
+        let standing = match (self.settle(&claim.pod).await, &error) {
+            // The only Binding that we sent was turned down, so none can land, fence or no fence.
+            (Err(_), ApiError::Rejected(_) | ApiError::Conflict(_)) => Ok(Standing::Unbound),
+            (standing, _) => standing,
+        };
+        match standing {
             Ok(Standing::Bound(node)) => return Err(Denial::AlreadyBound(node.into()).into()),
             Ok(Standing::Unbound | Standing::Gone) => {
                 // In this order, so that the pod's next attempt cannot lose its own lock to this.

@@ -47,6 +47,7 @@ const MAX_CHORES: usize = 16;
 pub struct Options {
     pub namespace: String,
     pub hami_namespace: String,
+    pub hami_config: String,
     pub node_selector: LabelSelector,
     /// In force while there is no policy ConfigMap.
     pub policies: Policies,
@@ -58,6 +59,7 @@ impl Default for Options {
         Self {
             namespace: "toposched".into(),
             hami_namespace: "kube-system".into(),
+            hami_config: DeviceConfig::USUAL_NAME.into(),
             node_selector: LabelSelector::default(),
             policies: Policies::default(),
             publish_capacity: false,

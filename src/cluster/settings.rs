@@ -113,7 +113,7 @@ impl<'a> Settings<'a> {
         let ours = namespace == options.namespace;
         match name {
             POLICY_NAME if ours => Some(Role::Policy),
-            DeviceConfig::NAME if ours || namespace == options.hami_namespace => {
+            _ if name == options.hami_config && (ours || namespace == options.hami_namespace) => {
                 Some(Role::DeviceConfig)
             }
             _ if namespace == dpuinfo::NAMESPACE => {
@@ -203,8 +203,10 @@ impl<'a> Settings<'a> {
             |namespace: &String| self.device_configs.get(namespace.as_str())?.clone();
         let config =
             [&options.namespace, &options.hami_namespace].into_iter().find_map(in_namespace);
-        let config = Some(config.unwrap_or_default());
+        let (found, config) = (config.is_some(), Some(config.unwrap_or_default()));
         if *self.cluster.device_config.borrow() != config {
+            let source = if found { &options.hami_config } else { "built-in defaults" };
+            tracing::info!("resource names come from {source}");
             self.cluster.device_config.send_replace(config);
         }
     }

@@ -16,6 +16,8 @@ use crate::objects::Strings;
 
 const TICK: Duration = Duration::from_millis(100);
 const ROUND: Duration = Duration::from_millis(500);
+/// For jobs that ask the API server again each time until they succeed.
+const SLOW_ROUND: Duration = Duration::from_secs(1);
 /// When one card frees, every waiting pod "fits". The first few take it, and the rest stay asleep.
 const WAKES_PER_ROUND: usize = 64;
 /// A Binding that the watch has not shown after this long is fenced.
@@ -35,17 +37,17 @@ impl Cluster {
     pub(super) async fn keep_house(self: Arc<Self>) {
         let this = &self;
         tokio::join!(
-            this.every_round(|| this.wake_pods()),
-            this.every_round(|| this.settle_unconfirmed()),
-            this.every_round(|| this.clear_stale_locks()),
-            this.every_round(|| this.publish_capacity()),
-            this.every_round(|| async { this.report_nodes() }),
+            this.every(ROUND, || this.wake_pods()),
+            this.every(SLOW_ROUND, || this.settle_unconfirmed()),
+            this.every(SLOW_ROUND, || this.clear_stale_locks()),
+            this.every(ROUND, || this.publish_capacity()),
+            this.every(ROUND, || async { this.report_nodes() }),
         );
     }
 
-    async fn every_round<F: Future<Output = ()>>(&self, job: impl Fn() -> F) {
+    async fn every<F: Future<Output = ()>>(&self, pause: Duration, job: impl Fn() -> F) {
         loop {
-            sleep(ROUND).await;
+            sleep(pause).await;
             if self.engine.is_ready() {
                 job().await;
             }

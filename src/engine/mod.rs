@@ -16,7 +16,7 @@ use crate::model::{Assignment, PodRef, Reason, Refusal, Request};
 use crate::placement::{self, Goal, Placement};
 use crate::policy::Policies;
 use ranking::{Merit, Recent, Survey};
-use waiting::Waiting;
+use waiting::{Offered, Waiting};
 
 #[derive(Default)]
 pub struct Engine {
@@ -61,7 +61,7 @@ impl Engine {
         let goal = match Goal::new(request, &policies) {
             Ok(goal) => goal,
             Err(refusal) => {
-                self.waiting.add(pod, request, seen);
+                self.waiting.add(pod, request, Offered::of(nodes), seen);
                 return Err(refusal.into());
             }
         };
@@ -78,7 +78,7 @@ impl Engine {
             }
         }
         match fitting {
-            0 => self.waiting.add(pod, request, seen),
+            0 => self.waiting.add(pod, request, Offered::of(nodes), seen),
             _ => self.waiting.remove(&pod.uid),
         }
         if fitting > 1 {
@@ -144,7 +144,7 @@ impl Engine {
 
     /// Has the pod woken as soon as it fits anywhere, as if it had just been refused everywhere.
     pub fn wake_when_it_fits(&self, pod: &PodRef, request: &Request) {
-        self.waiting.add(pod, request, 0);
+        self.waiting.add(pod, request, Offered::default(), 0);
     }
 
     /// The pod is bound or gone.
@@ -155,9 +155,9 @@ impl Engine {
     /// Takes up to `limit` refused pods off the waiting list that fit a node which has gained room.
     pub fn take_wakeable(&self, limit: usize) -> Vec<(PodRef, Request)> {
         let policies = self.policies.load();
-        self.waiting.take_fitting(&self.ledger, limit, |request, nodes| {
+        self.waiting.take_fitting(&self.ledger, limit, |request, mut nodes| {
             Goal::new(request, &policies)
-                .is_ok_and(|goal| nodes.iter().any(|(_, node)| self.place(&goal, node).is_ok()))
+                .is_ok_and(|goal| (&mut nodes).any(|node| self.place(&goal, node).is_ok()))
         })
     }
 

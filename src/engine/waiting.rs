@@ -1,6 +1,7 @@
 //! The pods that no node would take, until one would.
 
 use std::collections::HashMap;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -17,16 +18,45 @@ pub struct Waiting(Mutex<HashMap<Uid, Waiter>>);
 
 #[derive(Clone)]
 struct Waiter {
-    pod: Arc<(PodRef, Request)>,
+    pod: Arc<(PodRef, Request, Offered)>,
     /// Gains up to here are known not to help.
     seen: Sequence,
     refused: Instant,
 }
 
+/// The nodes that the scheduler offered for a pod; on others it would not place the pod anyway.
+/// A Bloom filter, to keep a long backlog on a large cluster small. The default includes all nodes.
+#[derive(Default)]
+pub struct Offered(Vec<u16>);
+
+impl Offered {
+    pub fn of(nodes: &[&str]) -> Self {
+        let mut offered = Self(vec![0; nodes.len() + 16]);
+        for node in nodes {
+            let (word, bits) = offered.place_of(node);
+            offered.0[word] |= bits;
+        }
+        offered
+    }
+
+    fn may_include(&self, node: &str) -> bool {
+        let (word, bits) = self.place_of(node);
+        self.0.get(word).is_none_or(|word| word & bits == bits)
+    }
+
+    fn place_of(&self, node: &str) -> (usize, u16) {
+        let hash = foldhash::quality::FixedState::default().hash_one(node);
+        ((hash >> 8) as usize % self.0.len().max(1), 1 << (hash & 15) | 1 << (hash >> 4 & 15))
+    }
+}
+
 impl Waiting {
-    pub fn add(&self, pod: &PodRef, request: &Request, seen: Sequence) {
-        let waiter =
-            Waiter { pod: Arc::new((pod.clone(), request.clone())), seen, refused: Instant::now() };
+    pub fn add(&self, pod: &PodRef, request: &Request, offered: Offered, seen: Sequence) {
+        let waiter = Waiter {
+            pod: Arc::new((pod.clone(), request.clone(), offered)),
+            seen,
+            refused: Instant::now(),
+        };
         self.0.lock().insert(pod.uid.clone(), waiter);
     }
 
@@ -40,7 +70,7 @@ impl Waiting {
         &self,
         ledger: &Ledger,
         limit: usize,
-        fits: impl Fn(&Request, &[(Sequence, NodeName)]) -> bool,
+        fits: impl Fn(&Request, &mut dyn Iterator<Item = &NodeName>) -> bool,
     ) -> Vec<(PodRef, Request)> {
         let latest = ledger.sequence();
         let mut behind: Vec<Waiter> = {
@@ -53,9 +83,13 @@ impl Waiting {
 
         let mut woken = Vec::new();
         for waiter in behind {
-            let (pod, request) = &*waiter.pod;
+            let (pod, request, offered) = &*waiter.pod;
+            let unseen = &gains[gains.partition_point(|(at, _)| *at <= waiter.seen)..];
             // Unlocked, so that filter calls do not wait for this.
-            let fits = fits(request, &gains[gains.partition_point(|(at, _)| *at <= waiter.seen)..]);
+            let fits = fits(
+                request,
+                &mut unseen.iter().map(|(_, node)| node).filter(|node| offered.may_include(node)),
+            );
             let mut waiters = self.0.lock();
             match waiters.get_mut(&pod.uid).filter(|current| Arc::ptr_eq(&current.pod, &waiter.pod))
             {

@@ -17,6 +17,8 @@ pub struct NodeState {
     pub(super) links: Option<Arc<Links>>,
     /// What is wrong with the node's own data.
     pub(super) complaint: Option<String>,
+    /// Why the node's lock cannot be cleared.
+    pub(super) stuck_lock: Option<String>,
     pub(super) last_gain: Sequence,
 }
 
@@ -81,6 +83,7 @@ impl NodeState {
             Some(Closure::HandOverOverdue) => (self.holds.iter())
                 .find(|hold| hold.hand_over_due().is_some())
                 .map(|hold| format!("pod {} has not been given its cards", hold.pod)),
+            Some(Closure::StuckLock) => self.stuck_lock.clone(),
             _ => self.complaint.clone(),
         };
         Some((self.closure, details?))
@@ -99,7 +102,8 @@ impl NodeState {
         let ours = self.inventory().is_some();
         self.closure = (self.node.as_ref().and_then(|node| node.closure))
             .or((ours && self.unrecorded().is_some()).then_some(Closure::UnrecordedPod))
-            .or((ours && overdue).then_some(Closure::HandOverOverdue));
+            .or((ours && overdue).then_some(Closure::HandOverOverdue))
+            .or(self.stuck_lock.as_ref().map(|_| Closure::StuckLock));
     }
 
     pub(super) fn take(&mut self, uid: &str) -> Option<Hold> {

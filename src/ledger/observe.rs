@@ -33,7 +33,16 @@ impl Ledger {
 
     /// Its pods keep their holds, in case the node registers again.
     pub fn remove_node(&self, name: &NodeName) {
-        self.reshape(name, |state| (state.node, state.links, state.complaint) = (None, None, None));
+        self.reshape(name, |state| {
+            (state.node, state.links, state.complaint, state.stuck_lock) = (None, None, None, None)
+        });
+    }
+
+    /// Closes the node for this reason, or opens it again.
+    pub fn set_stuck_lock(&self, name: &NodeName, why: Option<String>) {
+        if self.read(name, |state| state.stuck_lock.is_some() != why.is_some()) == Some(true) {
+            self.reshape(name, |state| state.stuck_lock = why);
+        }
     }
 
     /// Replaces what `source` says about the node, and leaves other sources alone.

@@ -48,6 +48,8 @@ pub enum Closure {
     /// A pod runs there on cards that we cannot name.
     UnrecordedPod,
     HandOverOverdue,
+    /// Its lock names a pod that we cannot fence.
+    StuckLock,
 }
 
 impl Closure {
@@ -59,6 +61,7 @@ impl Closure {
             Self::PluginDown => "PluginDown",
             Self::UnrecordedPod => "UnrecordedPod",
             Self::HandOverOverdue => "HandOverOverdue",
+            Self::StuckLock => "StuckLock",
         }
     }
 }

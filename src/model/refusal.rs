@@ -102,6 +102,7 @@ impl fmt::Display for Closure {
             Self::UnreadableInventory => "node's card inventory is unreadable",
             Self::PluginDown => "node's device plugin offers no healthy card",
             Self::UnrecordedPod => "node runs a pod with no readable record of its cards",
+            Self::StuckLock => "node has a stale lock that cannot be cleared",
             Self::HandOverOverdue => "node's device plugin is overdue with an earlier pod",
         })
     }

@@ -8,6 +8,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use http_body_util::BodyExt;
 use serde::Deserialize;
+use serde::de::{Deserializer, Error, SeqAccess, Visitor};
 
 pub const MIB: usize = 1 << 20;
 
@@ -83,9 +84,35 @@ pub fn parse<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, BadRequest> {
     crate::objects::json(text).map_err(|why| BadRequest::new(format!("malformed body: {why}")))
 }
 
-pub fn limit_nodes(count: usize) -> Result<(), BadRequest> {
-    match count {
-        ..=MAX_NODES => Ok(()),
-        _ => Err(BadRequest::new(format!("the body names more than {MAX_NODES} nodes"))),
+/// A list of nodes, refused as soon as it grows too long.
+pub struct Nodes<T>(pub Vec<T>);
+
+impl<T> Default for Nodes<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Nodes<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Self::default())
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for Nodes<T> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a list of nodes")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
+        while let Some(item) = items.next_element()? {
+            if self.0.len() == MAX_NODES {
+                return Err(Error::custom(format!("more than {MAX_NODES} nodes")));
+            }
+            self.0.push(item);
+        }
+        Ok(self)
     }
 }

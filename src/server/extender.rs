@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::body::{self, BadRequest, MIB};
+use super::body::{self, BadRequest, MIB, Nodes};
 use super::{judge, replies};
 use crate::cluster::Cluster;
 use crate::engine::Rank;
@@ -39,7 +39,7 @@ struct Args<'a> {
     #[serde(alias = "pod")]
     pod: Pod,
     #[serde(borrow, alias = "nodenames", alias = "nodeNames")]
-    node_names: Option<Vec<Name<'a>>>,
+    node_names: Option<Nodes<Name<'a>>>,
     #[serde(borrow, alias = "nodes")]
     nodes: Option<NodeList<'a>>,
 }
@@ -50,7 +50,7 @@ struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 #[derive(Deserialize)]
 struct NodeList<'a> {
     #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
+    items: Option<Nodes<&'a RawValue>>,
 }
 
 struct Call<'a> {
@@ -75,9 +75,9 @@ impl<'a> Call<'a> {
 
         let Args { pod, node_names, nodes } = body::parse(bytes)?;
         let (names, nodes) = match (node_names, nodes) {
-            (Some(names), _) => (names, None),
+            (Some(Nodes(names)), _) => (names, None),
             (None, Some(list)) => {
-                let nodes = list.items.unwrap_or_default();
+                let Nodes(nodes) = list.items.unwrap_or_default();
                 let name = |node: &&'a RawValue| {
                     body::parse::<Node>(node.get().as_bytes()).map(|node| node.metadata.name)
                 };
@@ -87,7 +87,7 @@ impl<'a> Call<'a> {
                 return Err(BadRequest::new("the body has neither NodeNames nor Nodes"));
             }
         };
-        body::limit_nodes(names.len())?;
+
         Ok(Self { pod, names, nodes })
     }
 

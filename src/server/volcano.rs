@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 
-use super::body::{self, BadRequest, MIB};
+use super::body::{self, BadRequest, MIB, Nodes};
 use super::judge;
 use crate::cluster::Cluster;
 use crate::ledger::Denial;
@@ -111,7 +111,7 @@ fn prioritize(cluster: &Cluster, bytes: &[u8]) -> Result<Value, BadRequest> {
     #[derive(Deserialize)]
     struct Args {
         task: Task,
-        nodes: Option<Vec<Node>>,
+        nodes: Option<Nodes<Node>>,
     }
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]
@@ -120,8 +120,9 @@ fn prioritize(cluster: &Cluster, bytes: &[u8]) -> Result<Value, BadRequest> {
     }
 
     let Args { task, nodes } = body::parse(bytes)?;
-    let names: Vec<&str> = nodes.iter().flatten().map(|node| &*node.name).collect();
-    body::limit_nodes(names.len())?;
+    let names: Vec<&str> =
+        nodes.iter().flat_map(|nodes| &nodes.0).map(|node| &*node.name).collect();
+
     let ranks =
         judge(cluster, &task.pod, |pod, request| cluster.engine.rank_trials(pod, request, &names))?;
     let scores: Map<String, Value> = (names.iter().zip(ranks.iter().flatten().flatten()))

@@ -10,6 +10,7 @@ async fn malformed_and_oversized_bodies_are_refused() {
     let bed = testbed!([node("oak", 1, 20_000)]);
     let deep = format!(r#"{{"Pod":{}"#, r#"{"spec":"#.repeat(100_000));
     let no_uid = json!({"Pod": pod("ant", whole(1)), "NodeNames": ["oak"]}).to_string();
+    let crowd = json!({"Pod": {}, "NodeNames": vec![""; 100_001]}).to_string();
     for verb in ["filter", "prioritize", "bind"] {
         for body in [
             "",
@@ -20,6 +21,7 @@ async fn malformed_and_oversized_bodies_are_refused() {
             r#"{"Pod":{}}"#,
             r#"{"Pod":7,"NodeNames":[]}"#,
             &deep,
+            &crowd,
             &no_uid,
         ] {
             let (status, text) = http(

@@ -4,15 +4,16 @@ use crate::harness::*;
 
 #[tokio::test]
 async fn a_fault_keeps_a_pod_pending_with_its_code_until_it_clears() {
-    let mut bed = testbed!([node("oak", 2, 20_000), node("elm", 1, 20_000)], Setup::proxied());
+    let mut bed = testbed!([node("oak", 2, 20_000), node("elm", 2, 20_000)], Setup::proxied());
     bed.report_faults("oak", &nic_fault("21000024", "SeparateDPU", &[1])).await;
     bed.start_scheduler();
-    bed.create(pod("ant", whole(2))).await;
+    bed.create(pod("ant", whole(2)).with("nodeSelector", json!({"kubernetes.io/hostname": "oak"})))
+        .await;
     bed.api.expect_event("ant", "cards are isolated by fault 21000024").await;
 
-    // Changes that do not make the pod fit wake nobody.
+    // Nobody is woken by a change that does not help, or by room on a node that was not offered.
     bed.report_faults("oak", &node_fault("22000026")).await;
-    bed.report_faults("elm", NO_FAULT).await;
+    bed.api.annotate_node("elm", REGISTER, json!(cards("elm", 4, 20_000)).to_string()).await;
     linger().await;
     let wakes = || {
         bed.proxy

@@ -222,3 +222,20 @@ async fn a_shutdown_turns_waiting_binds_away_and_exits_cleanly() {
     bed.extender.restart().await;
     bed.finish().await;
 }
+
+#[tokio::test]
+async fn a_pod_that_admission_freezes_harms_at_most_the_node_whose_lock_names_it() {
+    let mut bed = testbed!([node("oak", 1, 20_000)]);
+    let frozen = bed.create(pod("frozen", whole(1))).await;
+    bed.deny_writes_to("frozen", &["pods", "pods/binding"]).await;
+    assert!(bed.extender.bind(&frozen, "oak").await.unwrap_err().contains("denied"));
+    assert!(bed.extender.used().await.is_empty() && bed.api.lock("oak").await.is_none());
+
+    bed.api.annotate_node("oak", LOCK, "2020-01-01T00:00:00Z,default,frozen").await;
+    bed.extender.restart().await;
+    bed.api.expect_event("oak", "pod default/frozen cannot be patched").await;
+    bed.extender.expect_refusal(&bed.create(pod("ant", whole(1))).await, "oak", "stale lock").await;
+    bed.delete("frozen").await;
+    bed.place(pod("bee", whole(1)), "oak").await;
+    bed.finish().await;
+}

@@ -12,3 +12,4 @@ mod ledger;
 mod scheduler;
 mod settings;
 mod slices;
+mod volcano;

@@ -83,7 +83,11 @@ async fn a_sites_resource_names_apply_live_but_a_tenants_do_not() {
     .await;
     let probe = json!({"Pod": bed.create(pod("probe", json!({"nvidia.com/gpualloc": 3}))).await, "NodeNames": ["oak"]});
     eventually("the new name", async || {
-        bed.extender.call("filter", probe.clone()).await["NodeNames"] == json!([])
+        bed.extender
+            .call("filter", probe.clone())
+            .await
+            .to_string()
+            .contains("needs 3 distinct cards")
     })
     .await;
     assert_eq!(

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::eventually;
 
+pub const ADMISSION: &str = "/apis/admissionregistration.k8s.io/v1";
 pub const NODES: &str = "/api/v1/nodes";
 pub const PODS: &str = "/api/v1/namespaces/default/pods";
 

@@ -10,10 +10,16 @@ use tempfile::TempDir;
 
 use super::binaries::program;
 use super::process::{Process, free_port};
-use super::{Api, eventually, repository};
+use super::{ADMISSION, Api, eventually, repository};
 
-/// Each is also its user's token.
-const USERS: [(&str, &str); 2] = [("admin", "system:masters"), ("system:kube-scheduler", "")];
+pub const VOLCANO_USER: &str = "system:serviceaccount:volcano-system:volcano-scheduler";
+
+/// Each with a group. Volcano is no master, because masters are exempt from flow control.
+const USERS: [(&str, &str); 3] = [
+    ("admin", "system:masters"),
+    ("system:kube-scheduler", ""),
+    (VOLCANO_USER, "system:serviceaccounts"),
+];
 
 static IDLE: Mutex<Vec<ControlPlane>> = Mutex::new(Vec::new());
 
@@ -42,6 +48,13 @@ impl ControlPlane {
     pub async fn give_back(self) {
         let api = self.api().await;
         api.delete_all("/api/v1/nodes").await;
+        for resource in [
+            "validatingadmissionpolicybindings",
+            "validatingadmissionpolicies",
+            "mutatingwebhookconfigurations",
+        ] {
+            api.delete_all(&format!("{ADMISSION}/{resource}")).await;
+        }
         for namespace in ["default", "toposched", "kube-system"] {
             for resource in ["pods", "events", "configmaps"] {
                 api.delete_all(&format!("/api/v1/namespaces/{namespace}/{resource}")).await;
@@ -85,6 +98,14 @@ impl ControlPlane {
         };
         plane.wait_until_ready().await;
         plane.kubectl(&["apply", "-f", repository("deploy/rbac.yaml").to_str().unwrap()]);
+        plane.kubectl(&[
+            "create",
+            "clusterrolebinding",
+            "volcano",
+            "--clusterrole=cluster-admin",
+            "--user",
+            VOLCANO_USER,
+        ]);
         plane.extender_token = plane.kubectl(&[
             "create",
             "token",

@@ -99,6 +99,13 @@ pub fn mixed_pods(prefix: &str, count: usize, seed: u64) -> Vec<Value> {
     (0..count).map(one).collect()
 }
 
+/// As Volcano writes it: with the pod's UID and all its annotations, and no version.
+pub fn binding_of(pod: &Value, node: &str) -> Value {
+    let [name, uid, annotations] =
+        ["name", "uid", "annotations"].map(|field| &pod["metadata"][field]);
+    json!({"metadata": {"name": name, "uid": uid, "annotations": annotations}, "target": {"kind": "Node", "name": node}})
+}
+
 pub trait Edit {
     fn annotated(self, key: &str, value: &str) -> Self;
     /// Sets a field of the spec.

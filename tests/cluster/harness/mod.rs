@@ -13,9 +13,11 @@ mod testbed;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-pub use api::{Api, NODES, PODS, annotation, name};
-pub use extender::{Extender, Verdict, http};
+pub use api::{ADMISSION, Api, NODES, PODS, annotation, name};
+pub use control_plane::VOLCANO_USER;
+pub use extender::{Extender, Verdict, http, post_json};
 pub use manifests::*;
+pub use process::{Process, free_port};
 pub use serde_json::{Value, json};
 pub use testbed::{Setup, Testbed};
 

@@ -35,6 +35,8 @@ impl Process {
             .args(args)
             .env_clear()
             .env("HOME", directory)
+            // Where Volcano puts a socket.
+            .env("DEBUG_SOCKET_DIR", directory)
             .current_dir(directory)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -61,6 +63,14 @@ impl Process {
 
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into()
+    }
+
+    /// In bytes.
+    #[cfg(target_os = "linux")]
+    pub fn peak_memory(&self) -> usize {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id)).unwrap();
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+        peak.unwrap().trim().parse::<usize>().unwrap() * 1024
     }
 
     pub fn signal(&self, signal: &str) {

@@ -9,7 +9,8 @@ use super::kubelet::{Kubelet, card_count, containers, mount_key};
 use super::process::Process;
 use super::proxy::Proxy;
 use super::{
-    ALLOCATED, Api, Extender, LOCK, NODES, PODS, annotation, checker, eventually, name, read_yaml,
+    ADMISSION, ALLOCATED, Api, Extender, LOCK, NODES, PODS, annotation, binding_of, checker,
+    eventually, name, read_yaml,
 };
 
 #[derive(Default)]
@@ -135,6 +136,38 @@ impl Testbed {
     pub async fn delete(&self, name: &str) {
         self.check().await;
         self.api.delete_all(&format!("{PODS}/{name}")).await;
+    }
+
+    /// Has the API server deny writes to these resources of one pod, which exists and is unbound.
+    pub async fn deny_writes_to(&self, pod: &str, resources: &[&str]) {
+        let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": resources});
+        let validation =
+            json!({"expression": format!("request.name != '{pod}'"), "reason": "Forbidden"});
+        let policy =
+            json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]});
+        let binding = json!({"policyName": pod, "validationActions": ["Deny"]});
+        for (resource, spec) in [
+            ("validatingadmissionpolicies", policy),
+            ("validatingadmissionpolicybindings", binding),
+        ] {
+            self.api
+                .create(
+                    &format!("{ADMISSION}/{resource}"),
+                    &json!({"metadata": {"name": pod}, "spec": spec}),
+                )
+                .await;
+        }
+        let (path, probe) = (
+            format!("{PODS}/{pod}/binding?dryRun=All"),
+            binding_of(&self.api.pod(pod).await, "oak"),
+        );
+        let denied = async || {
+            self.api
+                .send("POST", &path, Some(&probe))
+                .await
+                .is_err_and(|error| error.to_string().contains("ValidatingAdmissionPolicy"))
+        };
+        eventually("the policy to apply", denied).await;
     }
 
     pub async fn report_faults(&self, node: &str, report: &str) {

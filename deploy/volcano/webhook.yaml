@@ -1,0 +1,38 @@
+# For toposched's pod, labelled app.kubernetes.io/name: toposched, and run with
+#   --volcano-listen :9482 --webhook-listen :9443 --tls-cert FILE --tls-key FILE --publish-capacity
+apiVersion: v1
+kind: Service
+metadata:
+  name: toposched
+  namespace: toposched
+spec:
+  selector:
+    app.kubernetes.io/name: toposched
+  ports:
+    - {name: volcano, port: 9482}
+    - {name: webhook, port: 9443}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: toposched
+webhooks:
+  - name: binding.toposched.io
+    admissionReviewVersions: [v1]
+    # Add the caBundle of the certificate, which must be for toposched.toposched.svc.
+    clientConfig:
+      service: {name: toposched, namespace: toposched, port: 9443, path: /admit/binding}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/binding]}
+    # A Binding shows no pod spec, so it is told apart by who sends it.
+    matchConditions:
+      - name: sent-by-volcano
+        expression: request.userInfo.username == "system:serviceaccount:volcano-system:volcano-scheduler"
+    # toposched must be able to start while it is down.
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [toposched]}
+    # A Binding that we have not seen would start a pod with no cards.
+    failurePolicy: Fail
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 30

@@ -1,0 +1,22 @@
+//! The Volcano bridge. `real` needs Volcano's binaries; the rest plays Volcano's part.
+
+/// Starts a [`bridge::Bridge`] with these nodes, or leaves the test if there is no control plane.
+macro_rules! bridge {
+    ($nodes:expr) => {
+        bridge!($nodes, Setup::default())
+    };
+    ($nodes:expr, $setup:expr) => {{
+        if !binaries::available() {
+            return;
+        }
+        super::bridge::Bridge::start(Vec::from($nodes), $setup).await
+    }};
+}
+
+mod bridge;
+mod capacity;
+mod real;
+mod recording;
+mod replay;
+mod trials;
+mod webhook;

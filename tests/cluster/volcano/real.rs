@@ -1,0 +1,264 @@
+//! Against Volcano's own binaries, `vc-scheduler` and `vc-controller-manager`, in the directory
+//! that `VOLCANO_BIN` names.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::bridge::{Bridge, member};
+use super::recording::{self, Recorder};
+use crate::harness::*;
+
+const API: &str = "/apis/scheduling.volcano.sh/v1beta1";
+const JOBS: &str = "/apis/batch.volcano.sh/v1alpha1/namespaces/default/jobs";
+
+/// Group, version, kind, plural and scope of what Volcano's programs watch.
+const KINDS: [(&str, &str, &str, &str, &str); 8] = [
+    ("scheduling", "v1beta1", "PodGroup", "podgroups", "Namespaced"),
+    ("scheduling", "v1beta1", "Queue", "queues", "Cluster"),
+    ("nodeinfo", "v1alpha1", "Numatopology", "numatopologies", "Cluster"),
+    ("topology", "v1alpha1", "HyperNode", "hypernodes", "Cluster"),
+    ("shard", "v1alpha1", "NodeShard", "nodeshards", "Cluster"),
+    ("batch", "v1alpha1", "Job", "jobs", "Namespaced"),
+    ("batch", "v1alpha1", "CronJob", "cronjobs", "Namespaced"),
+    ("bus", "v1alpha1", "Command", "commands", "Namespaced"),
+];
+
+macro_rules! volcano {
+    ($nodes:expr) => {{
+        if std::env::var_os("VOLCANO_BIN").is_none() {
+            return binaries::announce_skip("VOLCANO_BIN is not set");
+        }
+        let bridge = bridge!($nodes);
+        prepare(&bridge).await;
+        bridge
+    }};
+}
+
+/// Defines Volcano's kinds with no schema, opens its queues, and waits for the node totals.
+async fn prepare(bridge: &Bridge) {
+    for (group, version, kind, plural, scope) in KINDS {
+        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        // Volcano writes a PodGroup's status with the object itself.
+        let subresources = if kind == "PodGroup" { json!({}) } else { json!({"status": {}}) };
+        let versions = json!([{"name": version, "served": true, "storage": true, "schema": schema, "subresources": subresources}]);
+        let spec = json!({"group": format!("{group}.volcano.sh"), "scope": scope, "names": {"kind": kind, "plural": plural}, "versions": versions});
+        let definition =
+            json!({"metadata": {"name": format!("{plural}.{group}.volcano.sh")}, "spec": spec});
+        // It may be there from an earlier test.
+        let _ = bridge
+            .api
+            .send(
+                "POST",
+                "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
+                Some(&definition),
+            )
+            .await;
+        let path = format!("/apis/{group}.volcano.sh/{version}/{plural}");
+        eventually(plural, async || bridge.api.send("GET", &path, None).await.is_ok()).await;
+    }
+    for path in [JOBS, &format!("{API}/namespaces/default/podgroups"), &format!("{API}/queues")] {
+        bridge.api.delete_all(path).await;
+    }
+    for (name, parent) in [("root", ""), ("default", "root")] {
+        let spec = json!({"weight": 1, "parent": parent});
+        bridge.api.create(&format!("{API}/queues"), &object("Queue", name, spec)).await;
+        bridge
+            .api
+            .patch(&format!("{API}/queues/{name}/status"), json!({"status": {"state": "Open"}}))
+            .await;
+    }
+    let published = |node: &Value| node["status"]["allocatable"]["nvidia.com/gpumem"].is_string();
+    eventually("the node totals", async || bridge.api.list(NODES).await.iter().all(published))
+        .await;
+}
+
+fn object(kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+fn run(bridge: &mut Bridge, program: &str, args: &[&str]) {
+    let kubeconfig = format!("--kubeconfig={}", bridge.plane.kubeconfig_of(VOLCANO_USER).display());
+    let path = PathBuf::from(std::env::var_os("VOLCANO_BIN").unwrap())
+        .join(program)
+        .canonicalize()
+        .unwrap();
+    let process = Process::spawn(
+        bridge.plane.path(),
+        path,
+        [&kubeconfig, "--leader-elect=false"].iter().chain(args),
+    );
+    bridge.programs.push(process);
+}
+
+/// Runs the scheduler on the shipped configuration, with its calls recorded.
+async fn start_volcano(bridge: &mut Bridge) -> Recorder {
+    let (recorder, url) = Recorder::start(&bridge.verbs_url).await;
+    let shipped = std::fs::read_to_string(repository("deploy/volcano/scheduler.conf")).unwrap();
+    let path = bridge.plane.path().join("volcano.conf");
+    std::fs::write(&path, shipped.replace("http://toposched.toposched.svc:9482/volcano", &url))
+        .unwrap();
+    run(
+        bridge,
+        "vc-scheduler",
+        &[&format!("--scheduler-conf={}", path.display()), "--cache-dumper=false"],
+    );
+    recorder
+}
+
+async fn submit(bridge: &Bridge, gang: &str, members: Vec<Value>) {
+    let group = object("PodGroup", gang, json!({"minMember": members.len(), "queue": "default"}));
+    bridge.api.create(&format!("{API}/namespaces/default/podgroups"), &group).await;
+    bridge.create_all(members).await;
+}
+
+fn count(recorder: &Recorder, verb: &str) -> usize {
+    recorder.calls().iter().filter(|call| call["verb"] == verb).count()
+}
+
+/// With `VOLCANO_RECORD=FILE`, also saves the round that `replay` plays.
+#[tokio::test]
+async fn sliced_and_multi_card_gangs_bind_and_one_too_big_holds_nothing() {
+    let mut bridge = volcano!(recording::nodes());
+    bridge.kubelet.behaviour.send_modify(|kubelet| {
+        (kubelet.newest_first, kubelet.delay) = (true, Duration::from_millis(200))
+    });
+    for (gang, members) in recording::gangs() {
+        submit(&bridge, gang, members).await;
+    }
+    let recorder = start_volcano(&mut bridge).await;
+    recording::expect_outcome(&bridge).await;
+    assert!(count(&recorder, "deallocate") > 0, "the unfit gang must have been tried");
+    bridge.api.expect_event("unfit", "too few cards have 11000 MiB of memory free").await;
+    if let Some(file) = std::env::var_os("VOLCANO_RECORD") {
+        std::fs::write(file, recorder.first_round()).unwrap();
+    }
+    bridge.finish().await;
+}
+
+#[tokio::test]
+async fn f1_f5_f19_hold_for_single_pods() {
+    let mut bridge = volcano!([node("oak", 2, 20_000), node("elm", 8, 1000)]);
+    bridge.report_faults("oak", &nic_fault("21000024", "SeparateDPU", &[0])).await;
+    for name in ["ant", "bee", "cat"] {
+        submit(&bridge, name, vec![member(name, 0, slice(10_000))]).await;
+    }
+    let recorder = start_volcano(&mut bridge).await;
+    eventually("two halves", async || bridge.count_running().await == 2).await;
+    let rounds = count(&recorder, "close");
+    eventually("more rounds", async || count(&recorder, "close") > rounds + 2).await;
+    assert_eq!(bridge.check().await, checker::Amounts::from([("oak-1".into(), [20_000, 0, 2])]));
+    bridge.report_faults("oak", NO_FAULT).await;
+    eventually("the card's return", async || bridge.count_running().await == 3).await;
+
+    for name in ["four", "more"] {
+        submit(&bridge, name, vec![member(name, 0, whole(4))]).await;
+        assert_eq!(bridge.node_of(&format!("{name}-0")).await, "elm");
+        for edit in 0..3 {
+            bridge
+                .api
+                .annotate_pod(&format!("{name}-0"), "example.com/edit", edit.to_string())
+                .await;
+        }
+    }
+    bridge.finish().await;
+}
+
+#[tokio::test]
+async fn f7_a_gang_that_is_abandoned_every_round_keeps_nothing_from_kube_scheduler() {
+    let mut bridge = volcano!([node("oak", 2, 20_000)]);
+    // One member fits now, and the other once a terminating pod has given its CPU back. Volcano
+    // neither commits nor discards such a gang.
+    bridge.create_running(pod("leaving", json!({"cpu": 100})).with("nodeName", json!("oak"))).await;
+    bridge
+        .api
+        .send("DELETE", &format!("{PODS}/leaving"), Some(&json!({"gracePeriodSeconds": 3600})))
+        .await
+        .unwrap();
+    submit(
+        &bridge,
+        "gang",
+        (0..2).map(|number| member("gang", number, whole(1).and("cpu", 20))).collect(),
+    )
+    .await;
+    let recorder = start_volcano(&mut bridge).await;
+    eventually("repeated trials", async || count(&recorder, "allocate") >= 6).await;
+    assert_eq!(count(&recorder, "deallocate"), 0);
+
+    bridge.start_scheduler();
+    bridge.create(pod("ant", whole(2))).await;
+    assert_eq!(
+        annotation(&bridge.running("ant").await, "toposched.io/touched"),
+        None,
+        "it needed no wake-up"
+    );
+    bridge.delete("leaving").await;
+    bridge.delete("ant").await;
+    bridge.running("gang-0").await;
+    bridge.running("gang-1").await;
+    bridge.finish().await;
+}
+
+#[tokio::test]
+async fn volcano_and_kube_scheduler_race_for_the_same_cards() {
+    let mut bridge =
+        volcano!((0..12).map(|number| node(&format!("n{number}"), 8, 24_000)).collect::<Vec<_>>());
+    bridge.kubelet.behaviour.send_modify(|kubelet| kubelet.newest_first = true);
+    let recorder = start_volcano(&mut bridge).await;
+    bridge.start_scheduler();
+    eventually("Volcano's first round", async || count(&recorder, "close") > 0).await;
+    let (ours, theirs) = (mixed_pods("kube", 200, 1), mixed_pods("volcano", 200, 2));
+    for (number, (ours, theirs)) in ours.chunks(4).zip(theirs.chunks(4)).enumerate() {
+        let gang = format!("gang-{number}");
+        let join = |pod: &Value| {
+            pod.clone()
+                .with("schedulerName", json!("volcano"))
+                .annotated("scheduling.k8s.io/group-name", &gang)
+        };
+        tokio::join!(
+            submit(&bridge, &gang, theirs.iter().map(join).collect()),
+            bridge.create_all(ours.to_vec())
+        );
+        // Volcano works once a second, and would otherwise find the cluster already full.
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+    let mut running = usize::MAX;
+    while std::mem::replace(&mut running, bridge.count_running().await) != running {
+        bridge.check().await;
+        tokio::time::sleep(Duration::from_secs(8)).await;
+    }
+    let pods = bridge.api.list(&format!("{PODS}?fieldSelector=status.phase=Running")).await;
+    let by_volcano = pods.iter().filter(|pod| name(pod).starts_with("volcano")).count();
+    println!("{by_volcano} of Volcano's pods and {} of kube-scheduler's run", running - by_volcano);
+    assert!(by_volcano >= 8 && running - by_volcano >= 8 && running < 400, "there was no race");
+    bridge.finish().await;
+}
+
+#[tokio::test]
+async fn a_vcjob_runs_through_the_controller_manager() {
+    let mut bridge = volcano!([node("oak", 4, 20_000)]);
+    start_volcano(&mut bridge).await;
+    run(
+        &mut bridge,
+        "vc-controller-manager",
+        &["--controllers=+job-controller,+pg-controller,+queue-controller"],
+    );
+    bridge.api.create(JOBS, &read_yaml("examples/volcano/job.yaml")[0]).await;
+    let phase =
+        async || bridge.api.get(&format!("{JOBS}/train")).await["status"]["state"]["phase"].take();
+    eventually("the job to run", async || phase().await == "Running").await;
+    assert_eq!(
+        bridge.check().await.values().map(|[memory, ..]| memory).sum::<u64>(),
+        3 * 2 * 10_000
+    );
+    for worker in 0..3 {
+        bridge
+            .api
+            .patch(
+                &format!("{PODS}/train-worker-{worker}/status"),
+                json!({"status": {"phase": "Succeeded"}}),
+            )
+            .await;
+    }
+    eventually("the job to complete", async || phase().await == "Completed").await;
+    bridge.finish().await;
+}

@@ -1,0 +1,115 @@
+//! Trials: what they hold, against whom, and for how long.
+
+use super::bridge::{ALLOCATED_STATUS, PENDING};
+use crate::harness::*;
+
+#[tokio::test]
+async fn a_trial_writes_nothing_and_only_a_real_one_holds_cards() {
+    let bridge = bridge!([node("oak", 1, 20_000), node("elm", 2, 20_000)], Setup::proxied());
+    let [ant, bee] =
+        [bridge.create(pod("ant", whole(1))).await, bridge.create(pod("bee", whole(1))).await];
+    linger().await;
+    bridge.proxy.take_requests();
+    let scores = bridge
+        .verb(
+            "prioritize",
+            json!({"task": {"Pod": ant}, "nodes": [{"Name": "elm"}, {"Name": "oak"}]}),
+        )
+        .await;
+    assert_eq!(scores, json!({"nodeScore": {"oak": 100_000, "elm": 0}, "errorMessage": ""}));
+    let (pipelined, running, releasing) = (4, 32, 64);
+    for status in [pipelined, running] {
+        assert_eq!(bridge.event("allocate", &ant, "oak", status).await, "");
+    }
+    assert_eq!(bridge.holds().await, 0);
+
+    assert_eq!(bridge.event("allocate", &ant, "oak", ALLOCATED_STATUS).await, "");
+    bridge.event("deallocate", &ant, "oak", releasing).await;
+    assert_eq!(bridge.predicate(&ant, "oak", &[]).await, 0, "its own trial is not in a pod's way");
+    assert_eq!(
+        [bridge.predicate(&bee, "oak", &["ant"]).await, bridge.predicate(&bee, "ash", &[]).await],
+        [2, 3]
+    );
+    assert!(bridge.event("allocate", &bee, "oak", ALLOCATED_STATUS).await.contains("memory"));
+    bridge.event("deallocate", &ant, "oak", PENDING).await;
+    assert_eq!(bridge.holds().await, 0);
+    assert_eq!(bridge.proxy.take_requests(), [""; 0]);
+    bridge.finish().await;
+}
+
+#[tokio::test]
+async fn a_committed_trial_outlives_its_round_and_an_abandoned_one_expires() {
+    let bridge = bridge!([node("oak", 1, 20_000), node("elm", 1, 20_000)]);
+    let pods = bridge.create_all(["ant", "bee", "cat"].map(|name| pod(name, whole(1)))).await;
+    // An earlier, discarded trial does not weaken the one that is committed.
+    bridge.event("allocate", &pods[0], "oak", ALLOCATED_STATUS).await;
+    bridge.event("deallocate", &pods[0], "oak", PENDING).await;
+    bridge.close().await;
+    bridge.event("allocate", &pods[0], "oak", ALLOCATED_STATUS).await;
+    bridge.event("allocate", &pods[1], "elm", ALLOCATED_STATUS).await;
+    bridge.close().await;
+    bridge.close().await;
+    assert!(bridge.extender.bind(&pods[2], "oak").await.unwrap_err().contains("memory"));
+    bridge.send_binding(&pods[0], "oak").await.unwrap();
+    bridge.event("deallocate", &pods[0], "oak", PENDING).await;
+    eventually("bee's trial to expire", async || {
+        bridge.extender.used().await.into_keys().eq(["oak-0"])
+    })
+    .await;
+    bridge.finish().await;
+}
+
+#[tokio::test]
+async fn trials_that_repeat_without_a_binding_yield_to_other_pods_and_wake_nobody() {
+    let bridge = bridge!([node("oak", 2, 20_000)], Setup::proxied());
+    let pods = bridge.create_all(["ant", "bee", "cat"].map(|name| pod(name, whole(2)))).await;
+    let round = async |discard: bool| {
+        assert_eq!(bridge.event("allocate", &pods[0], "oak", ALLOCATED_STATUS).await, "");
+        if discard {
+            bridge.event("deallocate", &pods[0], "oak", PENDING).await;
+        }
+        bridge.close().await;
+    };
+    round(false).await;
+    for discard in [false, true, false, true, false] {
+        round(discard).await;
+        // Each round, kube-scheduler's pod fits; its reservation is then given up for the next.
+        assert_eq!(bridge.extender.filter(&pods[1], &["oak"]).await, [Verdict::Fits]);
+        bridge.extender.filter(&pods[1], &[]).await;
+        tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+    }
+    assert!(
+        !bridge
+            .proxy
+            .take_requests()
+            .iter()
+            .any(|request| request.starts_with(&format!("PATCH {PODS}")))
+    );
+
+    // Volcano's other jobs get the cards too, once it shows that it has given the trial up.
+    round(false).await;
+    assert_eq!(bridge.predicate(&pods[2], "oak", &["ant"]).await, 2);
+    assert_eq!(bridge.predicate(&pods[2], "oak", &[]).await, 0);
+    round(false).await;
+    bridge.extender.bind(&pods[1], "oak").await.unwrap();
+    assert!(bridge.send_binding(&pods[0], "oak").await.unwrap_err().contains("memory"));
+    bridge.finish().await;
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_40_mb_call_takes_less_than_twice_its_size_in_memory() {
+    let bridge = bridge!([node("oak", 1, 20_000)]);
+    let ant = bridge.create(pod("ant", whole(1))).await;
+    let tasks: Value = (0..40_000_000 / 100 / ant.to_string().len())
+        .map(|number| (number.to_string(), json!({"Pod": ant})))
+        .collect();
+    let body =
+        json!({"task": {"Pod": ant}, "nodes": vec![json!({"Name": "oak", "Tasks": tasks}); 100]});
+    let (size, before) = (body.to_string().len(), bridge.extender.process.peak_memory());
+    assert_eq!(bridge.verb("prioritize", body).await["errorMessage"], "");
+    let growth = bridge.extender.process.peak_memory() - before;
+    println!("a call of {size} bytes took {growth} bytes");
+    assert!(size >= 40_000_000 && growth < 2 * size);
+    bridge.finish().await;
+}
