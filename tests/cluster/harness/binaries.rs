@@ -27,8 +27,8 @@ pub fn available() -> bool {
 /// Writes past the test runner's capture, which hides the output of a test that passes.
 pub fn announce_skip(why: &str) {
     let thread = std::thread::current();
-    writeln!(std::io::stderr(), "\n*** SKIPPED {}: {why} ***", thread.name().unwrap_or("a test"))
-        .unwrap();
+    let notice = format!("\n*** SKIPPED {}: {why} ***\n", thread.name().unwrap_or("a test"));
+    std::io::stderr().write_all(notice.as_bytes()).unwrap();
 }
 
 fn locate() -> Result<PathBuf, String> {

@@ -127,7 +127,7 @@ async fn sliced_and_multi_card_gangs_bind_and_one_too_big_holds_nothing() {
     }
     let recorder = start_volcano(&mut bridge).await;
     recording::expect_outcome(&bridge).await;
-    assert!(count(&recorder, "deallocate") > 0, "the unfit gang must have been tried");
+    assert!(count(&recorder, "prioritize") > 0 && count(&recorder, "deallocate") > 0);
     bridge.api.expect_event("unfit", "too few cards have 11000 MiB of memory free").await;
     if let Some(file) = std::env::var_os("VOLCANO_RECORD") {
         std::fs::write(file, recorder.first_round()).unwrap();

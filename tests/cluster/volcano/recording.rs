@@ -8,8 +8,8 @@ use axum::{Json, Router, routing};
 use super::bridge::{Bridge, member};
 use crate::harness::*;
 
-pub fn nodes() -> [Value; 2] {
-    [dgx_1("oak"), node("elm", 2, 20_000)]
+pub fn nodes() -> [Value; 3] {
+    [dgx_1("oak"), node("elm", 2, 20_000), node("ash", 3, 20_000)]
 }
 
 /// Names and members. Volcano's own sums let `unfit` through, but each of its
