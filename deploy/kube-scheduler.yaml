@@ -24,7 +24,7 @@ extenders:
     httpTimeout: 30s
     # If true, a failed bind would fall through to the default binder, and the pod get no cards.
     ignorable: false
-    # Add here any name that hami-scheduler-device changes.
+    # Add here any name that hami-scheduler-device changes, and each static vNPU size that you cut.
     managedResources:
       - {name: nvidia.com/gpu, ignoredByScheduler: true}
       - {name: nvidia.com/gpualloc, ignoredByScheduler: true}
@@ -32,4 +32,34 @@ extenders:
       - {name: nvidia.com/gpumem-percentage, ignoredByScheduler: true}
       - {name: nvidia.com/gpucores, ignoredByScheduler: true}
       - {name: nvidia.com/priority, ignoredByScheduler: true}
+      - {name: huawei.com/Ascend910, ignoredByScheduler: true}
+      - {name: huawei.com/npu, ignoredByScheduler: true}
+      - {name: huawei.com/Ascend310, ignoredByScheduler: true}
+      - {name: huawei.com/npu-core, ignoredByScheduler: true}
+      - {name: huawei.com/Ascend910A, ignoredByScheduler: true}
+      - {name: huawei.com/Ascend910A-memory, ignoredByScheduler: true}
+      - {name: huawei.com/Ascend910A-core, ignoredByScheduler: true}
+      - {name: huawei.com/Ascend910B2, ignoredByScheduler: true}
+      - {name: huawei.com/Ascend910B2-memory, ignoredByScheduler: true}
+      - {name: huawei.com/Ascend910B2-core, ignoredByScheduler: true}
+      - {name: huawei.com/Ascend910B3, ignoredByScheduler: true}
+      - {name: huawei.com/Ascend910B3-memory, ignoredByScheduler: true}
+      - {name: huawei.com/Ascend910B3-core, ignoredByScheduler: true}
+      - {name: huawei.com/Ascend910B4, ignoredByScheduler: true}
+      - {name: huawei.com/Ascend910B4-memory, ignoredByScheduler: true}
+      - {name: huawei.com/Ascend910B4-core, ignoredByScheduler: true}
+      - {name: huawei.com/Ascend910B4-1, ignoredByScheduler: true}
+      - {name: huawei.com/Ascend910B4-1-memory, ignoredByScheduler: true}
+      - {name: huawei.com/Ascend910B4-1-core, ignoredByScheduler: true}
+      - {name: huawei.com/Ascend910C, ignoredByScheduler: true}
+      - {name: huawei.com/Ascend910C-memory, ignoredByScheduler: true}
+      - {name: huawei.com/Ascend910C-core, ignoredByScheduler: true}
+      - {name: huawei.com/Ascend310P, ignoredByScheduler: true}
+      - {name: huawei.com/Ascend310P-memory, ignoredByScheduler: true}
+      - {name: huawei.com/Ascend310P-core, ignoredByScheduler: true}
+      - {name: metax-tech.com/gpu, ignoredByScheduler: true}
+      - {name: metax-tech.com/sgpu, ignoredByScheduler: true}
+      - {name: metax-tech.com/vmemory, ignoredByScheduler: true}
+      - {name: metax-tech.com/vcore, ignoredByScheduler: true}
+      - {name: huawei.com/Ascend310P-2c, ignoredByScheduler: false}
       - {name: huawei.com/ub_rdma, ignoredByScheduler: false}

@@ -18,6 +18,8 @@ rules:
   # Patches take the node lock, fence and wake pods, and label them for HAMi's monitor.
   - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
+  # Fault reports and HAMi's device configuration, in namespaces that need not exist.
+  - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
   # Only for --publish-capacity.
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
 ---
@@ -29,38 +31,20 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: toposche
 subjects:
   - {kind: ServiceAccount, name: toposched, namespace: toposched}
 ---
-# The policy, and the last good version of each ConfigMap.
+# The last good version of each ConfigMap.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: toposched
   namespace: toposched
 rules:
-  - {apiGroups: [""], resources: [configmaps], verbs: [list, watch, create, patch, delete]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [create, patch, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: toposched
   namespace: toposched
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: toposched}
-subjects:
-  - {kind: ServiceAccount, name: toposched, namespace: toposched}
----
-# Fault reports and hami-scheduler-device. Repeat this pair for any other --hami-namespace.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: toposched
-  namespace: kube-system
-rules:
-  - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: toposched
-  namespace: kube-system
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: toposched}
 subjects:
   - {kind: ServiceAccount, name: toposched, namespace: toposched}

@@ -20,7 +20,12 @@ pub fn quoted(text: &str) -> String {
 /// Says that `found` is no known `what`, and names the nearest one that is.
 pub fn unknown<'a>(what: &str, found: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
     let typed = printable(found).to_lowercase();
-    let likeness = |name: &str| strsim::jaro_winkler(&typed, &name.to_lowercase());
+    // One measure rewards a common start, and the other a similar length.
+    let likeness = |name: &str| {
+        let name = name.to_lowercase();
+        strsim::jaro_winkler(&typed, &name)
+            + strsim::normalized_damerau_levenshtein(&typed, &name) / 2.0
+    };
     let nearest = valid.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
     let hint = nearest.map(|name| format!("; did you mean {}?", quoted(name)));
     format!("unknown {what} {}{}", quoted(found), hint.unwrap_or_default())

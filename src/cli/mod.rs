@@ -4,6 +4,7 @@ mod demo;
 mod output;
 mod policy;
 mod serve;
+mod topology;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -28,6 +29,9 @@ enum Command {
     /// Work with policy files.
     #[command(subcommand)]
     Policy(policy::Command),
+    /// Work with topology files.
+    #[command(subcommand)]
+    Topology(topology::Command),
 }
 
 pub fn main() -> ExitCode {
@@ -52,6 +56,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Serve(args) => serve::run(*args).await,
             Command::Demo(args) => demo::run(args).await,
             Command::Policy(command) => policy::run(command),
+            Command::Topology(command) => topology::run(command),
         }
     })
 }

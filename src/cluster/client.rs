@@ -14,7 +14,7 @@ use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::runtime::watcher;
 use serde::de::{DeserializeOwned, IgnoredAny};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::api::{Api, ApiError, Binding, PodPatch, StatusPatch, Warning, Watch};
 use crate::model::PodRef;
@@ -44,6 +44,32 @@ impl Client {
         // Whether a write may be sent twice is for the hand-over to decide.
         config.default_retry = false;
         Ok(Self(config.try_into()?))
+    }
+
+    /// A conflict unless the node has the `expected` value at `path`.
+    async fn change_node_if(
+        &self,
+        node: &str,
+        path: &str,
+        expected: Option<&str>,
+        change: Value,
+    ) -> Result<(), ApiError> {
+        let steps = json!([{"op": "test", "path": path, "value": expected}, change]);
+        let request =
+            axum::http::Request::patch(format!("/api/v1/nodes/{node}?fieldManager={NAME}"))
+                .header("content-type", "application/json-patch+json")
+                .body(steps.to_string().into_bytes())
+                .map_err(|error| ApiError::Rejected(error.to_string()))?;
+        call(async {
+            self.0.request::<IgnoredAny>(request).await.map(drop).map_err(|error| match error {
+                // A failed test is reported as an invalid patch.
+                kube::Error::Api(status) if status.code == 422 => {
+                    kube::Error::Api(status.with_code(409).boxed())
+                }
+                other => other,
+            })
+        })
+        .await
     }
 
     fn pods(&self, namespace: &str) -> kube::Api<Pod> {
@@ -95,23 +121,21 @@ impl Api for Client {
             Some(lock) => json!({"op": "add", "path": path, "value": lock.text()}),
             None => json!({"op": "remove", "path": path}),
         };
-        let steps =
-            json!([{"op": "test", "path": path, "value": from.map(NodeLock::text)}, change]);
-        let request =
-            axum::http::Request::patch(format!("/api/v1/nodes/{node}?fieldManager={NAME}"))
-                .header("content-type", "application/json-patch+json")
-                .body(steps.to_string().into_bytes())
-                .map_err(|error| ApiError::Rejected(error.to_string()))?;
-        call(async {
-            self.0.request::<IgnoredAny>(request).await.map(drop).map_err(|error| match error {
-                // A failed test is reported as an invalid patch.
-                kube::Error::Api(status) if status.code == 422 => {
-                    kube::Error::Api(status.with_code(409).boxed())
-                }
-                other => other,
-            })
-        })
-        .await
+        let swapped = self.change_node_if(node, &path, from.map(NodeLock::text), change).await;
+        match (swapped, from, to) {
+            // The node may have no annotations at all, and so no map to add to.
+            (Err(ApiError::Conflict(_)), None, Some(lock)) => {
+                let (path, value) = ("/metadata/annotations", json!({NodeLock::KEY: lock.text()}));
+                self.change_node_if(
+                    node,
+                    path,
+                    None,
+                    json!({"op": "add", "path": path, "value": value}),
+                )
+                .await
+            }
+            (swapped, ..) => swapped,
+        }
     }
 
     async fn patch_node_status(&self, node: &str, patch: &StatusPatch) -> Result<(), ApiError> {

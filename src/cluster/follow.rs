@@ -1,4 +1,4 @@
-//! Mirrors nodes and pods into the ledger.
+//! Starts the watches in their order, and mirrors pods into the ledger.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -8,10 +8,9 @@ use kube::runtime::watcher::Event;
 use tokio::sync::oneshot;
 
 use super::{Cluster, Pending};
-use crate::model::{Closure, NodeName, Uid};
-use crate::objects::{Node, Object, Pod};
-use crate::vendor::hami::NodeLock;
-use crate::vendor::{Codecs, NodeReading};
+use crate::model::Uid;
+use crate::objects::{Object, Pod};
+use crate::vendor::Codecs;
 
 impl Cluster {
     /// Pods are read through the resource names and then dropped, so new names mean a new start.
@@ -33,64 +32,6 @@ impl Cluster {
                 () = mirror => {}
             }
         }
-    }
-
-    async fn follow_nodes(self: &Arc<Self>, first_list: oneshot::Sender<()>) {
-        let mut first_list = Some(first_list);
-        let mut listed = HashSet::new();
-        let mut events = self.api.watch_nodes();
-        while let Some(event) = events.next().await {
-            match event {
-                Event::Init => listed.clear(),
-                Event::InitApply(node) => drop(listed.insert(self.see_node(&node))),
-                Event::Apply(node) => drop(self.see_node(&node)),
-                Event::Delete(node) => self.forget_node(&node.name().into()),
-                Event::InitDone => {
-                    let mut known = Vec::new();
-                    self.engine.ledger.for_each_node(|name, _| known.push(name.clone()));
-                    known
-                        .iter()
-                        .filter(|name| !listed.contains(*name))
-                        .for_each(|name| self.forget_node(name));
-                    listed = HashSet::new();
-                    first_list.take().map(|signal| signal.send(()));
-                }
-            }
-        }
-    }
-
-    fn see_node(self: &Arc<Self>, object: &Node) -> NodeName {
-        let name: NodeName = object.name().into();
-        let NodeReading { node, links, totals, complaint } =
-            match self.options.node_selector.matches(object) {
-                true => self.codecs.load().node(object),
-                false => NodeReading::closed(Closure::NotManaged),
-            };
-        match node.closure {
-            // The totals are unknown, not gone.
-            Some(Closure::UnreadableInventory) => {}
-            // They may be another instance's, unless the node has only just left us.
-            Some(Closure::NotManaged) if !self.gates.contains_key(&name) => {}
-            _ => self.plan_capacity(object, &totals),
-        }
-        // Elsewhere the lock is another allocator's business.
-        if node.inventory.is_some() || node.closure == Some(Closure::UnreadableInventory) {
-            let changed =
-                self.gates.entry(name.clone()).or_default().see_lock(NodeLock::of(object));
-            if changed {
-                self.engine.ledger.set_stuck_lock(&name, None);
-            }
-        } else {
-            self.gates.remove(&name);
-            self.engine.ledger.set_stuck_lock(&name, None);
-        }
-        self.engine.ledger.set_node(&name, node, links, complaint);
-        name
-    }
-
-    fn forget_node(&self, name: &NodeName) {
-        self.engine.ledger.remove_node(name);
-        self.gates.remove(name);
     }
 
     async fn follow_pods(self: &Arc<Self>, nodes_listed: oneshot::Receiver<()>) {
@@ -126,6 +67,9 @@ impl Cluster {
             let request = self.request(pod);
             self.release_if_outdated(pod);
             if request.as_ref().map_or(true, |request| request.concerns_us()) {
+                if let Ok(request) = &request {
+                    self.engine.jobs.see(&reference.uid, &request.membership);
+                }
                 let pending = Pending {
                     pod: reference.clone(),
                     request: Arc::new(request),
@@ -136,9 +80,11 @@ impl Cluster {
             return reference.uid;
         };
         let node = reading.bound.node.clone();
+        self.engine.jobs.see(&reference.uid, &reading.bound.membership);
         let newly_bound =
             self.noting_hand_over(&node, || self.engine.ledger.set_bound(reading.bound));
         self.no_longer_pending(&reference.uid);
+        self.unlock_for_plugin(&node, pod);
         if newly_bound && !reading.missing_labels.is_empty() && self.gates.contains_key(&node) {
             self.label(reference.clone(), reading.missing_labels);
         }
@@ -159,6 +105,7 @@ impl Cluster {
 
     fn forget_pod(&self, uid: &str, node: Option<&str>) {
         self.no_longer_pending(uid);
+        self.engine.jobs.forget(uid);
         self.noting_hand_over(node.unwrap_or_default(), || self.engine.ledger.remove_pod(uid));
     }
 
@@ -170,6 +117,7 @@ impl Cluster {
 
     fn forget_unlisted_pods(&self, listed: &HashSet<Uid>) {
         self.engine.ledger.retain_bound(listed);
+        self.engine.jobs.retain(|uid| listed.contains(uid));
         self.pending.retain(|uid, _| listed.contains(uid));
         self.in_flight
             .retain(|uid, sent| listed.contains(uid) || self.engine.ledger.is_open(&sent.claim));

@@ -1,5 +1,6 @@
 //! One hand-over at a time on a node: waiting for the turn, taking the lock, clearing a stale one.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -10,8 +11,8 @@ use super::api::ApiError;
 use super::fence::Standing;
 use super::{BindError, Cluster};
 use crate::ledger::{Denial, HandOver, NodeState, Stage};
-use crate::model::{Closure, PodRef, Reason};
-use crate::objects::Pod;
+use crate::model::{Closure, NodeName, PodRef, Reason};
+use crate::objects::{Object, Pod};
 use crate::vendor::age;
 use crate::vendor::hami::NodeLock;
 
@@ -136,6 +137,28 @@ impl Cluster {
         outcome
     }
 
+    /// Removes our lock as soon as its pod is served, where the plugin knows nothing of locks.
+    pub(super) fn unlock_for_plugin(self: &Arc<Self>, node: &NodeName, pod: &Pod) {
+        if self.plugin_unlocks(node) || !self.is_served(node, pod) {
+            return;
+        }
+        let is_its =
+            |lock: &mut NodeLock| lock.holder() == Some((pod.namespace_name(), pod.name()));
+        if let Some(lock) =
+            self.gates.get(node).and_then(|gate| gate.own_lock.lock().take_if(is_its))
+        {
+            let (cluster, node) = (self.clone(), node.clone());
+            // If this fails, the lock is cleared as a stale one.
+            self.spawn(async move { drop(cluster.unlock(&node, &lock).await) });
+        }
+    }
+
+    fn plugin_unlocks(&self, node: &str) -> bool {
+        let unlocks =
+            |state: &NodeState| state.inventory().map(|cards| cards.kind().contract.plugin_unlocks);
+        self.engine.ledger.read(node, unlocks).flatten().unwrap_or(true)
+    }
+
     /// Removes the node's lock if nobody can still need it. Returns whether the node is unlocked.
     /// The caller has the turn.
     pub(super) async fn clear_stale_lock(&self, node: &str, gate: &Gate) -> Result<bool, ApiError> {
@@ -153,7 +176,8 @@ impl Cluster {
             Some((namespace, name)) => match self.api.pod(namespace, name).await? {
                 Some(pod) if pod.has_finished() => true,
                 Some(pod) if pod.node() == Some(node) => {
-                    self.is_served(node, &pod) && gate.quiet_for() >= UNLOCK_GRACE
+                    self.is_served(node, &pod)
+                        && (gate.quiet_for() >= UNLOCK_GRACE || !self.plugin_unlocks(node))
                 }
                 Some(pod) if pod.node().is_none() => {
                     abandoned && self.fence_holder(node, gate, &lock, &pod.reference()).await?

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout, timeout_at};
+use tokio_util::sync::CancellationToken;
 
 use super::api::{ApiError, Binding};
 use super::fence::Standing;
 use super::review::InFlight;
 use super::{Cluster, MAX_BINDS, Pending};
 use crate::ledger::{Claim, Denial, View};
-use crate::model::{CardRequest, PodRef, Reason, Refusal, Request};
+use crate::model::{PodRef, Reason, Refusal, Request};
 use crate::objects::{self, Object, Strings};
 use crate::vendor::Order;
 use crate::vendor::hami::NodeLock;
@@ -59,6 +60,25 @@ pub(super) enum Source {
     ApiServer,
 }
 
+/// How long a bind may wait for its node.
+pub(super) struct Patience {
+    pub deadline: Instant,
+    pub cancelled: CancellationToken,
+}
+
+impl Patience {
+    async fn wait<T>(
+        &self,
+        step: impl Future<Output = Result<T, BindError>>,
+    ) -> Result<T, BindError> {
+        if Instant::now() >= self.deadline {
+            return Err(BindError::TimedOut);
+        }
+        let outcome = self.cancelled.run_until_cancelled(timeout_at(self.deadline, step)).await;
+        outcome.ok_or(BindError::Stopping)?.map_err(|_| BindError::TimedOut)?
+    }
+}
+
 impl Cluster {
     pub async fn bind(self: &Arc<Self>, pod: PodRef, node: String) -> Result<(), BindError> {
         let cluster = self.clone();
@@ -94,17 +114,18 @@ impl Cluster {
     }
 
     async fn bind_now(&self, pod: &PodRef, node: &str) -> Result<(), BindError> {
-        let deadline = Instant::now() + LONGEST_WAIT;
+        let patience =
+            Patience { deadline: Instant::now() + LONGEST_WAIT, cancelled: self.stopping.clone() };
         let pending = self.unbound(pod, Source::Watch).await?;
         let request = pending.request.as_ref().as_ref().map_err(Refusal::clone)?;
-        let Some(cards) = &request.cards else {
+        if request.cards.is_empty() {
             return self.bind_without_cards(pod, request, node).await;
-        };
+        }
         let mut attempt = 1;
         loop {
             let source = if attempt == 1 { Source::Watch } else { Source::ApiServer };
             let claim = self.engine.claim(pod, request, node, View::Firm)?;
-            let admission = self.admit(claim, request, cards, source, deadline).await?;
+            let admission = self.admit(claim, request, source, &patience).await?;
             self.note_in_flight(&admission, false);
             match self.send(admission).await {
                 Err(BindError::Api(ApiError::Conflict(_))) if attempt < ATTEMPTS => attempt += 1,
@@ -159,9 +180,8 @@ impl Cluster {
         &self,
         claim: Claim,
         request: &Request,
-        cards: &CardRequest,
         source: Source,
-        deadline: Instant,
+        patience: &Patience,
     ) -> Result<Admission, BindError> {
         let (pod, node) = (&claim.pod, claim.node.as_str());
         let admitted = async {
@@ -170,9 +190,9 @@ impl Cluster {
                 .get(node)
                 .map(|gate| gate.clone())
                 .ok_or(Reason::UnknownNode.for_good())?;
-            let _turn = self.patiently(deadline, async { Ok(gate.turn.lock().await) }).await?;
+            let _turn = patience.wait(async { Ok(gate.turn.lock().await) }).await?;
             let (revision, lock) = loop {
-                self.patiently(deadline, self.wait_until_clear(node, &gate)).await?;
+                patience.wait(self.wait_until_clear(node, &gate)).await?;
                 // Read before locking: whoever fences the pod because of our lock then outdates it.
                 let Pending { revision, request: latest, .. } = self.unbound(pod, source).await?;
                 if latest.as_ref().as_ref() != Ok(request) {
@@ -183,9 +203,8 @@ impl Cluster {
                 }
             };
             // Should this fail, the lock is ours and names an unbound pod, so it is cleared next.
-            let assignment = self.engine.commit(&claim, request)?;
-            let order =
-                Order { request: cards, assignment: &assignment, node, now: self.api.now() };
+            let decision = self.engine.commit(&claim, request)?;
+            let order = Order { decision: &decision, pod, node, now: self.api.now() };
             let annotations = self.codecs.load().hand_over(&order);
             let binding = Binding {
                 pod: pod.clone(),
@@ -202,19 +221,6 @@ impl Cluster {
         let (claim, revision) =
             (admission.claim.clone(), admission.binding.revision.clone().unwrap_or_default());
         self.in_flight.insert(claim.pod.uid.clone(), InFlight { claim, revision, sent_by_another });
-    }
-
-    /// Waits for `step`, but not past the deadline or into a shutdown.
-    async fn patiently<T>(
-        &self,
-        deadline: Instant,
-        step: impl Future<Output = Result<T, BindError>>,
-    ) -> Result<T, BindError> {
-        if Instant::now() >= deadline {
-            return Err(BindError::TimedOut);
-        }
-        let outcome = self.stopping.run_until_cancelled(timeout_at(deadline, step)).await;
-        outcome.ok_or(BindError::Stopping)?.map_err(|_| BindError::TimedOut)?
     }
 
     /// On success the claim stays until the watch replaces it. If the pod's fate cannot be learnt,

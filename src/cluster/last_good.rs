@@ -1,4 +1,4 @@
-//! Keeps the last readable text of each ConfigMap that we depend on, in ConfigMaps of our own, so
+//! Keeps the last readable data of each ConfigMap that we depend on, in ConfigMaps of our own, so
 //! that a broken edit does not take effect through a restart.
 
 use std::collections::HashMap;
@@ -10,52 +10,55 @@ use futures::channel::mpsc;
 
 use super::Cluster;
 use super::api::ApiError;
-use crate::objects::{ConfigMap, Object};
+use crate::objects::{ConfigMap, Object, Strings};
 
 const NAME_PREFIX: &str = "last-good.";
-const KEY: &str = "text";
 
 pub struct LastGood {
     /// By the name of the copy.
-    texts: HashMap<String, String>,
-    writes: mpsc::UnboundedSender<(String, Option<String>)>,
+    copies: HashMap<String, Strings>,
+    writes: mpsc::UnboundedSender<(String, Option<Strings>)>,
 }
 
 impl LastGood {
     pub fn new(cluster: &Arc<Cluster>) -> Self {
         let (writes, queue) = mpsc::unbounded();
         cluster.spawn(write_in_order(cluster.clone(), queue));
-        Self { texts: HashMap::new(), writes }
+        Self { copies: HashMap::new(), writes }
     }
 
     /// Takes in a ConfigMap of our namespace, if it is a copy that an earlier process left.
     pub fn restore(&mut self, map: &ConfigMap) {
-        if let Some(text) = map.data.get(KEY).filter(|_| map.name().starts_with(NAME_PREFIX)) {
-            self.texts.insert(map.name().into(), text.clone());
+        if map.name().starts_with(NAME_PREFIX) {
+            self.copies.insert(map.name().into(), map.data.clone());
         }
     }
 
-    pub fn get(&self, namespace: &str, name: &str) -> Option<&str> {
-        self.texts.get(&copy_name(namespace, name)).map(String::as_str)
+    pub fn get(&self, namespace: &str, name: &str) -> Option<&Strings> {
+        self.copies.get(&copy_name(namespace, name))
     }
 
-    pub fn set(&mut self, namespace: &str, name: &str, text: Option<&str>) {
-        if self.get(namespace, name) == text {
+    pub fn set(&mut self, namespace: &str, name: &str, data: Option<&Strings>) {
+        if self.get(namespace, name) == data {
             return;
         }
         let copy = copy_name(namespace, name);
-        match text {
-            Some(text) => self.texts.insert(copy.clone(), text.into()),
-            None => self.texts.remove(&copy),
+        match data {
+            Some(data) => self.copies.insert(copy.clone(), data.clone()),
+            None => self.copies.remove(&copy),
         };
         // The writer ends only at shutdown.
-        let _ = self.writes.unbounded_send((copy, text.map(str::to_owned)));
+        let _ = self.writes.unbounded_send((copy, data.cloned()));
     }
 
     /// The names of the ConfigMaps in `namespace` that have a copy.
     pub fn originals(&self, namespace: &str) -> Vec<String> {
         let prefix = copy_name(namespace, "");
-        self.texts.keys().filter_map(|copy| copy.strip_prefix(&prefix)).map(str::to_owned).collect()
+        self.copies
+            .keys()
+            .filter_map(|copy| copy.strip_prefix(&prefix))
+            .map(str::to_owned)
+            .collect()
     }
 }
 
@@ -66,10 +69,9 @@ fn copy_name(namespace: &str, name: &str) -> String {
 
 async fn write_in_order(
     cluster: Arc<Cluster>,
-    mut queue: mpsc::UnboundedReceiver<(String, Option<String>)>,
+    mut queue: mpsc::UnboundedReceiver<(String, Option<Strings>)>,
 ) {
-    while let Some((name, text)) = queue.next().await {
-        let data = text.map(|text| [(KEY.to_owned(), text)].into());
+    while let Some((name, data)) = queue.next().await {
         while let Err(error) =
             cluster.api.store(&cluster.options.namespace, &name, data.clone()).await
         {

@@ -10,6 +10,8 @@ mod hand_over;
 mod last_good;
 #[cfg(test)]
 mod model_test;
+mod nodes;
+mod reports;
 mod review;
 mod settings;
 mod upkeep;
@@ -31,6 +33,7 @@ use crate::engine::Engine;
 use crate::model::{NodeName, PodRef, Refusal, Request, Uid};
 use crate::objects::{LabelSelector, Pod};
 use crate::policy::Policies;
+use crate::topology::Topology;
 use crate::vendor::Codecs;
 use crate::vendor::hami::DeviceConfig;
 use api::{Api, StatusPatch};
@@ -74,6 +77,9 @@ pub struct Cluster {
     /// `None` until the ConfigMaps have been read.
     device_config: watch::Sender<Option<DeviceConfig>>,
     codecs: ArcSwap<Codecs>,
+    topology: watch::Sender<Arc<Topology>>,
+    node_sources: Mutex<nodes::NodeSources>,
+    heartbeats: Mutex<reports::Heartbeats>,
     /// The unbound pods that want something of us, so that a bind need not fetch its pod.
     pending: DashMap<Uid, Pending>,
     /// The last Binding of each pod that is not yet known as bound.
@@ -106,6 +112,9 @@ impl Cluster {
             options,
             device_config: watch::Sender::new(None),
             codecs: ArcSwap::default(),
+            topology: watch::Sender::default(),
+            node_sources: Mutex::default(),
+            heartbeats: Mutex::default(),
             pending: DashMap::new(),
             in_flight: DashMap::new(),
             unpublished: DashMap::new(),

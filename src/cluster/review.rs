@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::Cluster;
 use super::api::Binding;
-use super::hand_over::{BindError, LONGEST_WAIT, Source};
+use super::hand_over::{BindError, LONGEST_WAIT, Patience, Source};
 use crate::ledger::{Claim, View};
 use crate::model::{PodRef, Refusal};
 use crate::objects::{self, Object, Pod};
@@ -38,12 +39,16 @@ impl Cluster {
             return Ok(None);
         }
         let cluster = self.clone();
-        self.detached(async move { cluster.review_now(proposal).await }).await
+        // A Binding whose sender has hung up can never land, so it must not take a turn.
+        let cancelled = self.stopping.child_token();
+        let _hang_up = cancelled.clone().drop_guard();
+        self.detached(async move { cluster.review_now(proposal, cancelled).await }).await
     }
 
     async fn review_now(
         &self,
         Proposal { binding, dry_run, timeout }: Proposal,
+        cancelled: CancellationToken,
     ) -> Result<Option<Binding>, BindError> {
         // The rest of the caller's time is for taking the lock and answering.
         let deadline = Instant::now()
@@ -51,15 +56,19 @@ impl Cluster {
         let pod = self.identify(binding.pod).await?;
         let pending = self.unbound(&pod, Source::Watch).await?;
         let request = pending.request.as_ref().as_ref().map_err(Refusal::clone)?;
-        let Some(cards) = request.cards.as_ref().filter(|_| !dry_run) else {
+        if dry_run || request.cards.is_empty() {
             if request.concerns_us() {
                 self.engine.check_trial(&pod, request, &binding.node)?;
             }
             return Ok(None);
-        };
-        let claim = self.engine.claim(&pod, request, &binding.node, View::WithTrials)?;
+        }
+        // Spare the trials of the pod's siblings if possible; but this pod is real, and they may not be.
+        let claim = |view| self.engine.claim(&pod, request, &binding.node, view);
+        let claim = claim(View::WithTrials).or_else(|_| claim(View::Firm))?;
         // We get no second attempt, so the pod's version must not come from a watch that lags.
-        let admission = self.admit(claim, request, cards, Source::ApiServer, deadline).await?;
+        let admission = self
+            .admit(claim, request, Source::ApiServer, &Patience { deadline, cancelled })
+            .await?;
         self.note_in_flight(&admission, true);
         Ok(Some(admission.binding))
     }

@@ -1,8 +1,7 @@
-//! Follows the ConfigMaps: the policy, HAMi's device configuration, and fault reports.
+//! Follows the ConfigMaps: the policy, the topology, HAMi's device configuration, and fault reports.
 
-use std::collections::{BTreeSet, HashMap};
-use std::fmt::Display;
-use std::sync::Arc;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::{Arc, LazyLock};
 
 use futures::StreamExt;
 use kube::Resource;
@@ -11,17 +10,21 @@ use kube::runtime::watcher::Event;
 use super::Cluster;
 use super::api::Warning;
 use super::last_good::LastGood;
-use crate::objects::{ConfigMap, Object};
+use crate::model::NodeName;
+use crate::objects::{ConfigMap, Object, Strings};
 use crate::policy::{self, Policies};
-use crate::vendor::dpuinfo;
+use crate::topology::{self, Topology};
+use crate::vendor::faults::{self, Bulletin, Source};
 use crate::vendor::hami::DeviceConfig;
 
 const POLICY_NAME: &str = "toposched-policy";
+const TOPOLOGY_NAME: &str = "toposched-topology";
 
 pub async fn follow(cluster: Arc<Cluster>) {
     let options = &cluster.options;
     let own = options.namespace.as_str();
-    let namespaces = BTreeSet::from([own, &options.hami_namespace, dpuinfo::NAMESPACE]);
+    let namespaces: BTreeSet<&str> =
+        [own, &options.hami_namespace].into_iter().chain(faults::NAMESPACES).collect();
     let watch =
         |namespace| cluster.api.watch_config_maps(namespace).map(move |event| (namespace, event));
     let mut settings = Settings {
@@ -31,6 +34,7 @@ pub async fn follow(cluster: Arc<Cluster>) {
         listing: HashMap::new(),
         revisions: HashMap::new(),
         device_configs: HashMap::new(),
+        reported_nodes: HashMap::new(),
     };
 
     // Our own namespace first, for the last good versions that the others may need.
@@ -61,12 +65,15 @@ struct Settings<'a> {
     revisions: HashMap<(&'a str, String), String>,
     /// By namespace.
     device_configs: HashMap<&'a str, Option<DeviceConfig>>,
+    /// By the name of a fault ConfigMap, the nodes that it speaks of.
+    reported_nodes: HashMap<String, HashSet<NodeName>>,
 }
 
 enum Role<'n> {
     Policy,
     DeviceConfig,
-    NicFaults { node: &'n str },
+    Topology,
+    Faults(Source<'n>),
 }
 
 impl<'a> Settings<'a> {
@@ -116,10 +123,8 @@ impl<'a> Settings<'a> {
             _ if name == options.hami_config && (ours || namespace == options.hami_namespace) => {
                 Some(Role::DeviceConfig)
             }
-            _ if namespace == dpuinfo::NAMESPACE => {
-                Some(Role::NicFaults { node: name.strip_prefix(dpuinfo::NAME_PREFIX)? })
-            }
-            _ => None,
+            TOPOLOGY_NAME if ours => Some(Role::Topology),
+            _ => Source::of(namespace, name).map(Role::Faults),
         }
     }
 
@@ -134,76 +139,105 @@ impl<'a> Settings<'a> {
         if map.is_some() && earlier.as_deref() == map.map(Object::revision) {
             return;
         }
-        let document = |key, reason| Document { namespace, name, map, key, reason };
-        let engine = &self.cluster.engine;
+        let document = |reason| Document { namespace, name, map, reason };
+        let cluster = self.cluster;
         match role {
             Role::Policy => {
-                let (policies, _) =
-                    self.read(&document(policy::KEY, "InvalidPolicy"), Policies::parse, |_| true);
-                engine.set_policies(
-                    policies.unwrap_or_else(|| self.cluster.options.policies.clone()),
-                );
+                let policies =
+                    self.read_yaml(document("InvalidPolicy"), policy::KEY, Policies::parse);
+                cluster
+                    .engine
+                    .set_policies(policies.unwrap_or_else(|| cluster.options.policies.clone()));
+            }
+            Role::Topology => {
+                let topology = self
+                    .read_yaml(document("InvalidTopology"), topology::KEY, Topology::parse)
+                    .unwrap_or_default();
+                if **cluster.topology.borrow() != topology {
+                    cluster.topology.send_replace(Arc::new(topology));
+                }
             }
             Role::DeviceConfig => {
-                let (config, _) = self.read(
-                    &document(DeviceConfig::KEY, "InvalidDeviceConfig"),
+                let config = self.read_yaml(
+                    document("InvalidDeviceConfig"),
+                    DeviceConfig::KEY,
                     DeviceConfig::parse,
-                    |_| true,
                 );
                 self.device_configs.insert(namespace, config);
             }
-            Role::NicFaults { node } => {
-                let document = document(dpuinfo::KEY, "InvalidFaultReport");
-                let report = match self
-                    .read(&document, dpuinfo::parse, |report| !report.faults.is_empty())
-                {
-                    (report, Freshness::Current) => report,
-                    (report, Freshness::LastGood) => {
-                        Some(report.unwrap_or_else(dpuinfo::healthy).outdated())
-                    }
+            Role::Faults(source) => {
+                let has_faults = |bulletins: &Vec<Bulletin>| {
+                    bulletins.iter().any(|bulletin| !bulletin.report.faults.is_empty())
                 };
-                engine.ledger.set_faults(&node.into(), dpuinfo::SOURCE, report);
+                let bulletins = match self.read(
+                    document("InvalidFaultReport"),
+                    |data| source.parse(data),
+                    has_faults,
+                ) {
+                    (bulletins, Freshness::Current) => bulletins.unwrap_or_default(),
+                    (last_good, Freshness::LastGood) => last_good
+                        .unwrap_or_else(|| source.all_clear())
+                        .into_iter()
+                        .map(Bulletin::outdated)
+                        .collect(),
+                };
+                let mut nodes = self.reported_nodes.remove(name).unwrap_or_default();
+                cluster.take_bulletins(source, bulletins, &mut nodes);
+                self.reported_nodes.extend(map.map(|_| (name.to_owned(), nodes)));
             }
         }
     }
 
-    /// The document's value; or, if it cannot be read, which is then reported, its last good one.
-    fn read<T, E: Display>(
+    fn read_yaml<T: PartialEq>(
         &mut self,
-        document: &Document,
-        parse: impl Fn(&str) -> Result<T, E>,
+        document: Document,
+        key: &str,
+        parse: fn(&str) -> Result<T, crate::yaml::Error>,
+    ) -> Option<T> {
+        let parse = |data: &Strings| {
+            let text = data.get(key).ok_or_else(|| format!("the key {key} is missing"))?;
+            parse(text).map_err(|error| format!("{key}: {error}"))
+        };
+        self.read(document, parse, |_| true).0
+    }
+
+    /// The document's value; or, if it cannot be read, which is then reported, its last good one.
+    fn read<T: PartialEq>(
+        &mut self,
+        Document { namespace, name, map, reason }: Document,
+        parse: impl Fn(&Strings) -> Result<T, String>,
         worth_keeping: impl Fn(&T) -> bool,
     ) -> (Option<T>, Freshness) {
-        let &Document { namespace, name, map, key, reason } = document;
         let id = (namespace.to_owned(), name.to_owned());
-        let text = map.and_then(|map| map.data.get(key)).map(String::as_str);
-        let (map, error) = match (map, text.map(&parse).transpose()) {
-            (Some(map), Ok(None)) => (map, "the key is missing".to_owned()),
-            (Some(map), Err(error)) => (map, error.to_string()),
+        let last_good = self.last_good.get(namespace, name).and_then(|data| parse(data).ok());
+        match (map, map.map(|map| parse(&map.data)).transpose()) {
+            (Some(map), Err(error)) => {
+                self.cluster.invalid_config_maps.lock().insert(id);
+                let message = format!("{error} (the last good version stays in force)");
+                self.cluster.warn(Warning { about: map.object_ref(&()), reason, message });
+                (last_good, Freshness::LastGood)
+            }
             (_, parsed) => {
                 let value = parsed.ok().flatten();
-                self.last_good.set(
-                    namespace,
-                    name,
-                    text.filter(|_| value.as_ref().is_some_and(worth_keeping)),
-                );
+                let kept = map.filter(|_| value.as_ref().is_some_and(worth_keeping));
+                // By meaning, not by text, so that a source's heartbeat causes no write.
+                if kept.is_none() || value != last_good {
+                    self.last_good.set(namespace, name, kept.map(|map| &map.data));
+                }
                 self.cluster.invalid_config_maps.lock().remove(&id);
-                return (value, Freshness::Current);
+                (value, Freshness::Current)
             }
-        };
-        self.cluster.invalid_config_maps.lock().insert(id);
-        let message = format!("{key}: {error} (the last good version stays in force)");
-        self.cluster.warn(Warning { about: map.object_ref(&()), reason, message });
-        (self.last_good.get(namespace, name).and_then(|text| parse(text).ok()), Freshness::LastGood)
+        }
     }
 
     fn publish_device_config(&self) {
         let options = &self.cluster.options;
+        static BUILT_IN: LazyLock<DeviceConfig> = LazyLock::new(DeviceConfig::default);
         let in_namespace =
             |namespace: &String| self.device_configs.get(namespace.as_str())?.clone();
         let config =
             [&options.namespace, &options.hami_namespace].into_iter().find_map(in_namespace);
-        let (found, config) = (config.is_some(), Some(config.unwrap_or_default()));
+        let (found, config) = (config.is_some(), Some(config.unwrap_or_else(|| BUILT_IN.clone())));
         if *self.cluster.device_config.borrow() != config {
             let source = if found { &options.hami_config } else { "built-in defaults" };
             tracing::info!("resource names come from {source}");
@@ -212,12 +246,12 @@ impl<'a> Settings<'a> {
     }
 }
 
-/// One key of one ConfigMap, and the reason of the Event if it cannot be read.
+/// One ConfigMap, and the reason of the Event if it cannot be read.
 struct Document<'d> {
     namespace: &'d str,
     name: &'d str,
     map: Option<&'d ConfigMap>,
-    key: &'static str,
+
     reason: &'static str,
 }
 

@@ -41,6 +41,7 @@ impl Cluster {
             this.every(SLOW_ROUND, || this.settle_unconfirmed()),
             this.every(SLOW_ROUND, || this.clear_stale_locks()),
             this.every(ROUND, || this.publish_capacity()),
+            this.every(SLOW_ROUND, || async { this.report_stale_sources() }),
             this.every(ROUND, || async { this.report_nodes() }),
         );
     }
@@ -92,23 +93,28 @@ impl Cluster {
 
     fn report_nodes(self: &Arc<Self>) {
         for (node, closure, details) in self.engine.ledger.take_newly_troubled() {
-            let about = ObjectReference {
-                kind: Some("Node".into()),
-                name: Some(node.to_string()),
-                // As the kubelet does it; `kubectl describe node` looks for this.
-                uid: Some(node.to_string()),
-                ..ObjectReference::default()
-            };
             let message = match closure {
                 Some(closure) => format!("closed to new accelerator pods: {closure}: {details}"),
                 None => details,
             };
-            self.warn(Warning {
-                about,
-                reason: closure.map_or("InvalidNodeData", Closure::name),
-                message,
-            });
+            self.warn_about_node(&node, closure.map_or("InvalidNodeData", Closure::name), message);
         }
+    }
+
+    pub(super) fn warn_about_node(
+        self: &Arc<Self>,
+        node: &str,
+        reason: &'static str,
+        message: String,
+    ) {
+        let about = ObjectReference {
+            kind: Some("Node".into()),
+            name: Some(node.into()),
+            // As the kubelet does it; `kubectl describe node` looks for this.
+            uid: Some(node.into()),
+            ..ObjectReference::default()
+        };
+        self.warn(Warning { about, reason, message });
     }
 
     pub(super) fn warn(self: &Arc<Self>, warning: Warning) {

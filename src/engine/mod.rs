@@ -1,5 +1,6 @@
 //! The few operations that every front end calls. It does not know which scheduler is calling.
 
+mod jobs;
 mod ranking;
 mod trials;
 mod waiting;
@@ -12,15 +13,17 @@ use arc_swap::ArcSwap;
 pub use ranking::Rank;
 
 use crate::ledger::{Claim, Denial, Ledger, View};
-use crate::model::{Assignment, PodRef, Reason, Refusal, Request};
+use crate::model::{Decision, PodRef, Reason, Refusal, Request};
 use crate::placement::{self, Goal, Placement};
 use crate::policy::Policies;
+use jobs::Jobs;
 use ranking::{Merit, Recent, Survey};
 use waiting::{Offered, Waiting};
 
 #[derive(Default)]
 pub struct Engine {
     pub ledger: Ledger,
+    pub jobs: Jobs,
     policies: ArcSwap<Policies>,
     ready: AtomicBool,
     recent: Recent,
@@ -58,7 +61,7 @@ impl Engine {
         let seen = self.ledger.sequence();
         let policies = self.policies.load_full();
         let mut survey = Survey::new(pod, request, &policies, self.ledger.epoch(), nodes.len());
-        let goal = match Goal::new(request, &policies) {
+        let goal = match self.goal(request, &policies) {
             Ok(goal) => goal,
             Err(refusal) => {
                 self.waiting.add(pod, request, Offered::of(nodes), seen);
@@ -96,7 +99,7 @@ impl Engine {
     ) -> Result<Vec<Rank>, Denial> {
         self.ensure_ready()?;
         let policies = self.policies.load_full();
-        let goal = Goal::new(request, &policies)?;
+        let goal = self.goal(request, &policies)?;
         let survey = self.recent.take(pod, request, &policies, self.ledger.epoch());
         self.ledger.start_over(&pod.uid)?;
         let mut surveyed = survey.iter().flat_map(Survey::iter).peekable();
@@ -120,7 +123,7 @@ impl Engine {
     /// What the pod would get on this node now. Reserves nothing.
     pub fn preview(&self, request: &Request, node: &str) -> Result<Placement, Denial> {
         self.ensure_ready()?;
-        Ok(self.place(&Goal::new(request, &self.policies.load())?, node)?)
+        Ok(self.place(&self.goal(request, &self.policies.load())?, node)?)
     }
 
     /// The first step of a bind: see [`Ledger::claim`].
@@ -133,13 +136,13 @@ impl Engine {
     ) -> Result<Claim, Denial> {
         self.ensure_ready()?;
         self.waiting.remove(&pod.uid);
-        self.ledger.claim(pod, &Goal::new(request, &self.policies.load())?, node, view)
+        self.ledger.claim(pod, &self.goal(request, &self.policies.load())?, node, view)
     }
 
     /// The last step before the Binding: see [`Ledger::commit`].
-    pub fn commit(&self, claim: &Claim, request: &Request) -> Result<Assignment, Denial> {
+    pub fn commit(&self, claim: &Claim, request: &Request) -> Result<Decision, Denial> {
         self.ensure_ready()?;
-        self.ledger.commit(claim, &Goal::new(request, &self.policies.load())?)
+        self.ledger.commit(claim, &self.goal(request, &self.policies.load())?)
     }
 
     /// Has the pod woken as soon as it fits anywhere, as if it had just been refused everywhere.
@@ -156,9 +159,13 @@ impl Engine {
     pub fn take_wakeable(&self, limit: usize) -> Vec<(PodRef, Request)> {
         let policies = self.policies.load();
         self.waiting.take_fitting(&self.ledger, limit, |request, mut nodes| {
-            Goal::new(request, &policies)
+            self.goal(request, &policies)
                 .is_ok_and(|goal| (&mut nodes).any(|node| self.place(&goal, node).is_ok()))
         })
+    }
+
+    fn goal<'a>(&self, request: &'a Request, policies: &'a Policies) -> Result<Goal<'a>, Refusal> {
+        Goal::new(request, policies, self.jobs.has_several(&request.membership))
     }
 
     fn place(&self, goal: &Goal, node: &str) -> Result<Placement, Refusal> {

@@ -11,7 +11,7 @@ impl Engine {
     /// Whether a trial on this node would succeed. Reserves nothing.
     pub fn check_trial(&self, pod: &PodRef, request: &Request, node: &str) -> Result<(), Denial> {
         self.ensure_ready()?;
-        self.place_among_trials(pod, &Goal::new(request, &self.policies.load())?, node)?;
+        self.place_among_trials(pod, &self.goal(request, &self.policies.load())?, node)?;
         Ok(())
     }
 
@@ -24,7 +24,7 @@ impl Engine {
     ) -> Result<Vec<Rank>, Denial> {
         self.ensure_ready()?;
         let policies = self.policies.load();
-        let goal = Goal::new(request, &policies)?;
+        let goal = self.goal(request, &policies)?;
         let merit =
             |node: &&str| self.place_among_trials(pod, &goal, node).ok().as_ref().map(Merit::from);
         Ok(ranking::ranks(&nodes.iter().map(merit).collect::<Vec<_>>(), request))
@@ -32,7 +32,7 @@ impl Engine {
 
     pub fn start_trial(&self, pod: &PodRef, request: &Request, node: &str) -> Result<(), Denial> {
         self.ensure_ready()?;
-        self.ledger.start_trial(pod, &Goal::new(request, &self.policies.load())?, node)
+        self.ledger.start_trial(pod, &self.goal(request, &self.policies.load())?, node)
     }
 
     fn place_among_trials(
@@ -41,6 +41,7 @@ impl Engine {
         goal: &Goal,
         node: &str,
     ) -> Result<Placement, Refusal> {
+        self.ledger.hear_from_round();
         let placed =
             self.ledger.read(node, |state| state.place_afresh(&pod.uid, goal, View::WithTrials));
         placed.unwrap_or(Err(Reason::UnknownNode.for_good()))

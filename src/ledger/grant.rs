@@ -1,11 +1,12 @@
 //! Changes that we decide. Each checks the fit and takes the cards under the one lock.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::hold::Plan;
 use super::{Books, HandOver, Hold, Ledger, RESERVATION_TTL, Stage, View};
-use crate::model::{Assignment, NodeName, PodRef, Reason, Refusal, footprint};
+use crate::model::{Decision, Membership, NodeName, PodRef, Reason, Refusal, footprint};
 use crate::placement::{self, Goal, Host};
 
 /// The right to bind one pod to one node, once.
@@ -71,7 +72,7 @@ impl Ledger {
 
     /// Checks the claim one last time and starts its hand-over. From here on a Binding may land,
     /// so the claim may be released only once that has been ruled out.
-    pub fn commit(&self, claim: &Claim, goal: &Goal) -> Result<Assignment, Denial> {
+    pub fn commit(&self, claim: &Claim, goal: &Goal) -> Result<Decision, Denial> {
         let mut books = self.books.lock();
         if !self.is_live(&books, claim) {
             return Err(Denial::Overtaken);
@@ -81,7 +82,41 @@ impl Ledger {
         }
         let stage = Stage::Binding { ticket: claim.ticket, sent: Some(books.now) };
         let (_, plan) = self.grant(&mut books, &claim.pod, goal, &claim.node, stage, View::Firm)?;
-        Ok(plan.assignment.clone())
+        let inventory = self.read(&claim.node, |state| state.inventory().cloned()).flatten();
+        let (inventory, request) =
+            inventory.zip(plan.request.cards.get(plan.way).cloned()).ok_or(Denial::Overtaken)?;
+        let rank = if request.ranked {
+            self.assign_rank(&mut books, claim, &plan.request.membership)
+        } else {
+            0
+        };
+        Ok(Decision {
+            request,
+            assignment: plan.assignment.clone(),
+            inventory,
+            multi_pod: goal.multi_pod,
+            rank,
+        })
+    }
+
+    /// The pod's own rank, else the lowest that no other hold of its job has.
+    fn assign_rank(&self, books: &mut Books, claim: &Claim, membership: &Membership) -> u32 {
+        if membership.rank.is_some() || membership.job.is_none() {
+            return membership.rank.unwrap_or(0);
+        }
+        let mut taken = HashSet::new();
+        for state in &self.nodes {
+            let members = state.holds.iter().map(|hold| &hold.membership);
+            taken.extend(
+                members.filter(|other| other.job == membership.job).filter_map(|other| other.rank),
+            );
+        }
+        let rank = (0..).find(|rank| !taken.contains(rank));
+        if let Some((node, mut hold)) = self.find(books, &claim.pod.uid) {
+            hold.membership.rank = rank;
+            self.put(books, &node, hold);
+        }
+        rank.unwrap_or(0)
     }
 
     /// Does nothing if the watch or a newer claim has taken the hold over.
@@ -143,20 +178,22 @@ impl Ledger {
         let kept = own.and_then(|hold| hold.plan.clone()).filter(|plan| {
             let usage = state.tally(|hold| view.counts(hold) || hold.pod.uid == pod.uid);
             let host = Host { usage: &usage, ..state.host() };
-            plan.request == *goal.request && placement::still_stands(host, goal, &plan.assignment)
+            plan.request == *goal.request
+                && placement::still_stands(host, goal, plan.way, &plan.assignment)
         });
         let plan = match kept {
             Some(plan) => plan,
             None => {
-                let assignment =
-                    state.place_afresh(&pod.uid, goal, view)?.assignment(state.host(), goal);
-                Arc::new(Plan { request: goal.request.clone(), assignment })
+                let placement = state.place_afresh(&pod.uid, goal, view)?;
+                let assignment = placement.assignment(state.host(), goal);
+                Arc::new(Plan { request: goal.request.clone(), way: placement.way, assignment })
             }
         };
         let node = state.key().clone();
         drop(state);
 
-        let containers = goal.request.cards.iter().flat_map(|cards| &cards.containers);
+        let containers =
+            goal.request.cards.get(plan.way).into_iter().flat_map(|cards| &cards.containers);
         let lifetimes = containers.map(|container| container.lifetime);
         let grants = footprint(lifetimes.zip(plan.assignment.iter().map(Vec::as_slice)));
         let hold = Hold {
@@ -164,6 +201,7 @@ impl Ledger {
             stage,
             grants,
             host: goal.request.host,
+            membership: goal.request.membership.clone(),
             plan: Some(plan.clone()),
         };
         self.put(books, &node, hold);

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use super::Time;
-use crate::model::{Assignment, Grant, HostShare, PodRef, Request};
+use crate::model::{Assignment, Contract, Grant, HostShare, Membership, PodRef, Request};
 
 /// What one pod has on one node.
 #[derive(Clone, Debug)]
@@ -11,6 +11,7 @@ pub struct Hold {
     /// The most that the pod uses of each card at any moment.
     pub grants: Vec<Grant>,
     pub host: HostShare,
+    pub membership: Membership,
     /// Kept until the pod is bound; from then on its record speaks for it.
     pub(super) plan: Option<Arc<Plan>>,
 }
@@ -19,6 +20,7 @@ pub struct Hold {
 #[derive(Debug)]
 pub(super) struct Plan {
     pub request: Request,
+    pub way: usize,
     pub assignment: Assignment,
 }
 
@@ -34,8 +36,10 @@ pub enum Stage {
     Bound {
         /// When the device plugin should be done with the pod, if it is not yet.
         plugin_due: Option<Time>,
-        /// Why the pod's record cannot be read.
-        unreadable: Option<Arc<str>>,
+        /// The contracts that could have served the pod, each with why its record cannot be read.
+        records: Vec<(&'static Contract, Option<Arc<str>>)>,
+        /// The device plugin has said which cards it gave.
+        reported: bool,
     },
 }
 

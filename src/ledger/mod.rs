@@ -10,7 +10,7 @@ mod observe;
 mod trial;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use dashmap::DashMap;
@@ -42,6 +42,8 @@ pub struct Ledger {
     shapes: Shapes,
     /// Counts changes to hardware and faults.
     epoch: AtomicU64,
+    /// A scheduler that works in rounds has called since the last tick.
+    round_alive: AtomicBool,
 }
 
 /// What spans nodes. Holding it is the right to change the ledger.
@@ -56,8 +58,7 @@ struct Books {
     gains: BTreeMap<Sequence, NodeName>,
     sequence: Sequence,
     claims: u64,
-    /// The pods that have had a trial lately.
-    tried: HashMap<Uid, trial::History>,
+    rounds: trial::Rounds,
     /// Nodes whose trouble may be new and has not been reported yet.
     newly_troubled: HashSet<NodeName>,
 }
@@ -119,7 +120,7 @@ impl Ledger {
     pub fn tick(&self, now: Time) {
         let mut books = self.books.lock();
         books.now = now;
-        books.tried.retain(|_, history| !history.is_stale(now));
+        self.age_trials(&mut books);
         for name in books.restless.clone() {
             self.remove_where(&mut books, &name, |hold| hold.has_expired(now));
             self.change(&mut books, &name, |_| Room::NotGained);

@@ -101,7 +101,7 @@ impl NodeState {
         // Where we place nothing, it is not our business how other pods got their cards.
         let ours = self.inventory().is_some();
         self.closure = (self.node.as_ref().and_then(|node| node.closure))
-            .or((ours && self.unrecorded().is_some()).then_some(Closure::UnrecordedPod))
+            .or(self.unrecorded().is_some().then_some(Closure::UnrecordedPod))
             .or((ours && overdue).then_some(Closure::HandOverOverdue))
             .or(self.stuck_lock.as_ref().map(|_| Closure::StuckLock));
     }
@@ -115,10 +115,19 @@ impl NodeState {
         self.node.is_none() && self.holds.is_empty() && self.faults.is_empty()
     }
 
+    /// A pod on this vendor's cards that has no readable record under the node's contract.
     fn unrecorded(&self) -> Option<(&Hold, &str)> {
-        self.holds.iter().find_map(|hold| match &hold.stage {
-            Stage::Bound { unreadable: Some(why), .. } => Some((hold, &**why)),
-            _ => None,
+        let contract = self.inventory()?.kind().contract;
+        self.holds.iter().find_map(|hold| {
+            let Stage::Bound { records, .. } = &hold.stage else { return None };
+            let why = match records.iter().find(|(whose, _)| *whose == contract) {
+                Some((_, why)) => why.as_deref()?,
+                None if records.iter().any(|(whose, _)| whose.vendor == contract.vendor) => {
+                    "it was placed before the node changed its mode"
+                }
+                None => return None,
+            };
+            Some((hold, why))
         })
     }
 }

@@ -49,10 +49,10 @@ impl Ledger {
     pub fn set_faults(&self, name: &NodeName, source: &str, report: Option<FaultReport>) {
         let report = report.filter(|report| !report.faults.is_empty());
         let known =
-            |state: &NodeState| state.faults.iter().find(|old| old.source == source).cloned();
+            |state: &NodeState| state.faults.iter().find(|old| &*old.source == source).cloned();
         if self.nodes.get(name).and_then(|state| known(&state)) != report {
             self.reshape(name, |state| {
-                state.faults.retain(|old| old.source != source);
+                state.faults.retain(|old| &*old.source != source);
                 state.faults.extend(report);
             });
         }
@@ -61,35 +61,55 @@ impl Ledger {
     /// Makes the pod hold what its record says. Returns whether it was not yet known as bound.
     pub fn set_bound(&self, bound: BoundPod) -> bool {
         let mut books = self.books.lock();
-        let (mut grants, unreadable) = match bound.record {
-            Record::Holds(grants) => (grants, None),
-            Record::Unreadable(why) => (Vec::new(), Some(why.into())),
-        };
+        let mut grants = Vec::new();
+        let mut records = Vec::with_capacity(bound.records.len());
+        for (contract, record) in bound.records {
+            match record {
+                Record::Holds(held) => {
+                    grants.extend(held);
+                    records.push((contract, None));
+                }
+                Record::Unreadable(why) => records.push((contract, Some(why.into()))),
+            }
+        }
+        let mut reported = bound.reported;
         let waited = bound.awaiting_plugin;
         let mut plugin_due =
             waited.map(|waited| books.now + HAND_OVER_LIMIT.saturating_sub(waited));
         let mut news = true;
         if let Some((_, old)) = self.find(&books, &bound.pod.uid)
-            && let Stage::Bound { plugin_due: old_due, .. } = old.stage
+            && let Stage::Bound { plugin_due: old_due, reported: was_reported, .. } = old.stage
         {
-            // The container keeps what it was given, whatever a later edit says; nor can an edit
-            // restart or prolong a hand-over.
-            widen(&mut grants, &old.grants);
+            // The container keeps what it was given, whatever a later edit says, and only the
+            // plugin's first report may move it. Nor can an edit restart or prolong a hand-over.
+            if was_reported || !reported {
+                widen(&mut grants, &old.grants);
+            }
+            reported |= was_reported;
             plugin_due = plugin_due.and(old_due);
             news = false;
         }
-        let stage = Stage::Bound { plugin_due, unreadable };
+        let stage = Stage::Bound { plugin_due, records, reported };
         self.put(
             &mut books,
             &bound.node,
-            Hold { pod: bound.pod, stage, grants, host: bound.host, plan: None },
+            Hold {
+                pod: bound.pod,
+                stage,
+                grants,
+                host: bound.host,
+                membership: bound.membership,
+                plan: None,
+            },
         );
         news
     }
 
     /// The pod has finished or is gone.
     pub fn remove_pod(&self, uid: &str) {
-        self.remove(&mut self.books.lock(), uid);
+        let mut books = self.books.lock();
+        books.rounds.real_gains += u64::from(books.homes.contains_key(uid));
+        self.remove(&mut books, uid);
     }
 
     /// Drops the bound pods that a complete list did not show. Holds that we made ourselves stay:
@@ -109,7 +129,9 @@ impl Ledger {
     }
 
     fn reshape(&self, name: &NodeName, edit: impl FnOnce(&mut NodeState)) {
-        self.change(&mut self.books.lock(), name, |state| {
+        let mut books = self.books.lock();
+        books.rounds.real_gains += 1;
+        self.change(&mut books, name, |state| {
             edit(state);
             Room::Gained
         });

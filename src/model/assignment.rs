@@ -1,6 +1,6 @@
 use serde::Serialize;
 
-use super::{CardId, Lifetime, Share};
+use super::{CardId, CardRequest, Inventory, Lifetime, Share, Sharing};
 
 /// A part of one card.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -8,10 +8,28 @@ pub struct Grant {
     pub card: CardId,
     #[serde(flatten)]
     pub share: Share,
+    #[serde(skip)]
+    pub sharing: Sharing,
+}
+
+impl Grant {
+    pub fn new(card: impl Into<CardId>, share: Share) -> Self {
+        Self { card: card.into(), share, sharing: Sharing::default() }
+    }
 }
 
 /// The cards of each container that wants some, in the order of the request.
 pub type Assignment = Vec<Vec<Grant>>;
+
+/// All that a codec needs to hand cards over.
+pub struct Decision {
+    pub request: CardRequest,
+    pub assignment: Assignment,
+    pub inventory: Inventory,
+    /// The pod's job has other pods with cards.
+    pub multi_pod: bool,
+    pub rank: u32,
+}
 
 /// The most that a pod uses of each card at any moment, given its containers in starting order.
 pub fn footprint<'a>(containers: impl IntoIterator<Item = (Lifetime, &'a [Grant])>) -> Vec<Grant> {
@@ -36,7 +54,10 @@ pub fn widen(held: &mut Vec<Grant>, more: &[Grant]) {
 fn merge(into: &mut Vec<Grant>, grants: &[Grant], combine: fn(Share, Share) -> Share) {
     for grant in grants {
         match into.iter_mut().find(|held| held.card == grant.card) {
-            Some(held) => held.share = combine(held.share, grant.share),
+            Some(held) => {
+                held.share = combine(held.share, grant.share);
+                held.sharing = held.sharing.join(grant.sharing);
+            }
             None => into.push(grant.clone()),
         }
     }
@@ -48,8 +69,7 @@ mod tests {
     use super::*;
 
     fn peak_memory(containers: &[(Lifetime, u32)]) -> u32 {
-        let grant =
-            |memory| [Grant { card: "a".into(), share: Share { memory, cores: 0, slots: 1 } }];
+        let grant = |memory| [Grant::new("a", Share { memory, cores: 0, slots: 1 })];
         let grants: Vec<_> =
             containers.iter().map(|&(life, memory)| (life, grant(memory))).collect();
         footprint(grants.iter().map(|(life, grant)| (*life, &grant[..])))[0].share.memory

@@ -2,12 +2,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{CardSet, MAX_CARDS};
-
 pub type CardId = Arc<str>;
-
-/// Names a device-plugin contract. A request is only ever served by an inventory of its own kind.
-pub type Kind = Arc<str>;
 
 /// An amount of one card.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -50,9 +45,38 @@ pub enum Outage {
     Cordoned,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// Who may share a card with whom.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sharing {
+    /// All pods on a card are of one class. 0 mixes with any class but [`Self::ALONE`].
+    pub class: u8,
+    /// One bit for each hardware partition of the card that is known to be in use.
+    pub partitions: u8,
+}
+
+impl Sharing {
+    /// The class that admits no newcomer.
+    pub const ALONE: u8 = u8::MAX;
+
+    pub fn class(class: u8) -> Self {
+        Self { class, partitions: 0 }
+    }
+
+    pub fn join(self, other: Self) -> Self {
+        let class = match (self.class, other.class) {
+            (0, class) | (class, 0) => class,
+            (ours, theirs) if ours == theirs => ours,
+            _ => Self::ALONE,
+        };
+        Self { class, partitions: self.partitions | other.partitions }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Card {
     pub id: CardId,
+    /// Another id by which records may name the card.
+    pub alias: Option<CardId>,
     /// The number that the vendor's tools and fault reports use.
     pub index: u32,
     pub model: Arc<str>,
@@ -60,64 +84,39 @@ pub struct Card {
     pub numa: i32,
     pub capacity: Share,
     pub outage: Option<Outage>,
+    /// The resource of which this is one unit, if the plugin picks the card and we only count.
+    pub pool: Option<Arc<str>>,
+    /// The card's primary NIC and then its backups, if the operator has named them.
+    pub nics: Vec<Arc<str>>,
+    /// What the codec needs again at hand-over.
+    pub details: Option<Arc<str>>,
 }
 
-/// One node's cards, in index order.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Inventory {
-    kind: Kind,
-    cards: Vec<Card>,
-    in_service: CardSet,
-}
+impl Card {
+    /// The capacity of a card that is never shared, and what a container takes of it.
+    pub const WHOLE: Share = Share { memory: 0, cores: 0, slots: 1 };
 
-impl Inventory {
-    pub fn new(kind: Kind, mut cards: Vec<Card>) -> Result<Self, String> {
-        if cards.len() > MAX_CARDS {
-            return Err(format!("{} cards; the limit is {MAX_CARDS}", cards.len()));
+    /// One unit of a pool. Its index is past any that a fault report could mean.
+    pub fn pooled(pool: &Arc<str>, number: usize, model: &Arc<str>) -> Self {
+        Self {
+            id: Self::pooled_id(pool, number),
+            index: 1000 + number as u32,
+            model: model.clone(),
+            capacity: Self::WHOLE,
+            pool: Some(pool.clone()),
+            ..Self::default()
         }
-        cards.sort_by(|a, b| (a.index, &a.id).cmp(&(b.index, &b.id)));
-        for (position, card) in cards.iter().enumerate() {
-            // One card listed twice would be given away twice.
-            if cards[..position].iter().any(|other| other.id == card.id) {
-                return Err(format!("card {} is listed twice", crate::text::quoted(&card.id)));
-            }
+    }
+
+    pub fn pooled_id(pool: &str, number: usize) -> CardId {
+        format!("{pool}#{number}").into()
+    }
+
+    /// Any unit of a pool answers to the id of any other.
+    pub fn answers_to(&self, id: &str) -> bool {
+        match &self.pool {
+            Some(pool) => id.strip_prefix(&**pool).is_some_and(|rest| rest.starts_with('#')),
+            None => *self.id == *id || self.alias.as_deref() == Some(id),
         }
-        let in_service = CardSet::matching(&cards, |card| card.outage.is_none());
-        Ok(Self { kind, cards, in_service })
-    }
-
-    pub fn kind(&self) -> &Kind {
-        &self.kind
-    }
-
-    pub fn cards(&self) -> &[Card] {
-        &self.cards
-    }
-
-    pub fn all(&self) -> CardSet {
-        CardSet::first_n(self.cards.len())
-    }
-
-    pub fn in_service(&self) -> CardSet {
-        self.in_service
-    }
-
-    pub fn position(&self, id: &str) -> Option<usize> {
-        self.cards.iter().position(|card| &*card.id == id)
-    }
-
-    pub fn matching(&self, test: impl Fn(&Card) -> bool) -> CardSet {
-        CardSet::matching(&self.cards, test)
-    }
-
-    /// The cards of each NUMA node.
-    pub fn numa_groups(&self) -> impl Iterator<Item = CardSet> {
-        let mut rest = self.all();
-        std::iter::from_fn(move || {
-            let numa = self.cards[rest.first()?].numa;
-            let group = self.matching(|card| card.numa == numa);
-            rest = rest - group;
-            Some(group)
-        })
     }
 }

@@ -5,12 +5,13 @@ use serde::Serialize;
 /// Everything that one source currently says about one node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct FaultReport {
-    pub source: &'static str,
+    pub source: Arc<str>,
     /// The source knows only of NICs, so a policy may narrow it to pods that request RDMA.
     #[serde(skip)]
     pub nics_only: bool,
-    /// How many NICs the source watches, healthy ones included.
-    pub nics: usize,
+    /// The names of each NIC that the source watches, healthy ones included.
+    #[serde(skip)]
+    pub nics: Vec<Vec<String>>,
     pub faults: Vec<Fault>,
 }
 
@@ -18,11 +19,13 @@ pub struct FaultReport {
 pub struct Fault {
     pub code: Arc<str>,
     pub level: FaultLevel,
+    /// When it was first seen, in Unix seconds, if the source says.
+    pub since: Option<i64>,
     #[serde(flatten)]
     pub scope: FaultScope,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum FaultLevel {
     Notice,
@@ -34,6 +37,14 @@ pub enum FaultLevel {
 #[serde(rename_all = "camelCase", tag = "scope")]
 pub enum FaultScope {
     Node,
+    /// The card of this index.
+    Card {
+        card: u32,
+    },
+    /// Its link to other nodes, which only jobs of several pods need.
+    CardNetwork {
+        card: u32,
+    },
     /// The NIC at this position in the report, and the indices of the cards known to rely on it.
     Nic {
         nic: usize,
@@ -41,14 +52,21 @@ pub enum FaultScope {
     },
 }
 
+impl Fault {
+    pub fn new(code: &str, level: FaultLevel, scope: FaultScope) -> Self {
+        let code = if code.trim().is_empty() { "unknown" } else { code.trim() };
+        Self { code: crate::text::printable(code).into(), level, since: None, scope }
+    }
+}
+
 impl FaultReport {
+    pub fn new(source: &str, faults: Vec<Fault>) -> Self {
+        Self { source: source.into(), nics_only: false, nics: Vec::new(), faults }
+    }
+
     /// What stays in force when the next report cannot be read.
     pub fn outdated(mut self) -> Self {
-        self.faults.push(Fault {
-            code: "unreadable".into(),
-            level: FaultLevel::SubHealth,
-            scope: FaultScope::Node,
-        });
+        self.faults.push(Fault::new("unreadable", FaultLevel::SubHealth, FaultScope::Node));
         self
     }
 }

@@ -1,4 +1,5 @@
 use std::fmt;
+use std::str::FromStr;
 
 /// The path between two cards, ordered by a planning bandwidth in GB/s.
 ///
@@ -80,5 +81,34 @@ impl LinkMatrix {
 
     fn pairs_of(cards: usize) -> impl Iterator<Item = (usize, usize)> {
         (0..cards).flat_map(|high| (0..high).map(move |low| (low, high)))
+    }
+}
+
+/// The cells of the vendors' link matrices.
+impl FromStr for Link {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let named = [
+            ("SYS", Self::CROSS_NUMA),
+            ("NODE", Self::SAME_NUMA),
+            ("PHB", Self::HOST_BRIDGE),
+            ("PXB", Self::SEVERAL_SWITCHES),
+            ("PIX", Self::ONE_SWITCH),
+            ("BOARD", Self::SAME_BOARD),
+            ("HCCS", Self::direct(1)),
+            ("HCCS_SW", Self::direct(2)),
+            ("UB", Self::direct(2)),
+            ("SIO", Self::direct(4)),
+            ("MX", Self::direct(1)),
+            ("NV1", Self::direct(1)),
+        ];
+        let upper = name.trim().to_uppercase();
+        let lanes = ["NV", "MX"].iter().find_map(|prefix| upper.strip_prefix(prefix)?.parse().ok());
+        let known = named.iter().find(|(known, _)| *known == upper).map(|&(_, link)| link);
+        let bonded = lanes.filter(|lanes| (1..=64).contains(lanes)).map(Self::direct);
+        known
+            .or(bonded)
+            .ok_or_else(|| crate::text::unknown("link", name, named.map(|(known, _)| known)))
     }
 }

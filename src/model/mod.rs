@@ -4,22 +4,32 @@ mod assignment;
 mod card;
 mod card_set;
 mod fault;
+mod inventory;
+mod kind;
 mod link;
 mod node;
 mod pod;
 mod refusal;
 mod request;
+mod rules;
 mod usage;
 
-pub use assignment::{Assignment, Grant, footprint, widen};
-pub use card::{Card, CardId, Inventory, Kind, Outage, Share};
+use std::collections::BTreeMap;
+
+pub use assignment::{Assignment, Decision, Grant, footprint, widen};
+pub use card::{Card, CardId, Outage, Share, Sharing};
 pub use card_set::{CardSet, MAX_CARDS};
 pub use fault::{Fault, FaultLevel, FaultReport, FaultScope};
+pub use inventory::{Estimate, Inventory};
+pub use kind::{Contract, Kind};
 pub use link::{Link, LinkMatrix};
 pub use node::{Closure, HostShare, Node, NodeName};
-pub use pod::{BoundPod, PodRef, Record, Uid};
+pub use pod::{BoundPod, Membership, PodRef, Record, Uid};
 pub use refusal::{Reason, Refusal};
 pub use request::{
     CardRequest, ContainerRequest, FillWeights, Lifetime, Memory, Packing, Request, Selector,
 };
+pub use rules::{Jobs, Layout, Rule, RuleSet, Rules};
 pub use usage::{Load, Usage};
+
+pub type Strings = BTreeMap<String, String>;

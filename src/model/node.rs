@@ -45,6 +45,10 @@ pub enum Closure {
     NotManaged,
     UnreadableInventory,
     PluginDown,
+    /// Two device plugins claim its cards.
+    Contested,
+    /// The vendor's operator says that its driver or runtime is not ready.
+    NotReady,
     /// A pod runs there on cards that we cannot name.
     UnrecordedPod,
     HandOverOverdue,
@@ -59,6 +63,8 @@ impl Closure {
             Self::NotManaged => "NotManaged",
             Self::UnreadableInventory => "UnreadableInventory",
             Self::PluginDown => "PluginDown",
+            Self::Contested => "Contested",
+            Self::NotReady => "NotReady",
             Self::UnrecordedPod => "UnrecordedPod",
             Self::HandOverOverdue => "HandOverOverdue",
             Self::StuckLock => "StuckLock",

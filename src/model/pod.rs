@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Grant, HostShare, NodeName};
+use super::{Contract, Grant, HostShare, NodeName};
 
 pub type Uid = Arc<str>;
 
@@ -29,7 +29,7 @@ impl fmt::Display for PodRef {
 /// What a bound pod's annotations say that it holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Record {
-    /// One grant a card; none for a pod that requests no card.
+    /// One grant a card.
     Holds(Vec<Grant>),
     /// The pod requests cards, and this is why we cannot tell which it has.
     Unreadable(String),
@@ -41,7 +41,21 @@ pub struct BoundPod {
     pub pod: PodRef,
     pub node: NodeName,
     pub host: HostShare,
-    pub record: Record,
+    /// One for each contract that could have served the pod; its node's contract decides.
+    pub records: Vec<(&'static Contract, Record)>,
+    /// The cards are those that the device plugin itself has reported.
+    pub reported: bool,
+    pub membership: Membership,
     /// How long the pod has waited for its device plugin, if it still does.
     pub awaiting_plugin: Option<Duration>,
+}
+
+/// A pod's place in a job.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Membership {
+    /// Unique in the cluster.
+    pub job: Option<Arc<str>>,
+    /// The pod itself says that its job has several.
+    pub several: bool,
+    pub rank: Option<u32>,
 }

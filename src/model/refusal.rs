@@ -1,7 +1,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Closure, Kind, Memory, Outage};
+use super::{Closure, Contract, Layout, Memory, Outage};
 
 /// Why a pod cannot go to a node.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,7 +18,9 @@ pub enum Reason {
     InvalidRequest(Arc<str>),
     UnknownNode,
     Closed(Closure),
-    NoSuchCards(Kind),
+    NoSuchCards(&'static Contract),
+    /// The node's device plugin cannot serve the pod as it is written.
+    Unsupported(Arc<str>),
     NodeFault(Arc<str>),
     RdmaFault(Arc<str>),
     CardFault(Arc<str>),
@@ -33,6 +35,11 @@ pub enum Reason {
     Memory(Memory),
     Cores(u32),
     NotIdle,
+    Taken,
+    OtherClass,
+    SizeNotAllowed(usize),
+    /// Enough cards are free, but not in a layout that the machine allows.
+    Layout(Layout),
     NumaSplit,
     NoDirectRing,
     /// Each container fits alone, but not all of them together.
@@ -69,7 +76,10 @@ impl fmt::Display for Reason {
             Self::InvalidRequest(message) => write!(f, "invalid request: {message}"),
             Self::UnknownNode => f.write_str("node is unknown to toposched"),
             Self::Closed(closure) => closure.fmt(f),
-            Self::NoSuchCards(kind) => write!(f, "node has no registered {kind} cards"),
+            Self::NoSuchCards(contract) => {
+                write!(f, "node has no {} of the requested kind", contract.cards)
+            }
+            Self::Unsupported(why) => f.write_str(why),
             Self::NodeFault(code) => write!(f, "node is isolated by fault {code}"),
             Self::RdmaFault(code) => write!(f, "an RDMA NIC is isolated by fault {code}"),
             Self::CardFault(code) => write!(f, "cards are isolated by fault {code}"),
@@ -85,9 +95,17 @@ impl fmt::Display for Reason {
             Self::Memory(memory) => write!(f, "too few cards have {memory} free"),
             Self::Cores(0) => f.write_str("too few cards have any cores free"),
             Self::Cores(cores) => {
-                write!(f, "too few cards have {cores} percent of their cores free")
+                write!(f, "too few cards have {cores} cores free")
             }
             Self::NotIdle => f.write_str("too few cards are idle for exclusive use"),
+            Self::Taken => f.write_str("too few cards are free"),
+            Self::OtherClass => {
+                f.write_str("the cards with room are shared under another policy or mode")
+            }
+            Self::SizeNotAllowed(count) => {
+                write!(f, "the machine does not allow {count} cards for a pod of this job")
+            }
+            Self::Layout(layout) => write!(f, "too few free cards are {layout}"),
             Self::NumaSplit => f.write_str("no NUMA node has enough free cards"),
             Self::NoDirectRing => f.write_str("no free cards form a ring of direct links"),
             Self::ContainersClash => f.write_str("the containers fit one by one but not together"),
@@ -101,6 +119,8 @@ impl fmt::Display for Closure {
             Self::NotManaged => "node is outside toposched's node selector",
             Self::UnreadableInventory => "node's card inventory is unreadable",
             Self::PluginDown => "node's device plugin offers no healthy card",
+            Self::Contested => "two device plugins claim the node's cards",
+            Self::NotReady => "node's driver or runtime is not ready",
             Self::UnrecordedPod => "node runs a pod with no readable record of its cards",
             Self::StuckLock => "node has a stale lock that cannot be cleared",
             Self::HandOverOverdue => "node's device plugin is overdue with an earlier pod",
@@ -124,6 +144,18 @@ impl fmt::Display for Memory {
             Self::MiB(mib) => write!(f, "{mib} MiB of memory"),
             Self::Percent(100) => f.write_str("all their memory"),
             Self::Percent(percent) => write!(f, "{percent} percent of their memory"),
+        }
+    }
+}
+
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Any => f.write_str("anywhere"),
+            Self::Within(size) => write!(f, "in one group of {size}"),
+            Self::WholeGroups(size) => write!(f, "in whole groups of {size}"),
+            Self::EvenlyAcross(size) => write!(f, "split evenly over groups of {size}"),
+            Self::PairedAcross(size) => write!(f, "in pairs across groups of {size}"),
         }
     }
 }

@@ -2,12 +2,19 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Card, HostShare, Kind, Share};
+use super::{Card, Contract, HostShare, Kind, Membership, Rules, Share, Strings};
 
 /// Everything that placement needs to know about a pod.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Request {
-    pub cards: Option<CardRequest>,
+    /// The ways in which the pod could be served, best first; none if it wants no card. One
+    /// resource name may be offered by several plugins, each of which reads it differently.
+    pub cards: Vec<CardRequest>,
+    /// The contracts that offer the pod's resource and cannot serve it, and why.
+    pub objections: Vec<(&'static Contract, Arc<str>)>,
+    pub membership: Membership,
+    /// Refuse a node with any sub-health fault.
+    pub shuns_sub_health: bool,
     pub rdma: bool,
     pub host: HostShare,
     pub policy: Option<Arc<str>>,
@@ -19,13 +26,15 @@ pub struct Request {
 
 impl Request {
     pub fn concerns_us(&self) -> bool {
-        self.cards.is_some() || self.rdma
+        !self.cards.is_empty() || self.rdma
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CardRequest {
     pub kind: Kind,
+    /// Set if the pod wants units of a pool, and not cards by name.
+    pub pool: Option<Arc<str>>,
     /// The containers that want cards, in the order in which they start. Never empty.
     pub containers: Vec<ContainerRequest>,
     /// How many containers the pod has, with or without cards.
@@ -39,6 +48,44 @@ pub struct CardRequest {
     pub idle_only: bool,
     pub packing: Option<Packing>,
     pub fill_weights: FillWeights,
+    /// No two containers share a card.
+    pub separate_cards: bool,
+    /// See [`super::Sharing`].
+    pub class: u8,
+    /// A card with more of its partitions in use has no room for this pod.
+    pub max_partitions: u32,
+    /// The pod's own choice of hard rules, in place of its machine's.
+    pub rules: Option<Arc<Rules>>,
+    /// The pod's labels, for rules that depend on them.
+    pub labels: Strings,
+    /// The pod needs a rank that no other pod of its job has.
+    pub ranked: bool,
+    /// What the codec needs again at hand-over.
+    pub details: Strings,
+}
+
+impl CardRequest {
+    pub fn new(kind: Kind, containers: Vec<ContainerRequest>, positions: usize) -> Self {
+        Self {
+            kind,
+            pool: None,
+            containers,
+            positions,
+            selectors: Vec::new(),
+            same_numa: false,
+            direct_ring: false,
+            idle_only: false,
+            packing: None,
+            fill_weights: FillWeights::default(),
+            separate_cards: false,
+            class: 0,
+            max_partitions: u32::MAX,
+            rules: None,
+            labels: Strings::new(),
+            ranked: false,
+            details: Strings::new(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,9 +97,15 @@ pub struct ContainerRequest {
     pub count: usize,
     pub memory: Memory,
     pub cores: u32,
+    pub slots: u32,
 }
 
 impl ContainerRequest {
+    /// Cards that are not sliced.
+    pub fn whole(position: usize, lifetime: Lifetime, count: usize) -> Self {
+        Self { position, lifetime, count, memory: Memory::MiB(0), cores: 0, slots: 1 }
+    }
+
     /// What the container takes of a card with this capacity.
     pub fn share_of(&self, capacity: Share) -> Share {
         let memory = match self.memory {
@@ -62,7 +115,7 @@ impl ContainerRequest {
                 ((u64::from(capacity.memory) * u64::from(percent) / 100) as u32).max(1)
             }
         };
-        Share { memory, cores: self.cores, slots: 1 }
+        Share { memory, cores: self.cores, slots: self.slots }
     }
 }
 

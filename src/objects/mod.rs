@@ -16,8 +16,8 @@ pub use quantity::Quantity;
 pub use selector::LabelSelector;
 
 use crate::model::PodRef;
+pub use crate::model::Strings;
 
-pub type Strings = BTreeMap<String, String>;
 pub type Resources = BTreeMap<String, Quantity>;
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -31,8 +31,16 @@ pub struct Node {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct NodeStatus {
+    pub addresses: Vec<NodeAddress>,
     pub capacity: Resources,
     pub allocatable: Resources,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct NodeAddress {
+    pub r#type: String,
+    pub address: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -69,6 +77,14 @@ pub struct Container {
     pub name: String,
     pub resources: Requirements,
     pub restart_policy: Option<String>,
+    pub env: Vec<Variable>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Variable {
+    pub name: String,
+    pub value: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -95,6 +111,7 @@ pub struct SpreadConstraint {
 #[serde(default, rename_all = "camelCase")]
 pub struct PodStatus {
     pub phase: String,
+    pub start_time: Option<IgnoredAny>,
     pub conditions: Vec<PodCondition>,
 }
 
@@ -102,6 +119,21 @@ pub struct PodStatus {
 #[serde(default)]
 pub struct PodCondition {
     pub reason: String,
+}
+
+impl Node {
+    /// How much of the resource the kubelet offers, if it lists it at all.
+    pub fn offer(&self, resource: &str) -> Option<u64> {
+        self.status.allocatable.get(resource).map(|amount| amount.lenient(0))
+    }
+
+    pub fn internal_address(&self) -> Option<&str> {
+        self.status
+            .addresses
+            .iter()
+            .find(|entry| entry.r#type == "InternalIP")
+            .map(|entry| &*entry.address)
+    }
 }
 
 impl Pod {
@@ -113,6 +145,16 @@ impl Pod {
 
     pub fn node(&self) -> Option<&str> {
         self.spec.node_name.as_deref().filter(|node| !node.is_empty())
+    }
+
+    /// The kubelet has admitted the pod, so every device plugin is done with it.
+    pub fn has_started(&self) -> bool {
+        self.status.start_time.is_some() || !matches!(&*self.status.phase, "" | "Pending")
+    }
+
+    /// For keys that some tools write as a label and others as an annotation.
+    pub fn marker(&self, key: &str) -> Option<&str> {
+        self.annotation(key).or_else(|| self.label(key))
     }
 
     pub fn has_finished(&self) -> bool {

@@ -2,11 +2,11 @@
 
 use std::cmp::Reverse;
 
-use super::{Choice, Site};
+use super::{Choice, Site, layout};
 use crate::model::{CardSet, Load, Packing};
 use crate::topology::Quality;
 
-/// The best `count` of the `eligible` cards that meet the pod's demands on NUMA and links.
+/// The best `count` of the `eligible` cards that meet the machine's rules and the pod's demands.
 ///
 /// Sets are ranked by their best ring's slowest link, then by total link capacity. Among equals,
 /// packing spares the links of the cards that stay idle and then takes the fullest cards;
@@ -26,26 +26,32 @@ pub fn ignoring_ring(
     if eligible.len() < count {
         return None;
     }
-    let judge = Judge { site, loads, idle: CardSet::matching(loads, Load::is_idle) };
+    let judge = Judge { site, loads, idle: CardSet::matching(loads, Load::is_idle) & site.usable };
     if count > 1 && site.request.same_numa {
-        let per_group =
-            site.inventory.numa_groups().filter_map(|group| judge.best(count, eligible & group));
-        return per_group.min_by_key(|choice| Reverse(judge.merit(*choice)));
+        let groups = site.inventory.groups(|card| card.numa);
+        return judge
+            .best_of(groups.filter_map(|group| layout::best(&judge, count, eligible & group)));
     }
-    judge.best(count, eligible)
+    layout::best(&judge, count, eligible)
 }
 
 /// Greater is better.
-type Merit = (Option<Quality>, i64, i64);
+type Merit = (Option<Quality>, i64, i64, i64);
 
-struct Judge<'a> {
-    site: &'a Site<'a>,
+pub struct Judge<'a> {
+    pub site: &'a Site<'a>,
     loads: &'a [Load],
-    idle: CardSet,
+    pub idle: CardSet,
 }
 
 impl Judge<'_> {
-    fn best(&self, count: usize, eligible: CardSet) -> Option<Choice> {
+    /// The first among equals.
+    pub fn best_of(&self, choices: impl Iterator<Item = Choice>) -> Option<Choice> {
+        choices.min_by_key(|&choice| Reverse(self.merit(choice)))
+    }
+
+    /// With no regard to rules.
+    pub fn best(&self, count: usize, eligible: CardSet) -> Option<Choice> {
         let links = self.site.host.links;
         if count == 1 {
             return self.best_card(eligible).map(single);
@@ -57,16 +63,17 @@ impl Judge<'_> {
                 return Some(Choice {
                     cards: idle.iter().take(count).collect(),
                     quality: Some(quality),
+                    slack: None,
                 });
             }
             let cards = (0..count).try_fold(CardSet::EMPTY, |taken, _| {
                 Some(taken.with(self.best_card(eligible - taken)?))
             })?;
-            return Some(Choice { cards, quality: Some(quality) });
+            return Some(Choice { cards, quality: Some(quality), slack: None });
         }
         let mut best: Option<(Merit, Choice)> = None;
         links.best_sets(count, eligible, |cards, quality| {
-            let choice = Choice { cards, quality: Some(quality) };
+            let choice = Choice { cards, quality: Some(quality), slack: None };
             let merit = self.merit(choice);
             if best.is_none_or(|(to_beat, _)| merit > to_beat) {
                 best = Some((merit, choice));
@@ -99,12 +106,14 @@ impl Judge<'_> {
             false => 0,
         };
         match self.site.packing {
-            Packing::Binpack => (choice.quality, spared, fill),
-            Packing::Spread => (choice.quality, -fill, spared),
+            Packing::Binpack => {
+                (choice.quality, -i64::from(choice.slack.unwrap_or(0)), spared, fill)
+            }
+            Packing::Spread => (choice.quality, -fill, spared, 0),
         }
     }
 }
 
 fn single(card: usize) -> Choice {
-    Choice { cards: CardSet::only(card), quality: None }
+    Choice { cards: CardSet::only(card), quality: None, slack: None }
 }

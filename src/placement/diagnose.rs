@@ -3,15 +3,14 @@
 use smallvec::SmallVec;
 
 use super::{Site, choose, fit, pack};
-use crate::model::{CardSet, ContainerRequest, Load, Reason, Refusal, Share};
+use crate::model::{CardSet, ContainerRequest, Layout, Load, Reason, Refusal};
 
 pub fn diagnose(site: &Site) -> Refusal {
     let loads = &site.host.usage.cards;
-    let emptied: SmallVec<[Load; 8]> =
-        loads.iter().map(|load| Load { used: Share::default(), ..*load }).collect();
+    let emptied: SmallVec<[Load; 8]> = loads.iter().map(|load| Load::idle(load.capacity)).collect();
     let eviction_could_help = match site.request.containers.as_slice() {
         // The common case needs no card choice.
-        [only] if !site.request.same_numa && !site.request.direct_ring => {
+        [only] if site.rules.is_none() && !site.request.same_numa && !site.request.direct_ring => {
             (site.allowed & fit::with_room(&emptied, site.request, only)).len() >= only.count
         }
         _ => pack::pack(site, &emptied, site.allowed).is_some(),
@@ -32,7 +31,7 @@ fn sidelined(site: &Site, loads: &[Load]) -> Option<Reason> {
         return None;
     }
     let needed = super::cards_of(&pack::pack(site, loads, site.selected)?) & sidelined;
-    let fault = site.health.isolating_code.filter(|_| needed.meets(site.health.isolated_cards));
+    let fault = site.health.code_for(needed);
     match fault {
         Some(code) => Some(Reason::CardFault(code.clone())),
         None => site.inventory.cards()[needed.first()?].outage.map(Reason::OutOfService),
@@ -42,9 +41,14 @@ fn sidelined(site: &Site, loads: &[Load]) -> Option<Reason> {
 /// The first rule that leaves this container, taken alone, with too few cards.
 fn obstacle(site: &Site, loads: &[Load], container: &ContainerRequest) -> Option<Reason> {
     let needed = container.count;
-    if loads.len() < needed {
-        return Some(Reason::TooFewCards { needed, present: loads.len() });
+    let present = site.inventory.of_pool(site.request.pool.as_deref()).len();
+    if present < needed {
+        return Some(Reason::TooFewCards { needed, present });
     }
+    let layout = match site.rules.map(|rules| rules.layout(needed)) {
+        Some(None) => return Some(Reason::SizeNotAllowed(needed)),
+        layout => layout.flatten().unwrap_or(Layout::Any),
+    };
     // Some cards may be out of service too, but the pod would not fit even with them.
     let mut left = site.selected;
     if left.len() < needed {
@@ -63,14 +67,22 @@ fn obstacle(site: &Site, loads: &[Load], container: &ContainerRequest) -> Option
     if too_few(&|load| fit::has_cores(load, container)) {
         return Some(Reason::Cores(container.cores));
     }
-    if too_few(&fit::has_slot) {
-        return Some(Reason::Slots);
+    if too_few(&|load| fit::has_slots(load, container)) {
+        let unsliced = loads.iter().all(|load| load.capacity.slots == 1);
+        return Some(if unsliced { Reason::Taken } else { Reason::Slots });
+    }
+    if too_few(&|load| fit::admits_class(load, site.request)) {
+        return Some(Reason::OtherClass);
     }
     if too_few(&|load| fit::is_private_enough(load, site.request, container)) {
         return Some(Reason::NotIdle);
     }
     if choose::ignoring_ring(site, loads, needed, left).is_none() {
-        return Some(Reason::NumaSplit);
+        return Some(if layout == Layout::Any {
+            Reason::NumaSplit
+        } else {
+            Reason::Layout(layout)
+        });
     }
     choose::choose(site, loads, needed, left).is_none().then_some(Reason::NoDirectRing)
 }

@@ -1,6 +1,6 @@
 //! Whether one container fits one card.
 
-use crate::model::{CardRequest, CardSet, ContainerRequest, Load};
+use crate::model::{CardRequest, CardSet, ContainerRequest, Load, Sharing};
 
 /// A card with this many cores is not oversubscribed, and a request for all of them is exclusive.
 const WHOLE_CARD: u32 = 100;
@@ -8,15 +8,24 @@ const WHOLE_CARD: u32 = 100;
 pub fn with_room(loads: &[Load], request: &CardRequest, container: &ContainerRequest) -> CardSet {
     // No short circuit: on a mixed cluster every branch here would be a coin toss.
     CardSet::matching(loads, |load| {
-        has_slot(load)
+        has_slots(load, container)
+            & admits_class(load, request)
             & has_memory(load, container)
             & has_cores(load, container)
             & is_private_enough(load, request, container)
     })
 }
 
-pub fn has_slot(load: &Load) -> bool {
-    load.used.slots < load.capacity.slots
+pub fn has_slots(load: &Load, container: &ContainerRequest) -> bool {
+    container.slots <= load.capacity.slots.saturating_sub(load.used.slots)
+}
+
+pub fn admits_class(load: &Load, request: &CardRequest) -> bool {
+    let Sharing { class, partitions } = load.sharing;
+    let mixes = (class == 0) | (class == request.class) | (request.class == 0);
+    mixes
+        & (class != Sharing::ALONE)
+        & ((partitions == 0) || partitions.count_ones() <= request.max_partitions)
 }
 
 pub fn has_memory(load: &Load, container: &ContainerRequest) -> bool {

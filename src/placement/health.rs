@@ -1,17 +1,16 @@
 //! What a node's faults mean for one pod under one policy.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{Goal, Host};
-use crate::model::{CardSet, FaultReport, FaultScope, Reason, Refusal};
+use crate::model::{Card, CardSet, Fault, FaultLevel, FaultReport, FaultScope, Reason, Refusal};
 use crate::policy::{Action, Audience};
 
 #[derive(Default)]
 pub struct Health<'a> {
     pub isolated_cards: CardSet,
-    /// The code of a fault that isolates cards.
-    pub isolating_code: Option<&'a Arc<str>>,
+    /// The code of each fault that isolates cards, with those cards.
+    causes: Vec<(&'a Arc<str>, CardSet)>,
     pub degraded_cards: CardSet,
     /// A fault degrades the node as a whole.
     pub degraded_node: bool,
@@ -26,41 +25,99 @@ impl<'a> Health<'a> {
         Ok(health)
     }
 
+    /// The code of a fault that isolates one of these cards.
+    pub fn code_for(&self, cards: CardSet) -> Option<&'a Arc<str>> {
+        self.causes.iter().find(|(_, hit)| hit.meets(cards)).map(|&(code, _)| code)
+    }
+
     fn add(&mut self, host: Host, goal: &Goal, report: &'a FaultReport) -> Result<(), Reason> {
         let (rules, request) = (&goal.policy.faults, goal.request);
         if report.nics_only && rules.nic_faults_apply_to == Audience::Rdma && !request.rdma {
             return Ok(());
         }
-        let mut isolated_nics = BTreeSet::new();
         for fault in &report.faults {
-            let code = || fault.code.clone();
-            match (rules.action(fault), &fault.scope) {
+            let action = rules.action(fault);
+            let shunned = request.shuns_sub_health && fault.level == FaultLevel::SubHealth;
+            match (action, &fault.scope) {
                 (Action::Ignore, _) => {}
+                (Action::Avoid, _) if shunned => return Err(Reason::NodeFault(fault.code.clone())),
+                (Action::Isolate, FaultScope::Node) => {
+                    return Err(Reason::NodeFault(fault.code.clone()));
+                }
                 (Action::Avoid, FaultScope::Node) => self.degraded_node = true,
-                (Action::Isolate, FaultScope::Node) => return Err(Reason::NodeFault(code())),
-                (Action::Avoid, FaultScope::Nic { cards, .. }) => self.degrade(named(host, cards)),
-                (Action::Isolate, FaultScope::Nic { nic, cards }) => {
-                    isolated_nics.insert(nic);
-                    let hit = named(host, cards);
-                    if isolated_nics.len() == report.nics {
-                        return Err(Reason::NodeFault(code()));
-                    }
-                    // A node without an inventory has no cards to match, yet the report names some.
-                    let names_cards =
-                        !hit.is_empty() || (request.cards.is_none() && !cards.is_empty());
-                    if !names_cards && request.rdma {
-                        return Err(Reason::RdmaFault(code()));
-                    }
-                    if hit.is_empty() || request.cards.is_none() {
-                        self.degraded_node = true;
+                (_, FaultScope::CardNetwork { .. }) if !goal.multi_pod => {}
+                (
+                    _,
+                    &FaultScope::Card { card: index } | &FaultScope::CardNetwork { card: index },
+                ) => {
+                    let hit = cards(host, |card| card.index == index);
+                    if action == Action::Isolate {
+                        self.isolate(fault, hit)
                     } else {
-                        self.isolated_cards = self.isolated_cards | hit;
-                        self.isolating_code.get_or_insert(&fault.code);
+                        self.degrade(hit)
                     }
+                }
+                (_, FaultScope::Nic { nic, cards }) => {
+                    self.add_nic(host, goal, report, fault, *nic, cards)?
                 }
             }
         }
         Ok(())
+    }
+
+    fn add_nic(
+        &mut self,
+        host: Host,
+        goal: &Goal,
+        report: &FaultReport,
+        fault: &'a Fault,
+        nic: usize,
+        affected: &[u32],
+    ) -> Result<(), Reason> {
+        let (rules, request) = (&goal.policy.faults, goal.request);
+        let is_named = |nic: usize, name: &str| {
+            report.nics.get(nic).is_some_and(|names| names.iter().any(|own| own == name))
+        };
+        // What the operator says of a card's NICs wins over the report.
+        let hit = cards(host, |card| {
+            card.nics
+                .first()
+                .map_or(affected.contains(&card.index), |primary| is_named(nic, primary))
+        });
+        if rules.action(fault) == Action::Avoid {
+            self.degrade(hit);
+            return Ok(());
+        }
+
+        let is_up = |nic: usize| {
+            let on_it = |fault: &&Fault| matches!(fault.scope, FaultScope::Nic { nic: theirs, .. } if theirs == nic);
+            report.faults.iter().filter(on_it).all(|fault| rules.action(fault) != Action::Isolate)
+        };
+        let mut working = (0..report.nics.len()).filter(|&nic| is_up(nic));
+        let backed_up = hit
+            & cards(host, |card| {
+                working.clone().any(|nic| card.nics.iter().any(|name| is_named(nic, name)))
+            });
+        let is_backup =
+            !cards(host, |card| card.nics.iter().any(|name| is_named(nic, name))).is_empty();
+        // A node without an inventory has no cards to match, yet the report names some.
+        let names_cards =
+            !hit.is_empty() || is_backup || (request.cards.is_empty() && !affected.is_empty());
+        if working.next().is_none() {
+            return Err(Reason::NodeFault(fault.code.clone()));
+        }
+        if !names_cards && request.rdma {
+            return Err(Reason::RdmaFault(fault.code.clone()));
+        }
+        self.degraded_node |= hit.is_empty() || request.cards.is_empty();
+        self.degraded_cards = self.degraded_cards | backed_up;
+        self.isolate(fault, hit - backed_up);
+        Ok(())
+    }
+
+    fn isolate(&mut self, fault: &'a Fault, cards: CardSet) {
+        self.isolated_cards = self.isolated_cards | cards;
+        self.causes.push((&fault.code, cards));
     }
 
     fn degrade(&mut self, cards: CardSet) {
@@ -69,7 +126,6 @@ impl<'a> Health<'a> {
     }
 }
 
-fn named(host: Host, indices: &[u32]) -> CardSet {
-    let inventory = host.inventory;
-    inventory.map_or(CardSet::EMPTY, |cards| cards.matching(|card| indices.contains(&card.index)))
+fn cards(host: Host, test: impl Fn(&Card) -> bool) -> CardSet {
+    host.inventory.map_or(CardSet::EMPTY, |inventory| inventory.matching(test))
 }

@@ -4,6 +4,7 @@ mod choose;
 mod diagnose;
 mod fit;
 mod health;
+mod layout;
 mod pack;
 mod score;
 #[cfg(test)]
@@ -15,7 +16,7 @@ pub use score::Terms;
 
 use crate::model::{
     Assignment, CardRequest, CardSet, Closure, FaultReport, Grant, Inventory, Packing, Reason,
-    Refusal, Request, Usage,
+    Refusal, Request, RuleSet, Sharing, Usage,
 };
 use crate::policy::{Policies, Policy, Weights};
 use crate::topology::{Links, Quality};
@@ -36,18 +37,22 @@ pub struct Goal<'a> {
     pub request: &'a Request,
     policy: &'a Policy,
     weights: Weights,
-    card_packing: Packing,
+    /// The pod's job has other pods with cards.
+    pub multi_pod: bool,
 }
 
 impl<'a> Goal<'a> {
-    pub fn new(request: &'a Request, policies: &'a Policies) -> Result<Self, Refusal> {
+    pub fn new(
+        request: &'a Request,
+        policies: &'a Policies,
+        multi_pod: bool,
+    ) -> Result<Self, Refusal> {
         let policy = policies.get(request.policy.as_deref())?;
-        let own_packing = request.cards.as_ref().and_then(|cards| cards.packing);
         Ok(Self {
             request,
             policy,
             weights: score::weights_for(policy.weights, request.node_packing),
-            card_packing: own_packing.unwrap_or(policy.cards),
+            multi_pod,
         })
     }
 }
@@ -58,6 +63,8 @@ pub struct Choice {
     pub cards: CardSet,
     /// `None` for a single card.
     pub quality: Option<Quality>,
+    /// For cards that must lie in one group: how badly they fit it. 0 if they fill it up.
+    slack: Option<u16>,
 }
 
 /// One for each container of the request.
@@ -65,6 +72,8 @@ type Choices = SmallVec<[Choice; 1]>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Placement {
+    /// Which of the request's ways of being served this is.
+    pub way: usize,
     pub choices: Choices,
     pub terms: Terms,
     pub score: f32,
@@ -72,16 +81,33 @@ pub struct Placement {
 
 /// The best cards for `goal` on `host`, or why there are none.
 pub fn place(host: Host, goal: &Goal) -> Result<Placement, Refusal> {
-    let Some(request) = &goal.request.cards else {
-        let health = Health::assess(host, goal)?;
-        return Ok(score::placement(host, goal, &health, Choices::new()));
+    let Some(usual) = goal.request.cards.first() else {
+        return Ok(score::without_cards(host, goal, &Health::assess(host, goal)?));
     };
-    let site = Site::survey(host, goal, request)?;
-    let place_among = |allowed| {
-        let choices = pack::pack(&site, &host.usage.cards, allowed)?;
-        Some(score::placement(host, goal, &site.health, choices))
-    };
-    let best = place_among(site.allowed).ok_or_else(|| diagnose::diagnose(&site))?;
+    let mut refusal = None;
+    for way in 0..goal.request.cards.len() {
+        match Site::survey(host, goal, way).map(|site| place_at(&site?)) {
+            Some(Err(latest)) => refusal = Some(latest),
+            Some(placed) => return placed,
+            None => {}
+        }
+    }
+    Err(refusal.unwrap_or_else(|| {
+        let contract = host.inventory.map(|inventory| inventory.kind().contract);
+        let objection = goal.request.objections.iter().find(|(whose, _)| Some(*whose) == contract);
+        let reason = match (objection, host.closure.filter(|_| contract.is_none())) {
+            (Some((_, why)), _) => Reason::Unsupported(why.clone()),
+            (None, Some(closure)) => Reason::Closed(closure),
+            (None, None) => Reason::NoSuchCards(usual.kind.contract),
+        };
+        reason.for_good()
+    }))
+}
+
+fn place_at(site: &Site) -> Result<Placement, Refusal> {
+    let place_among =
+        |allowed| Some(score::with_cards(site, pack::pack(site, &site.host.usage.cards, allowed)?));
+    let best = place_among(site.allowed).ok_or_else(|| diagnose::diagnose(site))?;
     if !cards_of(&best.choices).meets(site.health.degraded_cards) {
         return Ok(best);
     }
@@ -90,32 +116,40 @@ pub fn place(host: Host, goal: &Goal) -> Result<Placement, Refusal> {
 }
 
 /// Whether cards chosen earlier may still be handed over. The host's usage includes them.
-pub fn still_stands(host: Host, goal: &Goal, assignment: &Assignment) -> bool {
-    let Some(Ok(site)) = goal.request.cards.as_ref().map(|cards| Site::survey(host, goal, cards))
+pub fn still_stands(host: Host, goal: &Goal, way: usize, assignment: &Assignment) -> bool {
+    // Units of a pool have no identity to keep.
+    let Some(site) = Site::survey(host, goal, way)
+        .and_then(Result::ok)
+        .filter(|site| site.request.pool.is_none())
     else {
         return false;
     };
+    let loads = &host.usage.cards;
+    let sound = CardSet::matching(loads, |load| {
+        load.used.within(load.capacity) && load.sharing.class != Sharing::ALONE
+    });
     assignment.iter().all(|grants| {
-        let positions = grants.iter().filter_map(|grant| site.inventory.position(&grant.card));
-        let cards: CardSet = positions.collect();
-        let sound = CardSet::matching(&host.usage.cards, |load| load.used.within(load.capacity));
-        choose::choose(&site, &host.usage.cards, grants.len(), cards & sound & site.allowed)
-            .is_some()
+        let cards =
+            site.inventory.matching(|card| grants.iter().any(|grant| grant.card == card.id));
+        choose::choose(&site, loads, grants.len(), cards & sound & site.allowed).is_some()
     })
 }
 
 impl Placement {
     /// Names the chosen cards and resolves each container's share of them.
     pub fn assignment(&self, host: Host, goal: &Goal) -> Assignment {
-        let (Some(inventory), Some(request)) = (host.inventory, &goal.request.cards) else {
+        let (Some(inventory), Some(request)) = (host.inventory, goal.request.cards.get(self.way))
+        else {
             return Assignment::new();
         };
+        let sharing = Sharing::class(request.class);
         (request.containers.iter().zip(&self.choices))
             .map(|(container, choice)| {
                 (choice.cards.iter().map(|position| &inventory.cards()[position]))
                     .map(|card| Grant {
                         card: card.id.clone(),
                         share: container.share_of(card.capacity),
+                        sharing,
                     })
                     .collect()
             })
@@ -126,30 +160,55 @@ impl Placement {
 /// A node that is open to a request, and the cards there that the request may use.
 struct Site<'a> {
     host: Host<'a>,
+    goal: &'a Goal<'a>,
     inventory: &'a Inventory,
+    way: usize,
     request: &'a CardRequest,
     packing: Packing,
+    /// `None` on a machine that takes any set of cards.
+    rules: Option<&'a RuleSet>,
     health: Health<'a>,
+    /// The cards that anyone could be given.
+    usable: CardSet,
     selected: CardSet,
     allowed: CardSet,
 }
 
 impl<'a> Site<'a> {
-    fn survey(host: Host<'a>, goal: &Goal, request: &'a CardRequest) -> Result<Self, Refusal> {
-        let inventory = host.inventory.filter(|inventory| *inventory.kind() == request.kind);
-        let inventory = match (host.closure, inventory) {
-            (None, Some(inventory)) => inventory,
-            (None, None) => {
-                return Err(Reason::NoSuchCards(request.kind.clone()).for_good());
+    /// `None` if the node's cards are not of the kind that this way of serving the pod needs.
+    fn survey(host: Host<'a>, goal: &'a Goal<'a>, way: usize) -> Option<Result<Self, Refusal>> {
+        let request = goal.request.cards.get(way)?;
+        let inventory = host.inventory.filter(|inventory| *inventory.kind() == request.kind)?;
+        if let Some(closure) = host.closure {
+            return Some(Err(Reason::Closed(closure).for_good()));
+        }
+        Some(Health::assess(host, goal).map(|health| {
+            let of_pool = inventory.of_pool(request.pool.as_deref());
+            let selected = (request.selectors.iter()).fold(of_pool, |selected, selector| {
+                selected & inventory.matching(|card| selector.admits(card))
+            });
+            let usable = (of_pool & inventory.in_service()) - health.isolated_cards;
+            let rules = request
+                .rules
+                .as_ref()
+                .or(inventory.rules.as_ref())
+                .filter(|_| request.pool.is_none());
+            let rules = rules.and_then(|rules| rules.for_pod(&request.labels, goal.multi_pod));
+            let packing = request.packing.unwrap_or(goal.policy.cards);
+            Self {
+                host,
+                goal,
+                inventory,
+                way,
+                request,
+                packing,
+                rules,
+                health,
+                usable,
+                selected,
+                allowed: selected & usable,
             }
-            (Some(closure), _) => return Err(Reason::Closed(closure).for_good()),
-        };
-        let health = Health::assess(host, goal)?;
-        let selected = (request.selectors.iter()).fold(inventory.all(), |selected, selector| {
-            selected & inventory.matching(|card| selector.admits(card))
-        });
-        let allowed = (selected & inventory.in_service()) - health.isolated_cards;
-        Ok(Self { host, inventory, request, packing: goal.card_packing, health, selected, allowed })
+        }))
     }
 }
 

@@ -54,6 +54,9 @@ impl Packer<'_> {
         let container = &self.site.request.containers[index];
         let loads = self.loads_beside(container);
         let mut eligible = self.allowed & fit::with_room(&loads, self.site.request, container);
+        if self.site.request.separate_cards {
+            eligible = eligible - cards_of(&self.choices);
+        }
         while let Some(choice) = self.choose(container, &loads, eligible) {
             self.choices[index] = choice;
             if self.place(rest) {

@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use super::health::Health;
-use super::{Choice, Choices, Goal, Host, Placement, cards_of};
-use crate::model::{CardSet, FillWeights, Link, Packing, Usage};
+use super::{Choice, Choices, Goal, Host, Placement, Site, cards_of};
+use crate::model::{CardSet, Estimate, FillWeights, Link, Packing};
 use crate::policy::Weights;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -16,22 +16,45 @@ pub struct Terms {
     pub health: f32,
 }
 
-pub fn placement(host: Host, goal: &Goal, health: &Health, choices: Choices) -> Placement {
+pub fn with_cards(site: &Site, choices: Choices) -> Placement {
     let cards = cards_of(&choices);
-    let terms = Terms {
-        links: choices.iter().map(links).fold(1.0, f32::min),
-        fragmentation: fragmentation(host.usage, cards),
-        binpack: host.usage.fill,
-        spread: 1.0 - host.usage.fill,
-        health: self::health(health, cards),
+    let estimate = site.inventory.estimates.iter().find(|estimate| estimate.count == cards.len());
+    let estimated = |term: fn(&Estimate) -> Option<u16>| {
+        Some(f32::from(term(estimate?)?) / f32::from(Estimate::BEST))
     };
+    let terms = Terms {
+        links: estimated(|by| by.links)
+            .unwrap_or_else(|| choices.iter().map(links).fold(1.0, f32::min)),
+        fragmentation: estimated(|by| by.fragmentation)
+            .unwrap_or_else(|| fragmentation(site, &choices, cards)),
+        ..node_terms(site.host, &site.health, cards)
+    };
+    Placement { way: site.way, choices, terms, score: weigh(terms, site.goal) }
+}
+
+pub fn without_cards(host: Host, goal: &Goal, health: &Health) -> Placement {
+    let terms = node_terms(host, health, CardSet::EMPTY);
+    Placement { way: 0, choices: Choices::new(), terms, score: weigh(terms, goal) }
+}
+
+fn node_terms(host: Host, health: &Health, cards: CardSet) -> Terms {
+    let fill = host.usage.fill;
+    Terms {
+        links: 1.0,
+        fragmentation: 1.0,
+        binpack: fill,
+        spread: 1.0 - fill,
+        health: self::health(health, cards),
+    }
+}
+
+fn weigh(terms: Terms, goal: &Goal) -> f32 {
     let weights = goal.weights;
-    let score = f32::from(weights.links) * terms.links
+    f32::from(weights.links) * terms.links
         + f32::from(weights.fragmentation) * terms.fragmentation
         + f32::from(weights.binpack) * terms.binpack
         + f32::from(weights.spread) * terms.spread
-        + f32::from(weights.health) * terms.health;
-    Placement { choices, terms, score }
+        + f32::from(weights.health) * terms.health
 }
 
 /// A pod that asks for a fuller or an emptier node gets that as its only packing term.
@@ -65,11 +88,17 @@ fn links(choice: &Choice) -> f32 {
 
 /// Rewards, in this order: opening no idle card, leaving few idle cards behind on the node (so
 /// that big holes elsewhere stay whole), and topping up cards that are nearly full.
-fn fragmentation(usage: &Usage, cards: CardSet) -> f32 {
+fn fragmentation(site: &Site, choices: &[Choice], cards: CardSet) -> f32 {
+    let usage = site.host.usage;
     let count = cards.len().max(1) as f32;
     let reused = cards - usage.idle;
     let fill: f32 = reused.iter().map(|card| usage.cards[card].fill(FillWeights::default())).sum();
-    let idle_left = (usage.idle - cards).len() as f32;
+    let idle_left = ((usage.idle & site.usable) - cards).len() as f32;
+    // Where cards must lie in one group, the hole that counts is the group's.
+    let idle_left = match choices.iter().filter_map(|choice| choice.slack).max() {
+        Some(slack) => f32::from(slack) + idle_left / usage.cards.len() as f32,
+        None => idle_left,
+    };
     0.5 * reused.len() as f32 / count + 0.35 / (1.0 + idle_left) + 0.15 * fill / count
 }
 

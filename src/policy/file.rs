@@ -68,26 +68,17 @@ struct LevelChanges {
 impl File {
     pub fn parse(text: &str) -> Result<Self, yaml::Error> {
         let AnyCase(Document { version, weights, cards, faults, policies }) = yaml::parse(text)?;
-        if let Some(version) = version.filter(|version| version.value.parse() != Ok(1.0)) {
-            let found = quoted(&version.value);
-            return Err(error_at(
-                &version,
-                format!("unknown version {found}; this release reads version 1"),
-            ));
-        }
+        yaml::check_version(version)?;
         let mut variants = BTreeMap::new();
         for (name, changes) in policies.unwrap_or_default() {
-            let twice = error_at(&changes, format!("policy {} is defined twice", quoted(&name)));
+            let twice =
+                yaml::Error::at(&changes, format!("policy {} is defined twice", quoted(&name)));
             if variants.insert(name.to_lowercase(), changes.value.unwrap_or_default().0).is_some() {
                 return Err(twice);
             }
         }
         Ok(Self { top: Changes { weights, cards, faults }, variants })
     }
-}
-
-fn error_at<T>(value: &Spanned<T>, message: String) -> yaml::Error {
-    yaml::Error { place: Some((value.referenced.line(), value.referenced.column())), message }
 }
 
 impl Changes {

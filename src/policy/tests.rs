@@ -37,13 +37,8 @@ fn a_code_wins_over_its_level() {
         "default",
     )
     .faults;
-    let action = |code: &str| {
-        rules.action(&Fault {
-            code: code.into(),
-            level: FaultLevel::SubHealth,
-            scope: FaultScope::Node,
-        })
-    };
+    let action =
+        |code: &str| rules.action(&Fault::new(code, FaultLevel::SubHealth, FaultScope::Node));
     assert_eq!(
         [action("80E01801"), action("007"), action("1")],
         [Action::Ignore, Action::Avoid, Action::Isolate]

@@ -75,11 +75,16 @@ fn view(name: &NodeName, state: &NodeState) -> NodeView {
         capacity: load.capacity,
         used: load.used,
     });
+    let is_here = |grant: &Grant| {
+        state
+            .inventory()
+            .is_some_and(|cards| cards.locate(&grant.card, &state.usage.cards).is_some())
+    };
     let mut holds: Vec<_> = (state.holds.iter().filter(|hold| !hold.grants.is_empty()))
         .map(|hold| HoldView {
             pod: hold.pod.clone(),
             stage: hold.stage.name(),
-            cards: hold.grants.clone(),
+            cards: hold.grants.iter().filter(|grant| is_here(grant)).cloned().collect(),
         })
         .collect();
     holds.sort_by(|a, b| a.pod.cmp(&b.pod));

@@ -34,9 +34,19 @@ pub async fn scrape(State(cluster): State<Arc<Cluster>>) -> Result<impl IntoResp
         invalid.get_or_create(&vec![("namespace", namespace), ("name", name)]).set(1);
     }
 
+    let stale = Gauges::default();
+    for (source, nodes) in cluster.stale_sources() {
+        stale.get_or_create(&vec![("source", source.to_string())]).set(nodes);
+    }
+
     let mut registry = Registry::with_prefix("toposched");
     registry.register("ready", "1 while cards are being granted", ready);
     registry.register("closed_nodes", "Nodes that take no new accelerator pods", closed);
+    registry.register(
+        "stale_fault_reports",
+        "Nodes about which a fault source has fallen silent",
+        stale,
+    );
     registry.register("holds", "Pods that hold cards", holds);
     registry.register("invalid_configmap", "1 for each ConfigMap that cannot be read", invalid);
     let mut text = String::new();

@@ -93,7 +93,7 @@ fn predicate(cluster: &Cluster, bytes: &[u8]) -> Result<Value, BadRequest> {
     if let Some(tasks) = &node.tasks {
         let is_there =
             |pod: &PodRef| tasks.contains_key(&format!("{}/{}", pod.namespace, pod.name));
-        cluster.engine.ledger.drop_abandoned_trials(&node.name, is_there);
+        cluster.engine.ledger.sort_out_trials(&node.name, is_there);
     }
     let verdict = judge(cluster, &task.pod, |pod, request| {
         cluster.engine.check_trial(pod, request, &node.name)

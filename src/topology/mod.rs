@@ -1,10 +1,16 @@
-//! The link graph inside a node, boiled down so that no graph search runs during a call.
+//! What machines look like inside: hardware profiles, the operator's own word on them, and the
+//! link graph, boiled down so that no graph search runs during a call.
 
+mod file;
+mod pattern;
+mod profile;
 mod search;
 mod shapes;
 mod tables;
 mod tiers;
 
+pub use file::{KEY, Topology};
+pub use profile::rules_named;
 pub use shapes::Shapes;
 
 use crate::model::{CardSet, Link, LinkMatrix};

@@ -10,6 +10,7 @@ use std::path::Path;
 use anyhow::Context;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_saphyr::Spanned;
 
 pub use any_case::AnyCase;
 
@@ -87,7 +88,9 @@ pub fn read_document(path: &Path, key: &str) -> anyhow::Result<String> {
     anyhow::ensure!(bytes.len() <= MAX_BYTES, too_large());
     let text = tidy::decode(&bytes);
     match parse::<Manifest>(&text) {
-        Ok(mut manifest) if manifest.kind.eq_ignore_ascii_case("ConfigMap") => {
+        Ok(mut manifest)
+            if manifest.kind.eq_ignore_ascii_case("ConfigMap") || !manifest.data.is_empty() =>
+        {
             manifest.data.remove(key).with_context(|| format!("the ConfigMap has no key {key}"))
         }
         _ => Ok(text),
@@ -96,4 +99,21 @@ pub fn read_document(path: &Path, key: &str) -> anyhow::Result<String> {
 
 fn too_large() -> String {
     format!("the file is larger than the limit of {} MiB", MAX_BYTES >> 20)
+}
+
+impl Error {
+    pub fn at<T>(value: &Spanned<T>, message: String) -> Self {
+        Self { place: Some((value.referenced.line(), value.referenced.column())), message }
+    }
+}
+
+/// Every file of ours may say `version: 1`.
+pub fn check_version(version: Option<Spanned<String>>) -> Result<(), Error> {
+    match version.filter(|version| version.value.parse() != Ok(1.0)) {
+        Some(other) => Err(Error::at(
+            &other,
+            format!("unknown version {}; this release reads version 1", text::quoted(&other.value)),
+        )),
+        None => Ok(()),
+    }
 }

@@ -4,11 +4,14 @@
 #[macro_use]
 mod harness;
 
+mod ascend;
 mod bad_input;
 mod commands;
 mod faults;
 mod hand_over;
 mod ledger;
+mod metax;
+mod mixed;
 mod scheduler;
 mod settings;
 mod slices;

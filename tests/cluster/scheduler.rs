@@ -49,7 +49,13 @@ async fn a_crash_in_the_middle_of_a_burst_gives_nothing_away_twice() {
 async fn the_examples_run_with_whole_nodes_in_the_calls() {
     let mut bed = testbed!([node("pcie", 8, 32_768), dgx_1("dgx-a"), dgx_1("dgx-b")]);
     bed.start_scheduler_with(|config| config["extenders"][0]["nodeCacheCapable"] = json!(false));
-    bed.plane.kubectl(&["apply", "-f", repository("examples").to_str().unwrap()]);
+    bed.plane.kubectl(&[
+        "apply",
+        "-f",
+        repository("examples/pods.yaml").to_str().unwrap(),
+        "-f",
+        repository("examples/policy.yaml").to_str().unwrap(),
+    ]);
     bed.running("slice").await;
     assert!(bed.node_of("ring").await.starts_with("dgx"));
     bed.create(pod("too-big", whole(9))).await;

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::sim::{Machine, pod};
-use crate::vendor::dpuinfo;
+use crate::vendor::faults::dpuinfo;
 
 pub const NODES: [(&str, Machine, &str); 4] = [
     ("dgx-1", Machine::DGX_1, "NVLink cube-mesh"),
@@ -17,7 +17,7 @@ pub fn cluster() -> impl Iterator<Item = Value> {
     let report = json!({"DPUInfo": {"DPUList": [down, {"FaultList": []}]}});
     let fault = json!({
         "kind": "ConfigMap",
-        "metadata": {"namespace": dpuinfo::NAMESPACE, "name": format!("{}hgx-2", dpuinfo::NAME_PREFIX)},
+        "metadata": {"namespace": "kube-system", "name": "dpuinfo-hgx-2"},
         "data": {dpuinfo::KEY: report.to_string()},
     });
     NODES.into_iter().map(|(name, machine, _)| machine.node(name)).chain([fault])

@@ -2,15 +2,16 @@ use super::*;
 use crate::model::FaultLevel::{Isolating, Notice, SubHealth};
 use crate::model::{Fault, FaultLevel, FaultScope};
 
-/// Two cards and two NICs.
+/// Two cards and three NICs.
 fn faulty(faults: &[(FaultLevel, FaultScope)]) -> Rig {
-    let faults = faults
-        .iter()
-        .cloned()
-        .map(|(level, scope)| Fault { code: "C0DE".into(), level, scope })
-        .collect();
+    let faults =
+        faults.iter().cloned().map(|(level, scope)| Fault::new("C0DE", level, scope)).collect();
     Rig {
-        faults: vec![FaultReport { source: "test", nics_only: true, nics: 2, faults }],
+        faults: vec![FaultReport {
+            nics_only: true,
+            nics: vec![vec!["eth0".into()], vec!["eth1".into()], vec!["eth2".into()]],
+            ..FaultReport::new("test", faults)
+        }],
         ..Rig::new(2)
     }
 }
@@ -27,7 +28,7 @@ fn rdma(request: Request) -> Request {
 fn a_node_event_or_the_loss_of_every_nic_refuses_the_node() {
     for rig in [
         faulty(&[(Isolating, FaultScope::Node)]),
-        faulty(&[(Isolating, nic(0, &[0])), (Isolating, nic(1, &[]))]),
+        faulty(&[(Isolating, nic(0, &[0])), (Isolating, nic(1, &[])), (Isolating, nic(2, &[]))]),
     ] {
         for request in [whole(1), rdma(Request::default())] {
             assert_eq!(rig.refusal(&request), (Reason::NodeFault("C0DE".into()), false));
@@ -81,4 +82,38 @@ fn the_policy_decides_by_level_by_code_and_by_audience() {
     let narrowed = node(Isolating).policy("faults: {nicFaultsApplyTo: rdma}");
     assert_eq!(narrowed.score(&whole(1)), healthy);
     assert!(narrowed.place(&rdma(whole(1))).is_err());
+}
+
+#[test]
+fn a_healthy_backup_nic_keeps_its_card_usable_at_a_lower_score() {
+    let wired = |faults: &[_]| {
+        faulty(faults)
+            .using([1], 1, 0)
+            .edit(|cards| cards[0].nics = vec!["eth0".into(), "eth1".into()])
+    };
+    let (pod, healthy) = (rdma(whole(1)), wired(&[]).score(&whole(1)));
+    assert!(wired(&[(Isolating, nic(0, &[]))]).score(&pod) < healthy);
+    assert!(wired(&[(Isolating, nic(1, &[]))]).score(&pod) < healthy, "only the backup is down");
+    let both = wired(&[(Isolating, nic(0, &[])), (Isolating, nic(1, &[]))]);
+    assert_eq!(both.refusal(&pod), (Reason::CardFault("C0DE".into()), true));
+}
+
+#[test]
+fn a_cards_network_matters_only_to_jobs_of_several_pods() {
+    let rig = faulty(&[(Isolating, FaultScope::CardNetwork { card: 0 })]);
+    assert_eq!(rig.score(&whole(2)), Rig::new(2).score(&whole(2)));
+    assert_eq!(
+        Rig { multi_pod: true, ..rig }.refusal(&whole(2)),
+        (Reason::CardFault("C0DE".into()), false)
+    );
+}
+
+#[test]
+fn a_job_may_shun_any_node_with_sub_health() {
+    let rig = faulty(&[(SubHealth, FaultScope::Card { card: 0 })]);
+    assert_eq!(rig.cards(&whole(1)), [[1]]);
+    assert_eq!(
+        rig.refusal(&Request { shuns_sub_health: true, ..whole(1) }),
+        (Reason::NodeFault("C0DE".into()), false)
+    );
 }

@@ -1,9 +1,14 @@
 mod faults;
 mod links;
+mod machines;
 mod slices;
 
 use super::*;
-use crate::model::{Card, ContainerRequest, HostShare, Lifetime, Link, LinkMatrix, Memory, Share};
+use crate::model::{
+    Card, ContainerRequest, Contract, HostShare, Lifetime, Link, LinkMatrix, Memory, Share,
+};
+
+static TEST: Contract = Contract { vendor: "Ascend", cards: "cards", plugin_unlocks: true };
 
 /// A node to place on, built without any vendor's help.
 struct Rig {
@@ -12,6 +17,7 @@ struct Rig {
     faults: Vec<FaultReport>,
     grants: Vec<Grant>,
     policies: Policies,
+    multi_pod: bool,
 }
 
 impl Rig {
@@ -24,14 +30,15 @@ impl Rig {
             mode: "plain".into(),
             numa: (index * 2 / cards) as i32,
             capacity: Share { memory: 1000, cores: 100, slots: 4 },
-            outage: None,
+            ..Card::default()
         };
         Self {
-            inventory: Inventory::new("test".into(), (0..cards).map(card).collect()).unwrap(),
+            inventory: Inventory::new(TEST.kind(""), (0..cards).map(card).collect()).unwrap(),
             links: Links::new(LinkMatrix::from_fn(cards, link)),
             faults: Vec::new(),
             grants: Vec::new(),
             policies: Policies::default(),
+            multi_pod: false,
         }
     }
 
@@ -42,14 +49,13 @@ impl Rig {
     fn edit(mut self, edit: impl FnOnce(&mut [Card])) -> Self {
         let mut cards = self.inventory.cards().to_vec();
         edit(&mut cards);
-        self.inventory = Inventory::new("test".into(), cards).unwrap();
+        self.inventory = Inventory::new(TEST.kind(""), cards).unwrap();
         self
     }
 
     fn using(mut self, cards: impl IntoIterator<Item = usize>, memory: u32, cores: u32) -> Self {
         let share = Share { memory, cores, slots: 1 };
-        self.grants
-            .extend(cards.into_iter().map(|card| Grant { card: card.to_string().into(), share }));
+        self.grants.extend(cards.into_iter().map(|card| Grant::new(card.to_string(), share)));
         self
     }
 
@@ -67,7 +73,7 @@ impl Rig {
             links: &self.links,
             usage: &usage,
         };
-        place(host, &Goal::new(request, &self.policies)?)
+        place(host, &Goal::new(request, &self.policies, self.multi_pod)?)
     }
 
     /// Each container's cards.
@@ -99,15 +105,14 @@ fn wants(containers: &[(usize, u32, u32)]) -> Request {
         count,
         memory: Memory::MiB(mib),
         cores,
+        slots: 1,
     };
     let containers: Vec<_> = containers.iter().enumerate().map(container).collect();
-    let cards = CardRequest {
-        kind: "test".into(),
-        positions: containers.len(),
-        containers,
-        ..Default::default()
-    };
-    Request { cards: Some(cards), ..Request::default() }
+    let positions = containers.len();
+    Request {
+        cards: vec![CardRequest::new(TEST.kind(""), containers, positions)],
+        ..Request::default()
+    }
 }
 
 fn whole(count: usize) -> Request {
@@ -115,7 +120,7 @@ fn whole(count: usize) -> Request {
 }
 
 fn with(mut request: Request, edit: impl FnOnce(&mut CardRequest)) -> Request {
-    edit(request.cards.as_mut().unwrap());
+    edit(&mut request.cards[0]);
     request
 }
 

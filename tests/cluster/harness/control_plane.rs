@@ -55,7 +55,7 @@ impl ControlPlane {
         ] {
             api.delete_all(&format!("{ADMISSION}/{resource}")).await;
         }
-        for namespace in ["default", "toposched", "kube-system"] {
+        for namespace in ["default", "toposched", "kube-system", "mindx-dl"] {
             for resource in ["pods", "events", "configmaps"] {
                 api.delete_all(&format!("/api/v1/namespaces/{namespace}/{resource}")).await;
             }
@@ -106,6 +106,7 @@ impl ControlPlane {
             "--user",
             VOLCANO_USER,
         ]);
+        plane.kubectl(&["create", "namespace", "mindx-dl"]);
         plane.extender_token = plane.kubectl(&[
             "create",
             "token",

@@ -9,7 +9,7 @@ use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use serde_json::{Value, json};
 
-use super::checker::Amounts;
+use super::checker::{Amounts, add, card_key};
 use super::process::{Process, free_port};
 use super::{eventually, name};
 
@@ -72,15 +72,20 @@ impl Extender {
 
     /// What the extender reports as used, of each card in use.
     pub async fn used(&self) -> Amounts {
-        let ledger = self.ledger().await;
-        let cards = ledger.iter().flat_map(|node| node["cards"].as_array().unwrap());
-        let amounts = |card: &Value| {
-            ["memoryMiB", "cores", "slots"].map(|key| card["used"][key].as_u64().unwrap())
-        };
-        cards
-            .map(|card| (card["id"].as_str().unwrap().into(), amounts(card)))
-            .filter(|(_, used)| *used != [0; 3])
-            .collect()
+        let mut used = Amounts::new();
+        for node in self.ledger().await {
+            for card in node["cards"].as_array().unwrap() {
+                let amounts =
+                    ["memoryMiB", "cores", "slots"].map(|key| card["used"][key].as_u64().unwrap());
+                let pool_or_id = card["id"].as_str().unwrap().split('#').next().unwrap();
+                add(
+                    &mut used,
+                    &[(card_key(node["name"].as_str().unwrap(), pool_or_id), amounts)].into(),
+                );
+            }
+        }
+        used.retain(|_, amounts| *amounts != [0; 3]);
+        used
     }
 
     pub async fn call(&self, verb: &str, body: Value) -> Value {

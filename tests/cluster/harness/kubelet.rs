@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
-use super::{Api, PODS, name, plugin};
+use super::plugins::Plugin;
+use super::{Api, NODES, PODS, name};
 
 #[derive(Clone, Default)]
 pub struct Behaviour {
@@ -24,7 +25,7 @@ pub struct Behaviour {
     pub stalled: Vec<&'static str>,
 }
 
-/// By pod UID and container name: the entry of the device list that the container really got.
+/// By pod UID and container name: what the container really got, in its plugin's words.
 pub type Mounts = HashMap<(String, String), String>;
 
 pub struct Kubelet {
@@ -117,11 +118,15 @@ impl Admitter {
     }
 
     async fn admit(&self, node: &str, pod: &Value) -> Result<(), String> {
-        for (container, count) in
-            containers(pod).map(|container| (container, card_count(container)))
-        {
-            if count > 0 {
-                let cards = plugin::allocate(&self.api, node, count).await?;
+        let node = self
+            .api
+            .send("GET", &format!("{NODES}/{node}"), None)
+            .await
+            .map_err(|error| error.to_string())?;
+        for container in containers(pod) {
+            if let Some((resource, count)) = device_request(container) {
+                let cards =
+                    Plugin::of(&node, resource).allocate(&self.api, &node, resource, count).await?;
                 self.mounts.lock().unwrap().insert(mount_key(pod, container), cards);
             }
         }
@@ -137,9 +142,15 @@ pub fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
         .flatten()
 }
 
-pub fn card_count(container: &Value) -> usize {
-    let limit = |name: &str| container["resources"]["limits"][name].as_str()?.parse().ok();
-    ["nvidia.com/gpu", "nvidia.com/gpualloc"].into_iter().find_map(limit).unwrap_or(0)
+/// The resource that a device plugin advertises, and how much of it the container wants.
+pub fn device_request(container: &Value) -> Option<(&str, usize)> {
+    const SCHEDULER_ONLY: [&str; 7] =
+        ["gpumem", "percentage", "gpucores", "memory", "vcore", "B3-core", "ub_rdma"];
+    let is_device =
+        |name: &str| name.contains('/') && !SCHEDULER_ONLY.iter().any(|end| name.ends_with(end));
+    let (resource, count) =
+        container["resources"]["limits"].as_object()?.iter().find(|(name, _)| is_device(name))?;
+    Some((resource.as_str(), count.as_str()?.parse().ok().filter(|&count| count > 0)?))
 }
 
 pub fn mount_key(pod: &Value, container: &Value) -> (String, String) {

@@ -20,16 +20,31 @@ pub fn cards(node: &str, count: usize, memory: u32) -> Vec<Value> {
     (0..count).map(card).collect()
 }
 
-pub fn node(name: &str, count: usize, memory: u32) -> Value {
-    let resources = json!({"cpu": "128", "memory": "1Ti", "pods": "250", "nvidia.com/gpu": 10 * count, "huawei.com/ub_rdma": 8});
+pub fn bare_node(name: &str, devices: Value) -> Value {
+    let resources = devices
+        .and("cpu", "128")
+        .and("memory", "1Ti")
+        .and("pods", "250")
+        .and("huawei.com/ub_rdma", 8);
+    let (addresses, conditions) = (
+        json!([{"type": "InternalIP", "address": "10.6.0.1"}]),
+        json!([{"type": "Ready", "status": "True"}]),
+    );
     json!({
-        "metadata": {
-            "name": name,
-            "labels": {"kubernetes.io/hostname": name},
-            "annotations": {REGISTER: json!(cards(name, count, memory)).to_string()},
-        },
-        "status": {"capacity": resources, "allocatable": resources, "conditions": [{"type": "Ready", "status": "True"}]},
+        "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name}},
+        "status": {"capacity": resources, "allocatable": resources, "addresses": addresses, "conditions": conditions},
     })
+}
+
+pub fn node(name: &str, count: usize, memory: u32) -> Value {
+    bare_node(name, whole(10 * count))
+        .annotated(REGISTER, &json!(cards(name, count, memory)).to_string())
+}
+
+pub fn renamed(object: &Value, name: &str) -> Value {
+    let mut copy = object.clone();
+    copy["metadata"]["name"] = name.into();
+    copy
 }
 
 /// The number of NVLinks between each two cards of a DGX-1.
@@ -108,6 +123,7 @@ pub fn binding_of(pod: &Value, node: &str) -> Value {
 
 pub trait Edit {
     fn annotated(self, key: &str, value: &str) -> Self;
+    fn labelled(self, key: &str, value: &str) -> Self;
     /// Sets a field of the spec.
     fn with(self, field: &str, value: Value) -> Self;
     /// Sets a top-level field.
@@ -117,6 +133,11 @@ pub trait Edit {
 impl Edit for Value {
     fn annotated(mut self, key: &str, value: &str) -> Self {
         self["metadata"]["annotations"][key] = value.into();
+        self
+    }
+
+    fn labelled(mut self, key: &str, value: &str) -> Self {
+        self["metadata"]["labels"][key] = value.into();
         self
     }
 

@@ -3,11 +3,13 @@ pub mod binaries;
 pub mod checker;
 mod control_plane;
 mod extender;
+pub mod fleet;
 mod kubelet;
 mod manifests;
-mod plugin;
+mod plugins;
 mod process;
 mod proxy;
+mod records;
 mod testbed;
 
 use std::path::{Path, PathBuf};

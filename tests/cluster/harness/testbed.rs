@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::binaries::program;
 use super::control_plane::ControlPlane;
-use super::kubelet::{Kubelet, card_count, containers, mount_key};
+use super::kubelet::{Kubelet, containers, device_request, mount_key};
 use super::process::Process;
 use super::proxy::Proxy;
 use super::{
@@ -103,12 +103,18 @@ impl Testbed {
             .send_modify(|behaviour| behaviour.stalled.retain(|stalled| stalled != &node));
     }
 
-    /// Creates the pod, binds it through the extender, and returns its record once it runs.
+    /// Creates the pod, binds it through the extender, and once it runs returns its NVIDIA record,
+    /// or else what its first container got.
     pub async fn place(&self, pod: Value, node: &str) -> String {
         let pod = self.create(pod).await;
         self.extender.expect_fit(&pod, node).await;
         self.extender.bind(&pod, node).await.unwrap();
-        annotation(&self.running(name(&pod)).await, ALLOCATED).unwrap_or_default().into()
+        let pod = self.running(name(&pod)).await;
+        let mounted = || {
+            containers(&pod)
+                .find_map(|container| self.kubelet.mounts().remove(&mount_key(&pod, container)))
+        };
+        annotation(&pod, ALLOCATED).map(Into::into).or_else(mounted).unwrap_or_default()
     }
 
     /// Waits until the pod runs with its cards mounted.
@@ -119,7 +125,7 @@ impl Testbed {
         .await;
         let (pod, mounts) = (self.api.pod(name).await, self.kubelet.mounts());
         assert_eq!(pod["status"]["phase"], "Running", "{}", pod["status"]);
-        assert!(containers(&pod).all(|container| card_count(container) == 0
+        assert!(containers(&pod).all(|container| device_request(container).is_none()
             || mounts.contains_key(&mount_key(&pod, container))));
         pod
     }
@@ -178,6 +184,10 @@ impl Testbed {
 
     pub async fn set_policy(&self, text: &str) {
         self.api.put_config_map("toposched", "toposched-policy", "policy.yaml", text).await;
+    }
+
+    pub async fn set_topology(&self, text: &str) {
+        self.api.put_config_map("toposched", "toposched-topology", "topology.yaml", text).await;
     }
 
     pub async fn check(&self) -> checker::Amounts {

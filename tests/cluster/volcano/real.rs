@@ -67,7 +67,10 @@ async fn prepare(bridge: &Bridge) {
             .patch(&format!("{API}/queues/{name}/status"), json!({"status": {"state": "Open"}}))
             .await;
     }
-    let published = |node: &Value| node["status"]["allocatable"]["nvidia.com/gpumem"].is_string();
+    let published = |node: &Value| {
+        annotation(node, REGISTER).is_none()
+            || annotation(node, "toposched.io/published-capacity").is_some()
+    };
     eventually("the node totals", async || bridge.api.list(NODES).await.iter().all(published))
         .await;
 }
@@ -229,6 +232,11 @@ async fn volcano_and_kube_scheduler_race_for_the_same_cards() {
     let pods = bridge.api.list(&format!("{PODS}?fieldSelector=status.phase=Running")).await;
     let by_volcano = pods.iter().filter(|pod| name(pod).starts_with("volcano")).count();
     println!("{by_volcano} of Volcano's pods and {} of kube-scheduler's run", running - by_volcano);
+    let mut gangs = std::collections::BTreeMap::<_, usize>::new();
+    pods.iter()
+        .filter_map(|pod| annotation(pod, "scheduling.k8s.io/group-name"))
+        .for_each(|gang| *gangs.entry(gang).or_default() += 1);
+    assert!(gangs.values().all(|&members| members == 4), "a gang was split: {gangs:?}");
     assert!(by_volcano >= 8 && running - by_volcano >= 8 && running < 400, "there was no race");
     bridge.finish().await;
 }
@@ -260,5 +268,24 @@ async fn a_vcjob_runs_through_the_controller_manager() {
             .await;
     }
     eventually("the job to complete", async || phase().await == "Completed").await;
+    bridge.finish().await;
+}
+
+#[tokio::test]
+async fn every_vendors_gangs_bind() {
+    let mut bridge = volcano!(fleet::nodes());
+    bridge.kubelet.behaviour.send_modify(|kubelet| kubelet.newest_first = true);
+    let pods = fleet::pods();
+    for pod in &pods {
+        let gang = name(pod);
+        let copy = |number: usize| {
+            renamed(pod, &format!("{gang}-{number}"))
+                .with("schedulerName", json!("volcano"))
+                .annotated("scheduling.k8s.io/group-name", gang)
+        };
+        submit(&bridge, gang, vec![copy(0), copy(1)]).await;
+    }
+    start_volcano(&mut bridge).await;
+    eventually("every gang to run", async || bridge.count_running().await == 2 * pods.len()).await;
     bridge.finish().await;
 }

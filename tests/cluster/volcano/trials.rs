@@ -41,15 +41,21 @@ async fn a_trial_writes_nothing_and_only_a_real_one_holds_cards() {
 async fn a_committed_trial_outlives_its_round_and_an_abandoned_one_expires() {
     let bridge = bridge!([node("oak", 1, 20_000), node("elm", 1, 20_000)]);
     let pods = bridge.create_all(["ant", "bee", "cat"].map(|name| pod(name, whole(1)))).await;
-    // An earlier, discarded trial does not weaken the one that is committed.
-    bridge.event("allocate", &pods[0], "oak", ALLOCATED_STATUS).await;
-    bridge.event("deallocate", &pods[0], "oak", PENDING).await;
-    bridge.close().await;
+    // A gang that had to wait for room is not weakened by its discarded trials.
+    for _ in 0..2 {
+        bridge.event("allocate", &pods[0], "oak", ALLOCATED_STATUS).await;
+        bridge.event("deallocate", &pods[0], "oak", PENDING).await;
+        bridge.close().await;
+    }
+    bridge.place(pod("leaving", whole(1)), "elm").await;
+    bridge.delete("leaving").await;
+    eventually("room", async || bridge.holds().await == 0).await;
     bridge.event("allocate", &pods[0], "oak", ALLOCATED_STATUS).await;
     bridge.event("allocate", &pods[1], "elm", ALLOCATED_STATUS).await;
-    bridge.close().await;
-    bridge.close().await;
-    assert!(bridge.extender.bind(&pods[2], "oak").await.unwrap_err().contains("memory"));
+    for _ in 0..3 {
+        assert!(bridge.extender.bind(&pods[2], "oak").await.unwrap_err().contains("memory"));
+        bridge.close().await;
+    }
     bridge.send_binding(&pods[0], "oak").await.unwrap();
     bridge.event("deallocate", &pods[0], "oak", PENDING).await;
     eventually("bee's trial to expire", async || {
@@ -71,20 +77,19 @@ async fn trials_that_repeat_without_a_binding_yield_to_other_pods_and_wake_nobod
         bridge.close().await;
     };
     round(false).await;
-    for discard in [false, true, false, true, false] {
-        round(discard).await;
-        // Each round, kube-scheduler's pod fits; its reservation is then given up for the next.
+    // Refused by the first trial, the pod is woken once, when the trials begin to yield.
+    assert_ne!(bridge.extender.filter(&pods[1], &["oak"]).await, [Verdict::Fits]);
+    round(false).await;
+    let woken = || bridge.proxy.take_requests().contains(&format!("PATCH {PODS}/bee"));
+    eventually("the wake-up", async || woken()).await;
+    for discard in [false, true, false, true] {
+        assert_eq!(bridge.event("allocate", &pods[0], "oak", ALLOCATED_STATUS).await, "");
         assert_eq!(bridge.extender.filter(&pods[1], &["oak"]).await, [Verdict::Fits]);
+        // Gives the reservation up again.
         bridge.extender.filter(&pods[1], &[]).await;
-        tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+        round(discard).await;
+        assert!(bridge.extender.used().await.is_empty());
     }
-    assert!(
-        !bridge
-            .proxy
-            .take_requests()
-            .iter()
-            .any(|request| request.starts_with(&format!("PATCH {PODS}")))
-    );
 
     // Volcano's other jobs get the cards too, once it shows that it has given the trial up.
     round(false).await;
@@ -93,6 +98,19 @@ async fn trials_that_repeat_without_a_binding_yield_to_other_pods_and_wake_nobod
     round(false).await;
     bridge.extender.bind(&pods[1], "oak").await.unwrap();
     assert!(bridge.send_binding(&pods[0], "oak").await.unwrap_err().contains("memory"));
+    bridge.finish().await;
+}
+
+#[tokio::test]
+async fn a_long_round_keeps_its_first_trials() {
+    let bridge = bridge!([node("oak", 1, 20_000)]);
+    let pods = bridge.create_all(["ant", "bee"].map(|name| pod(name, whole(1)))).await;
+    bridge.event("allocate", &pods[0], "oak", ALLOCATED_STATUS).await;
+    // Longer in all than a trial lasts once Volcano falls silent.
+    for _ in 0..7 {
+        linger().await;
+        assert_eq!(bridge.predicate(&pods[1], "oak", &["ant"]).await, 2);
+    }
     bridge.finish().await;
 }
 

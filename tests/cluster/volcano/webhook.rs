@@ -107,6 +107,10 @@ async fn a_bind_that_fails_after_admission_is_cleaned_up() {
     let ant = bridge.create(pod("ant", whole(1))).await;
     bridge.deny_writes_to("ant", &["pods/binding"]).await;
     for scheduler_reports_it in [false, true] {
+        let fence = async || {
+            annotation(&bridge.api.pod("ant").await, "toposched.io/touched").map(str::to_owned)
+        };
+        let before = fence().await;
         assert!(
             bridge
                 .send_binding(&ant, "oak")
@@ -116,6 +120,8 @@ async fn a_bind_that_fails_after_admission_is_cleaned_up() {
         );
         assert_eq!(bridge.holds().await, 1);
         if scheduler_reports_it {
+            // With the lock out of the way, nothing but an unconfirmed hold would be fenced.
+            bridge.api.annotate_node("oak", LOCK, Value::Null).await;
             bridge
                 .api
                 .patch(&format!("{PODS}/ant/status"), json!({"status": {"message": "bind failed"}}))
@@ -125,6 +131,7 @@ async fn a_bind_that_fails_after_admission_is_cleaned_up() {
             bridge.holds().await == 0 && bridge.api.lock("oak").await.is_none()
         })
         .await;
+        assert_eq!(fence().await == before, scheduler_reports_it);
     }
     bridge.place(pod("bee", whole(1)), "oak").await;
     bridge.finish().await;
@@ -177,5 +184,23 @@ async fn hundreds_of_waiting_bindings_leave_room_for_our_own_requests() {
     }
     let closed = bridge.extender.ledger().await.iter().any(|node| !node["closed"].is_null());
     assert!(!closed, "our bind got through only once the waiting Bindings were turned away");
+    bridge.finish().await;
+}
+
+#[tokio::test]
+async fn a_binding_whose_sender_hangs_up_gives_up_its_place() {
+    let bridge = bridge!([node("oak", 2, 20_000)]);
+    bridge.kubelet.behaviour.send_modify(|kubelet| kubelet.stalled = vec!["oak"]);
+    let pods = bridge.create_all([pod("ant", whole(1)), pod("bee", whole(1))]).await;
+    bridge.send_binding(&pods[0], "oak").await.unwrap();
+    tokio::select! {
+        _ = bridge.send_binding(&pods[1], "oak") => panic!("bee did not wait"),
+        () = eventually("bee to wait", async || bridge.holds().await == 2) => {}
+    }
+    eventually("bee's claim to go", async || bridge.holds().await == 1).await;
+    assert!(
+        bridge.extender.ledger().await[0]["closed"].is_null(),
+        "it went only when the node closed"
+    );
     bridge.finish().await;
 }

@@ -1,0 +1,122 @@
+//! Mirrors nodes into the ledger.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use futures::StreamExt;
+use kube::runtime::watcher::Event;
+use tokio::sync::oneshot;
+
+use super::Cluster;
+use crate::model::{Closure, NodeName};
+use crate::objects::{Node, Object};
+use crate::vendor::hami::NodeLock;
+use crate::vendor::{self, DeviceInfo, NodeData, NodeReading};
+
+/// Some nodes are described by two objects, which change on different watches.
+#[derive(Default)]
+pub(super) struct NodeSources {
+    objects: HashMap<NodeName, Node>,
+    device_infos: HashMap<NodeName, DeviceInfo>,
+}
+
+impl Cluster {
+    /// Nodes are read through the topology and then dropped, so a new topology means a new list.
+    pub(super) async fn follow_nodes(self: &Arc<Self>, first_list: oneshot::Sender<()>) {
+        let mut first_list = Some(first_list);
+        let mut listed = HashSet::new();
+        let mut topologies = self.topology.subscribe();
+        let mut events = self.api.watch_nodes();
+        loop {
+            let event = tokio::select! {
+                Ok(()) = topologies.changed() => {
+                    events = self.api.watch_nodes();
+                    continue;
+                }
+                Some(event) = events.next() => event,
+                else => return,
+            };
+            match event {
+                Event::Init => listed.clear(),
+                Event::InitApply(node) => drop(listed.insert(self.see_node(node))),
+                Event::Apply(node) => drop(self.see_node(node)),
+                Event::Delete(node) => self.forget_node(&node.name().into()),
+                Event::InitDone => {
+                    let mut known = Vec::new();
+                    self.engine.ledger.for_each_node(|name, _| known.push(name.clone()));
+                    known
+                        .iter()
+                        .filter(|name| !listed.contains(*name))
+                        .for_each(|name| self.forget_node(name));
+                    listed = HashSet::new();
+                    first_list.take().map(|signal| signal.send(()));
+                }
+            }
+        }
+    }
+
+    pub(super) fn set_device_info(&self, name: &NodeName, info: Option<DeviceInfo>) {
+        let mut sources = self.node_sources.lock();
+        if sources.device_infos.get(name) == info.as_ref() {
+            return;
+        }
+        match info {
+            Some(info) => sources.device_infos.insert(name.clone(), info),
+            None => sources.device_infos.remove(name),
+        };
+        if let Some(node) = sources.objects.get(name) {
+            self.read_node(name, NodeData { node, device_info: sources.device_infos.get(name) });
+        }
+    }
+
+    fn see_node(&self, node: Node) -> NodeName {
+        let name: NodeName = node.name().into();
+        let mut sources = self.node_sources.lock();
+        self.read_node(
+            &name,
+            NodeData { node: &node, device_info: sources.device_infos.get(&name) },
+        );
+        match vendor::may_use_device_info(&node) {
+            true => sources.objects.insert(name.clone(), node),
+            false => sources.objects.remove(&name),
+        };
+        name
+    }
+
+    fn read_node(&self, name: &NodeName, data: NodeData) {
+        let ledger = &self.engine.ledger;
+        let topology = self.topology.borrow().clone();
+        let NodeReading { node, links, totals, complaint } =
+            match self.options.node_selector.matches(data.node) {
+                true => self.codecs.load().node(data, &topology),
+                false => NodeReading::closed(Closure::NotManaged, None),
+            };
+        let in_doubt =
+            matches!(node.closure, Some(Closure::UnreadableInventory | Closure::Contested));
+        // Outside the selector the totals may be another instance's, unless the node has only just left.
+        if !in_doubt && (node.closure != Some(Closure::NotManaged) || self.gates.contains_key(name))
+        {
+            self.plan_capacity(data.node, &totals);
+        }
+        // Elsewhere the lock is another allocator's business.
+        let lock_changed = if node.inventory.is_some() || in_doubt {
+            self.gates.entry(name.clone()).or_default().see_lock(NodeLock::of(data.node))
+        } else {
+            self.gates.remove(name).is_some()
+        };
+        if lock_changed {
+            ledger.set_stuck_lock(name, None);
+        }
+        let report = vendor::faults::on_node(data.node);
+        ledger.set_faults(name, &report.source.clone(), Some(report));
+        ledger.set_node(name, node, links, complaint);
+    }
+
+    fn forget_node(&self, name: &NodeName) {
+        self.node_sources.lock().objects.remove(name);
+        let report = vendor::faults::on_node(&Node::default());
+        self.engine.ledger.set_faults(name, &report.source, None);
+        self.engine.ledger.remove_node(name);
+        self.gates.remove(name);
+    }
+}

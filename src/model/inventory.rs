@@ -1,0 +1,105 @@
+use std::sync::Arc;
+
+use super::{Card, CardSet, Kind, Load, MAX_CARDS, Rules, Strings};
+
+/// One node's cards, in index order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Inventory {
+    kind: Kind,
+    cards: Vec<Card>,
+    in_service: CardSet,
+    /// The cards that belong to no pool.
+    named: CardSet,
+    pub rules: Option<Arc<Rules>>,
+    pub estimates: Vec<Estimate>,
+    /// What the codec needs again at hand-over.
+    pub details: Strings,
+}
+
+/// What a plugin that picks the cards itself says that it could do for a pod of `count` cards.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Estimate {
+    pub count: usize,
+    /// Score terms, from 0 to [`Self::BEST`].
+    pub links: Option<u16>,
+    pub fragmentation: Option<u16>,
+}
+
+impl Estimate {
+    pub const BEST: u16 = 10_000;
+}
+
+impl Inventory {
+    pub fn new(kind: Kind, mut cards: Vec<Card>) -> Result<Self, String> {
+        if cards.len() > MAX_CARDS {
+            return Err(format!("{} cards; the limit is {MAX_CARDS}", cards.len()));
+        }
+        cards.sort_by(|a, b| (a.index, &a.id).cmp(&(b.index, &b.id)));
+        for (position, card) in cards.iter().enumerate() {
+            // One card listed twice would be given away twice.
+            let is_twin = |other: &Card| {
+                other.id == card.id || (other.alias.is_some() && other.alias == card.alias)
+            };
+            if cards[..position].iter().any(is_twin) {
+                return Err(format!("card {} is listed twice", crate::text::quoted(&card.id)));
+            }
+        }
+        let in_service = CardSet::matching(&cards, |card| card.outage.is_none());
+        let named = CardSet::matching(&cards, |card| card.pool.is_none());
+        Ok(Self {
+            kind,
+            cards,
+            in_service,
+            named,
+            rules: None,
+            estimates: Vec::new(),
+            details: Strings::new(),
+        })
+    }
+
+    pub fn kind(&self) -> &Kind {
+        &self.kind
+    }
+
+    pub fn cards(&self) -> &[Card] {
+        &self.cards
+    }
+
+    pub fn in_service(&self) -> CardSet {
+        self.in_service
+    }
+
+    /// The units of this pool; or, for `None`, the cards that have names.
+    pub fn of_pool(&self, pool: Option<&str>) -> CardSet {
+        match pool {
+            None => self.named,
+            Some(_) => self.matching(|card| card.pool.as_deref() == pool),
+        }
+    }
+
+    /// The card on which a grant counts. In a pool that is the first idle unit, else the last.
+    pub fn locate(&self, id: &str, loads: &[Load]) -> Option<usize> {
+        let answering = (0..self.cards.len()).filter(|&card| self.cards[card].answers_to(id));
+        let takes_it = |&card: &usize| self.cards[card].pool.is_none() || loads[card].is_idle();
+        answering.clone().find(takes_it).or_else(|| answering.clone().next_back())
+    }
+
+    pub fn matching(&self, test: impl Fn(&Card) -> bool) -> CardSet {
+        CardSet::matching(&self.cards, test)
+    }
+
+    /// The named cards, grouped by `key`, in the order of each group's first card.
+    pub fn groups<K: PartialEq>(&self, key: impl Fn(&Card) -> K) -> impl Iterator<Item = CardSet> {
+        let mut rest = self.named;
+        std::iter::from_fn(move || {
+            let first = key(&self.cards[rest.first()?]);
+            let group = rest & self.matching(|card| key(card) == first);
+            rest = rest - group;
+            Some(group)
+        })
+    }
+
+    pub fn name_nics(&mut self, nics_of: impl Fn(u32) -> Vec<Arc<str>>) {
+        self.cards.iter_mut().for_each(|card| card.nics = nics_of(card.index));
+    }
+}
