@@ -65,5 +65,41 @@ fn card_choice(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(benches, filter_and_prioritize, card_choice);
+/// Filter for the first pod of a gang, which plans all of it and takes its seats.
+fn gang_plan(criterion: &mut Criterion) {
+    let runtime = runtime();
+    let (names, mut manifests) = busy_cluster(5000);
+    let is_idle = |node: &str| node.ends_with(['0', '3', '7']);
+    manifests.retain(|manifest| !manifest["spec"]["nodeName"].as_str().is_some_and(is_idle));
+    for (number, node) in
+        manifests.iter_mut().filter(|manifest| manifest["kind"] == "Node").enumerate()
+    {
+        let labels = [("core", 2000), ("spine", 250), ("leaf", 25)];
+        let label = |(level, size)| {
+            (format!("network.topology.nvidia.com/{level}"), json!((number / size).to_string()))
+        };
+        node["metadata"]["labels"] = labels.into_iter().map(label).collect();
+    }
+    let routes = runtime.block_on(Sandbox::start(manifests)).unwrap().extender();
+    let mut group = criterion.benchmark_group("plan 512 pods on 5000 nodes");
+    for (shape, mut pod) in [
+        ("8 cards", pod("new", 8, 0, 100)),
+        ("2 cards", pod("new", 2, 0, 100)),
+        ("slice", pod("new", 1, 6000, 20)),
+    ] {
+        pod["metadata"]["annotations"] =
+            json!({"toposched.io/gang": "train", "toposched.io/gang-size": "512"});
+        let call = |pod: &Value| json!({"Pod": pod, "NodeNames": names}).to_string().into();
+        let mut other = pod.clone();
+        other["spec"]["containers"][0]["resources"]["requests"] = json!({"cpu": 1});
+        // Each call changes the pod's request, so that the plan of the last is of no use.
+        let mut calls = [call(&pod), call(&other)].into_iter().cycle();
+        let mut filter = || runtime.block_on(post(&routes, "/filter", &calls.next().unwrap()));
+        let reply: Value = serde_json::from_slice(&filter()).unwrap();
+        assert!(reply["NodeNames"].as_array().unwrap().len() > 1, "the gang does not fit");
+        group.bench_function(shape, |bencher| bencher.iter(&mut filter));
+    }
+}
+
+criterion_group!(benches, filter_and_prioritize, card_choice, gang_plan);
 criterion_main!(benches);

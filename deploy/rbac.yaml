@@ -20,6 +20,14 @@ rules:
   - {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
   # Fault reports and HAMi's device configuration, in namespaces that need not exist.
   - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
+  # Gang sizes and Volcano's fabric. None of these kinds need exist; their definitions say when they do.
+  - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+  - {apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch]}
+  - {apiGroups: [topology.volcano.sh], resources: [hypernodes], verbs: [list, watch]}
+  - apiGroups: [kubeflow.org]
+    resources: [pytorchjobs, tfjobs, paddlejobs, xgboostjobs, jaxjobs, mpijobs]
+    verbs: [list, watch]
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
   # Only for --publish-capacity.
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
 ---

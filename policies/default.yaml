@@ -14,6 +14,9 @@ weights:
 # Among equally linked cards of a node: binpack takes the fullest, spread the emptiest.
 cards: binpack
 
+# The toposched.io/group-cards of gangs that name none. 0 for none.
+atomicGpuGroupSize: 0
+
 # Actions: ignore, avoid (lower the score) or isolate (take what the fault hits out of placement).
 faults:
   levels:

@@ -1,5 +1,10 @@
 //! Helpers for messages that repeat what a user wrote.
 
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
 const MAX_CHARS: usize = 64;
 
 /// Foreign text made safe for an Event, a log line or a terminal: short, on one line, and with no
@@ -36,9 +41,45 @@ pub fn comma_list(text: &str) -> impl Iterator<Item = &str> + Clone {
     text.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 
+/// Whether `text` matches `pattern`, in any letter case. `*` stands for any run of characters.
+pub fn glob(pattern: &str, text: &str) -> bool {
+    let (pattern, text) = (pattern.to_lowercase(), text.to_lowercase());
+    let Some((head, rest)) = pattern.split_once('*') else {
+        return pattern == text;
+    };
+    let (middle, tail) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let inner = text.strip_prefix(head).and_then(|text| text.strip_suffix(tail));
+    inner
+        .and_then(|inner| {
+            middle.split('*').try_fold(inner, |rest, part| Some(rest.split_once(part)?.1))
+        })
+        .is_some()
+}
+
+/// Without the colours and underlines of a terminal, also where pasting has lost the escape.
+pub fn without_styles(text: &str) -> Cow<'_, str> {
+    static STYLE: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"\x1b\[[0-9;]*m|(\^\[|\\e|\x{fffd})?\[[04]m"));
+    STYLE.replace_all(text, "")
+}
+
+#[allow(clippy::expect_used, reason = "only literals reach it, and tests use each of them")]
+pub fn pattern(literal: &'static str) -> Regex {
+    Regex::new(literal).expect("the pattern is valid")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn globs_match_whole_texts() {
+        let patterns = ["a100-sxm4", "*sxm*", "A*-*4", "sxm", "*sxm", "a100-sxm4*4"];
+        assert_eq!(
+            patterns.map(|pattern| glob(pattern, "A100-SXM4")),
+            [true, true, true, false, false, false]
+        );
+    }
 
     #[test]
     fn foreign_text_stays_short_and_inert() {

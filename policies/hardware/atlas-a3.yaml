@@ -5,6 +5,7 @@ vendor: Ascend
 match:
   - labels: {accelerator-type: module-a3-16}
   - labels: {accelerator-type: module-a3-8}
+  - labels: {servertype: "Ascend910A3-*"}
 guess:
   - {model: Ascend910C}
   - {model: Ascend910, cards: 16}

@@ -4,6 +4,7 @@ mod demo;
 mod output;
 mod policy;
 mod serve;
+mod source;
 mod topology;
 
 use std::io::IsTerminal;
@@ -56,7 +57,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Serve(args) => serve::run(*args).await,
             Command::Demo(args) => demo::run(args).await,
             Command::Policy(command) => policy::run(command),
-            Command::Topology(command) => topology::run(command),
+            Command::Topology(command) => topology::run(command).await,
         }
     })
 }

@@ -24,15 +24,22 @@ impl Output {
         result: &impl Serialize,
         as_text: impl FnOnce() -> String,
     ) -> anyhow::Result<()> {
-        let text = match self.output {
-            Format::Text => as_text(),
-            Format::Json => serde_json::to_string_pretty(result)?,
-        };
-        match writeln!(std::io::stdout(), "{text}") {
-            // The reader, such as `head`, has all that it wants.
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-            written => Ok(written?),
+        match self.output {
+            Format::Text => print_text(&as_text()),
+            Format::Json => print_json(result),
         }
+    }
+}
+
+pub fn print_json(result: &impl Serialize) -> anyhow::Result<()> {
+    print_text(&serde_json::to_string_pretty(result)?)
+}
+
+pub fn print_text(text: &str) -> anyhow::Result<()> {
+    match writeln!(std::io::stdout(), "{text}") {
+        // The reader, such as `head`, has all that it wants.
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => Ok(written?),
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
-use super::output::{Output, table};
+use super::output::{Output, print_json, table};
 use crate::policy::{self, Policies};
 use crate::{text, yaml};
 
@@ -17,10 +17,19 @@ pub enum Command {
         #[command(flatten)]
         output: Output,
     },
+    /// Print the JSON Schema of a policy file.
+    Schema,
 }
 
-pub fn run(Command::Check { file, output }: Command) -> anyhow::Result<()> {
-    let policies = load(&file)?;
+pub fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Check { file, output } => check(&file, output),
+        Command::Schema => print_json(&Policies::schema()),
+    }
+}
+
+fn check(file: &Path, output: Output) -> anyhow::Result<()> {
+    let policies = load(file)?;
     output.print(&policies, || {
         let rows = policies.iter().map(|(name, policy)| {
             let weights = policy.weights;

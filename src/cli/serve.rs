@@ -122,6 +122,6 @@ fn address(text: &str) -> Result<SocketAddr, String> {
     found.ok_or_else(|| "expected host:port, such as 127.0.0.1:9480".into())
 }
 
-fn name(text: &str) -> Result<String, &'static str> {
+pub fn name(text: &str) -> Result<String, &'static str> {
     objects::is_name(text).then(|| text.to_owned()).ok_or("not a Kubernetes name")
 }

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
+use futures::StreamExt;
 use futures::stream::BoxStream;
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::jiff::Timestamp;
+use kube::core::DynamicObject;
 use kube::runtime::watcher::Event;
 
 use crate::model::PodRef;
@@ -14,6 +16,9 @@ use crate::vendor::hami::NodeLock;
 
 /// Never ends: after a break it resumes, or lists again.
 pub type Watch<K> = BoxStream<'static, Event<K>>;
+
+/// `None` says that the cluster does not have the kind now, or does not let us read it.
+pub type OptionalWatch = BoxStream<'static, Option<Event<DynamicObject>>>;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ApiError {
@@ -72,6 +77,9 @@ pub trait Api: Send + Sync {
 
     fn watch_config_maps(&self, namespace: &str) -> Watch<ConfigMap>;
 
+    /// `kind` is `<plural>.<group>/<version>`.
+    fn watch_optional(&self, kind: &'static str) -> OptionalWatch;
+
     async fn node(&self, name: &str) -> Result<Option<Node>, ApiError>;
 
     async fn pod(&self, namespace: &str, name: &str) -> Result<Option<Pod>, ApiError>;
@@ -100,4 +108,17 @@ pub trait Api: Send + Sync {
     ) -> Result<(), ApiError>;
 
     async fn warn(&self, warning: Warning) -> Result<(), ApiError>;
+}
+
+/// The objects that a watch starts with.
+pub async fn list<K>(watch: Watch<K>) -> Vec<K> {
+    let listing = watch.take_while(|event| std::future::ready(!matches!(event, Event::InitDone)));
+    let step = async |mut objects: Vec<K>, event| {
+        match event {
+            Event::InitApply(object) => objects.push(object),
+            _ => objects.clear(),
+        }
+        objects
+    };
+    listing.fold(Vec::new(), step).await
 }

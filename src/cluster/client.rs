@@ -1,31 +1,27 @@
 //! [`Api`] on a real API server.
 
-use std::fmt::Debug;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Context;
 use async_trait::async_trait;
-use futures::StreamExt;
 use k8s_openapi::api::core::v1::{Event, EventSource};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta, Time};
 use k8s_openapi::jiff::Timestamp;
-use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::runtime::watcher;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
-use super::api::{Api, ApiError, Binding, PodPatch, StatusPatch, Warning, Watch};
+use super::api::{Api, ApiError, Binding, OptionalWatch, PodPatch, StatusPatch, Warning, Watch};
+use super::watches::{watch, watch_optional};
 use crate::model::PodRef;
 use crate::objects::{ConfigMap, Node, Pod, Strings};
 use crate::vendor::hami::NodeLock;
 
 const NAME: &str = "toposched";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-const FIRST_BACKOFF: Duration = Duration::from_millis(100);
-/// Short, so that changes count again within two seconds of the API server's return.
-const LONGEST_BACKOFF: Duration = Duration::from_secs(1);
 
 pub struct Client(kube::Client);
 
@@ -44,6 +40,28 @@ impl Client {
         // Whether a write may be sent twice is for the hand-over to decide.
         config.default_retry = false;
         Ok(Self(config.try_into()?))
+    }
+
+    /// All objects at this path, a page at a time.
+    pub async fn list<K: DeserializeOwned>(&self, path: &str) -> Result<Vec<K>, ApiError> {
+        #[derive(serde::Deserialize)]
+        struct Page<K> {
+            metadata: ListMeta,
+            items: Option<Vec<K>>,
+        }
+
+        let (mut objects, mut params) = (Vec::new(), ListParams::default().limit(500));
+        loop {
+            let request = kube::core::Request::new(path)
+                .list(&params)
+                .map_err(|error| ApiError::Rejected(error.to_string()))?;
+            let page: Page<K> = call(self.0.request(request)).await?;
+            objects.extend(page.items.into_iter().flatten());
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(objects);
+            }
+        }
     }
 
     /// A conflict unless the node has the `expected` value at `path`.
@@ -99,6 +117,10 @@ impl Api for Client {
 
     fn watch_config_maps(&self, namespace: &str) -> Watch<ConfigMap> {
         watch(self.config_maps(namespace), watcher::Config::default())
+    }
+
+    fn watch_optional(&self, kind: &'static str) -> OptionalWatch {
+        watch_optional(self.0.clone(), kind)
     }
 
     async fn node(&self, name: &str) -> Result<Option<Node>, ApiError> {
@@ -230,26 +252,4 @@ async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Ap
         Ok(Err(error)) => Err(ApiError::Unknown(error.to_string())),
         Err(_) => Err(ApiError::Unknown(format!("no answer in {} s", REQUEST_TIMEOUT.as_secs()))),
     }
-}
-
-fn watch<K>(api: kube::Api<K>, config: watcher::Config) -> Watch<K>
-where
-    K: kube::Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
-{
-    let start = (watcher(api, config).boxed(), FIRST_BACKOFF);
-    let events = futures::stream::unfold(start, |(mut events, mut backoff)| async move {
-        loop {
-            match events.next().await? {
-                // Every attempt to list starts with this, so it proves nothing.
-                Ok(event @ watcher::Event::Init) => return Some((event, (events, backoff))),
-                Ok(event) => return Some((event, (events, FIRST_BACKOFF))),
-                Err(error) => {
-                    tracing::warn!(resource = %K::plural(&()), error = ?error.to_string(), "the watch broke; retrying");
-                    tokio::time::sleep(backoff).await;
-                    backoff = LONGEST_BACKOFF.min(backoff * 2);
-                }
-            }
-        }
-    });
-    events.boxed()
 }

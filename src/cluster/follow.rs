@@ -8,14 +8,16 @@ use kube::runtime::watcher::Event;
 use tokio::sync::oneshot;
 
 use super::{Cluster, Pending};
+use crate::engine::Sighting;
 use crate::model::Uid;
 use crate::objects::{Object, Pod};
-use crate::vendor::Codecs;
+use crate::vendor::{self, Codecs};
 
 impl Cluster {
     /// Pods are read through the resource names and then dropped, so new names mean a new start.
     pub(super) async fn follow(self: Arc<Self>) {
         let mut configs = self.device_config.subscribe();
+        let _ = self.unlisted_kinds.subscribe().wait_for(|kinds| kinds.is_empty()).await;
         loop {
             let config = configs.borrow_and_update().clone();
             let mirror = async {
@@ -53,6 +55,7 @@ impl Cluster {
                 Event::InitDone => {
                     self.forget_unlisted_pods(&std::mem::take(&mut listed));
                     if !self.engine.is_ready() {
+                        self.engine.resume_gangs();
                         self.engine.set_ready(true);
                         tracing::info!("the ledger is rebuilt; ready");
                     }
@@ -63,13 +66,18 @@ impl Cluster {
 
     fn see_pod(self: &Arc<Self>, pod: &Pod) -> Uid {
         let reference = pod.reference();
+        let membership = || vendor::membership(pod).unwrap_or_default();
         let Some(reading) = self.codecs.load().bound(pod, self.api.now()) else {
             let request = self.request(pod);
             self.release_if_outdated(pod);
-            if request.as_ref().map_or(true, |request| request.concerns_us()) {
-                if let Ok(request) = &request {
-                    self.engine.jobs.see(&reference.uid, &request.membership);
+            match &request {
+                Ok(request) if !request.cards.is_empty() => {
+                    self.enrol(pod, Sighting::Unbound(request))
                 }
+                Ok(_) => self.enrol(pod, Sighting::WithoutCards(&membership())),
+                Err(_) => self.engine.forget_member(&reference.uid),
+            }
+            if request.as_ref().map_or(true, |request| request.concerns_us()) {
                 let pending = Pending {
                     pod: reference.clone(),
                     request: Arc::new(request),
@@ -80,15 +88,31 @@ impl Cluster {
             return reference.uid;
         };
         let node = reading.bound.node.clone();
-        self.engine.jobs.see(&reference.uid, &reading.bound.membership);
+        let has_cards = !reading.bound.records.is_empty();
         let newly_bound =
             self.noting_hand_over(&node, || self.engine.ledger.set_bound(reading.bound));
+        let membership = membership();
+        self.enrol(
+            pod,
+            if has_cards {
+                Sighting::Bound(&membership)
+            } else {
+                Sighting::WithoutCards(&membership)
+            },
+        );
         self.no_longer_pending(&reference.uid);
         self.unlock_for_plugin(&node, pod);
         if newly_bound && !reading.missing_labels.is_empty() && self.gates.contains_key(&node) {
             self.label(reference.clone(), reading.missing_labels);
         }
         reference.uid
+    }
+
+    fn enrol(&self, pod: &Pod, sighting: Sighting) {
+        match pod.is_leaving() {
+            true => self.engine.forget_member(&pod.reference().uid),
+            false => self.engine.see_member(&pod.reference().uid, sighting),
+        }
     }
 
     /// A pod that an earlier process refused would otherwise wait for the scheduler's next sweep.
@@ -105,8 +129,8 @@ impl Cluster {
 
     fn forget_pod(&self, uid: &str, node: Option<&str>) {
         self.no_longer_pending(uid);
-        self.engine.jobs.forget(uid);
         self.noting_hand_over(node.unwrap_or_default(), || self.engine.ledger.remove_pod(uid));
+        self.engine.forget_member(uid);
     }
 
     fn no_longer_pending(&self, uid: &str) {
@@ -117,7 +141,7 @@ impl Cluster {
 
     fn forget_unlisted_pods(&self, listed: &HashSet<Uid>) {
         self.engine.ledger.retain_bound(listed);
-        self.engine.jobs.retain(|uid| listed.contains(uid));
+        self.engine.jobs.retain(listed);
         self.pending.retain(|uid, _| listed.contains(uid));
         self.in_flight
             .retain(|uid, sent| listed.contains(uid) || self.engine.ledger.is_open(&sent.claim));

@@ -11,10 +11,13 @@ mod last_good;
 #[cfg(test)]
 mod model_test;
 mod nodes;
+mod optional;
 mod reports;
 mod review;
 mod settings;
+mod site;
 mod upkeep;
+mod watches;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -28,14 +31,15 @@ use tokio_util::task::TaskTracker;
 
 pub use client::Client;
 pub use review::Proposal;
+pub use settings::TOPOLOGY_NAME;
+pub use site::Site;
 
 use crate::engine::Engine;
 use crate::model::{NodeName, PodRef, Refusal, Request, Uid};
-use crate::objects::{LabelSelector, Pod};
+use crate::objects::{LabelSelector, Object, Pod};
 use crate::policy::Policies;
-use crate::topology::Topology;
-use crate::vendor::Codecs;
 use crate::vendor::hami::DeviceConfig;
+use crate::vendor::{Codecs, workloads};
 use api::{Api, StatusPatch};
 use gate::Gate;
 use hand_over::BindError;
@@ -77,7 +81,9 @@ pub struct Cluster {
     /// `None` until the ConfigMaps have been read.
     device_config: watch::Sender<Option<DeviceConfig>>,
     codecs: ArcSwap<Codecs>,
-    topology: watch::Sender<Arc<Topology>>,
+    site: watch::Sender<Site>,
+    /// The optional kinds that have not been read yet.
+    unlisted_kinds: watch::Sender<BTreeSet<&'static str>>,
     node_sources: Mutex<nodes::NodeSources>,
     heartbeats: Mutex<reports::Heartbeats>,
     /// The unbound pods that want something of us, so that a bind need not fetch its pod.
@@ -112,7 +118,8 @@ impl Cluster {
             options,
             device_config: watch::Sender::new(None),
             codecs: ArcSwap::default(),
-            topology: watch::Sender::default(),
+            site: watch::Sender::default(),
+            unlisted_kinds: watch::Sender::default(),
             node_sources: Mutex::default(),
             heartbeats: Mutex::default(),
             pending: DashMap::new(),
@@ -132,6 +139,7 @@ impl Cluster {
     pub fn start(self: &Arc<Self>) {
         self.engine.set_policies(self.options.policies.clone());
         self.spawn(settings::follow(self.clone()));
+        self.follow_optional_kinds();
         self.spawn(self.clone().follow());
         self.spawn(self.clone().keep_time());
         self.spawn(self.clone().keep_house());
@@ -151,7 +159,18 @@ impl Cluster {
 
     /// What the pod asks for, under this site's resource names.
     pub fn request(&self, pod: &Pod) -> Result<Request, Refusal> {
-        self.codecs.load().request(pod)
+        let group = pod
+            .marker(workloads::VOLCANO_GROUP)
+            .map(|name| workloads::key(pod.namespace_name(), name));
+        let Some(mut labels) =
+            group.and_then(|group| self.engine.jobs.markers(workloads::VOLCANO, &group))
+        else {
+            return self.codecs.load().request(pod);
+        };
+        let mut heir = pod.clone();
+        labels.extend(pod.labels().clone());
+        heir.metadata.labels = Some(labels);
+        self.codecs.load().request(&heir)
     }
 
     pub fn invalid_config_maps(&self) -> BTreeSet<(String, String)> {

@@ -8,8 +8,10 @@ use kube::runtime::watcher::Event;
 use tokio::sync::oneshot;
 
 use super::Cluster;
+use super::api::Warning;
 use crate::model::{Closure, NodeName};
 use crate::objects::{Node, Object};
+use crate::topology::KEY;
 use crate::vendor::hami::NodeLock;
 use crate::vendor::{self, DeviceInfo, NodeData, NodeReading};
 
@@ -25,11 +27,11 @@ impl Cluster {
     pub(super) async fn follow_nodes(self: &Arc<Self>, first_list: oneshot::Sender<()>) {
         let mut first_list = Some(first_list);
         let mut listed = HashSet::new();
-        let mut topologies = self.topology.subscribe();
+        let mut sites = self.site.subscribe();
         let mut events = self.api.watch_nodes();
         loop {
             let event = tokio::select! {
-                Ok(()) = topologies.changed() => {
+                Ok(()) = sites.changed() => {
                     events = self.api.watch_nodes();
                     continue;
                 }
@@ -55,7 +57,7 @@ impl Cluster {
         }
     }
 
-    pub(super) fn set_device_info(&self, name: &NodeName, info: Option<DeviceInfo>) {
+    pub(super) fn set_device_info(self: &Arc<Self>, name: &NodeName, info: Option<DeviceInfo>) {
         let mut sources = self.node_sources.lock();
         if sources.device_infos.get(name) == info.as_ref() {
             return;
@@ -69,7 +71,7 @@ impl Cluster {
         }
     }
 
-    fn see_node(&self, node: Node) -> NodeName {
+    fn see_node(self: &Arc<Self>, node: Node) -> NodeName {
         let name: NodeName = node.name().into();
         let mut sources = self.node_sources.lock();
         self.read_node(
@@ -83,12 +85,12 @@ impl Cluster {
         name
     }
 
-    fn read_node(&self, name: &NodeName, data: NodeData) {
+    fn read_node(self: &Arc<Self>, name: &NodeName, data: NodeData) {
         let ledger = &self.engine.ledger;
-        let topology = self.topology.borrow().clone();
-        let NodeReading { node, links, totals, complaint } =
+        let site = self.site.borrow().clone();
+        let NodeReading { node, links, totals, complaint, matrix } =
             match self.options.node_selector.matches(data.node) {
-                true => self.codecs.load().node(data, &topology),
+                true => site.read(&self.codecs.load(), data),
                 false => NodeReading::closed(Closure::NotManaged, None),
             };
         let in_doubt =
@@ -109,7 +111,13 @@ impl Cluster {
         }
         let report = vendor::faults::on_node(data.node);
         ledger.set_faults(name, &report.source.clone(), Some(report));
-        ledger.set_node(name, node, links, complaint);
+        let mismatch = matrix
+            .and_then(|fit| fit.mismatch)
+            .map(|error| format!("{KEY}: {error}; the matrix is passed over there"));
+        let changed = ledger.set_node(name, node, links, complaint.or(mismatch.clone()));
+        if let Some(message) = mismatch.filter(|_| changed) {
+            self.warn(Warning { about: site.source, reason: "InvalidTopology", message });
+        }
     }
 
     fn forget_node(&self, name: &NodeName) {

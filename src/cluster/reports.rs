@@ -35,7 +35,7 @@ impl Cluster {
             earlier,
             bulletins.iter().map(|bulletin| bulletin.node.clone()).collect(),
         );
-        for Bulletin { node, report, device_info, updated } in bulletins {
+        for Bulletin { node, report, device_info, updated, .. } in bulletins {
             silent.remove(&node);
             self.engine.ledger.set_faults(&node, &name, Some(report));
             if device_info.is_some() {

@@ -7,18 +7,19 @@ use futures::StreamExt;
 use kube::Resource;
 use kube::runtime::watcher::Event;
 
-use super::Cluster;
-use super::api::Warning;
+use super::api::{self, Warning};
 use super::last_good::LastGood;
+use super::{Cluster, Site};
 use crate::model::NodeName;
 use crate::objects::{ConfigMap, Object, Strings};
 use crate::policy::{self, Policies};
 use crate::topology::{self, Topology};
 use crate::vendor::faults::{self, Bulletin, Source};
 use crate::vendor::hami::DeviceConfig;
+use crate::yaml;
 
 const POLICY_NAME: &str = "toposched-policy";
-const TOPOLOGY_NAME: &str = "toposched-topology";
+pub const TOPOLOGY_NAME: &str = "toposched-topology";
 
 pub async fn follow(cluster: Arc<Cluster>) {
     let options = &cluster.options;
@@ -42,7 +43,7 @@ pub async fn follow(cluster: Arc<Cluster>) {
     while settings.unlisted.contains(own)
         && let Some((namespace, event)) = own_events.next().await
     {
-        settings.handle(namespace, event);
+        settings.handle(namespace, event).await;
     }
     let mut events = futures::stream::SelectAll::new();
     events.push(own_events);
@@ -50,7 +51,7 @@ pub async fn follow(cluster: Arc<Cluster>) {
         events.push(watch(namespace));
     }
     while let Some((namespace, event)) = events.next().await {
-        settings.handle(namespace, event);
+        settings.handle(namespace, event).await;
     }
 }
 
@@ -77,10 +78,10 @@ enum Role<'n> {
 }
 
 impl<'a> Settings<'a> {
-    fn handle(&mut self, namespace: &'a str, event: Event<ConfigMap>) {
+    async fn handle(&mut self, namespace: &'a str, event: Event<ConfigMap>) {
         match event {
-            Event::Apply(map) => self.apply(namespace, map.name(), Some(&map)),
-            Event::Delete(map) => self.apply(namespace, map.name(), None),
+            Event::Apply(map) => self.apply(namespace, map.name(), Some(&map)).await,
+            Event::Delete(map) => self.apply(namespace, map.name(), None).await,
             Event::Init => drop(self.listing.remove(namespace)),
             Event::InitApply(map) if self.role(namespace, map.name()).is_some() => {
                 self.listing.entry(namespace).or_default().push(map);
@@ -91,14 +92,14 @@ impl<'a> Settings<'a> {
                     self.last_good.restore(&map);
                 }
             }
-            Event::InitDone => self.finish_list(namespace),
+            Event::InitDone => self.finish_list(namespace).await,
         }
         if self.unlisted.is_empty() {
             self.publish_device_config();
         }
     }
 
-    fn finish_list(&mut self, namespace: &'a str) {
+    async fn finish_list(&mut self, namespace: &'a str) {
         let known = self
             .revisions
             .keys()
@@ -108,9 +109,11 @@ impl<'a> Settings<'a> {
             known.chain(self.last_good.originals(namespace)).collect();
         for map in self.listing.remove(namespace).unwrap_or_default() {
             vanished.remove(map.name());
-            self.apply(namespace, map.name(), Some(&map));
+            self.apply(namespace, map.name(), Some(&map)).await;
         }
-        vanished.iter().for_each(|name| self.apply(namespace, name, None));
+        for name in vanished {
+            self.apply(namespace, &name, None).await;
+        }
         self.unlisted.remove(namespace);
     }
 
@@ -129,7 +132,7 @@ impl<'a> Settings<'a> {
     }
 
     /// `map` is `None` once the ConfigMap is gone.
-    fn apply(&mut self, namespace: &'a str, name: &str, map: Option<&ConfigMap>) {
+    async fn apply(&mut self, namespace: &'a str, name: &str, map: Option<&ConfigMap>) {
         let Some(role) = self.role(namespace, name) else { return };
         let id = (namespace, name.to_owned());
         let earlier = match map {
@@ -149,14 +152,7 @@ impl<'a> Settings<'a> {
                     .engine
                     .set_policies(policies.unwrap_or_else(|| cluster.options.policies.clone()));
             }
-            Role::Topology => {
-                let topology = self
-                    .read_yaml(document("InvalidTopology"), topology::KEY, Topology::parse)
-                    .unwrap_or_default();
-                if **cluster.topology.borrow() != topology {
-                    cluster.topology.send_replace(Arc::new(topology));
-                }
-            }
+            Role::Topology => self.apply_topology(document("InvalidTopology")).await,
             Role::DeviceConfig => {
                 let config = self.read_yaml(
                     document("InvalidDeviceConfig"),
@@ -175,11 +171,9 @@ impl<'a> Settings<'a> {
                     has_faults,
                 ) {
                     (bulletins, Freshness::Current) => bulletins.unwrap_or_default(),
-                    (last_good, Freshness::LastGood) => last_good
-                        .unwrap_or_else(|| source.all_clear())
-                        .into_iter()
-                        .map(Bulletin::outdated)
-                        .collect(),
+                    (last_good, Freshness::LastGood) => {
+                        source.salvage(map.map_or(&Strings::new(), |map| &map.data), last_good)
+                    }
                 };
                 let mut nodes = self.reported_nodes.remove(name).unwrap_or_default();
                 cluster.take_bulletins(source, bulletins, &mut nodes);
@@ -188,11 +182,41 @@ impl<'a> Settings<'a> {
         }
     }
 
+    async fn apply_topology(&mut self, document: Document<'_>) {
+        let cluster = self.cluster;
+        let last_good = self.last_good.get(document.namespace, document.name);
+        let edited = document
+            .map
+            .filter(|map| last_good != Some(&map.data))
+            .and_then(|map| map.data.get(topology::KEY));
+        let parsed = edited.and_then(|text| Topology::parse(text).ok());
+        let mut misfit = None;
+        if let Some(topology) =
+            parsed.filter(|topology| topology.machines().any(|(_, matrix)| matrix.is_some()))
+        {
+            let nodes = api::list(cluster.api.watch_nodes()).await;
+            misfit = Site { topology: Arc::new(topology), ..Site::default() }
+                .check_matrices(&cluster.codecs.load(), &nodes)
+                .err();
+        }
+        let source = document.map.map(|map| map.object_ref(&())).unwrap_or_default();
+        let parse = |text: &str| match &misfit {
+            Some(error) if edited.is_some_and(|edited| edited == text) => Err(error.clone()),
+            _ => Topology::parse(text),
+        };
+        let topology = self.read_yaml(document, topology::KEY, parse).unwrap_or_default();
+        if *cluster.site.borrow().topology != topology {
+            cluster
+                .site
+                .send_modify(|site| (site.topology, site.source) = (Arc::new(topology), source));
+        }
+    }
+
     fn read_yaml<T: PartialEq>(
         &mut self,
         document: Document,
         key: &str,
-        parse: fn(&str) -> Result<T, crate::yaml::Error>,
+        parse: impl Fn(&str) -> Result<T, yaml::Error>,
     ) -> Option<T> {
         let parse = |data: &Strings| {
             let text = data.get(key).ok_or_else(|| format!("the key {key} is missing"))?;
@@ -251,7 +275,6 @@ struct Document<'d> {
     namespace: &'d str,
     name: &'d str,
     map: Option<&'d ConfigMap>,
-
     reason: &'static str,
 }
 

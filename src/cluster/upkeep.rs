@@ -43,6 +43,7 @@ impl Cluster {
             this.every(ROUND, || this.publish_capacity()),
             this.every(SLOW_ROUND, || async { this.report_stale_sources() }),
             this.every(ROUND, || async { this.report_nodes() }),
+            this.every(SLOW_ROUND, || async { this.engine.jobs.forget_old_hearsay() }),
         );
     }
 

@@ -1,7 +1,9 @@
 //! The few operations that every front end calls. It does not know which scheduler is calling.
 
+mod gangs;
 mod jobs;
 mod ranking;
+mod roster;
 mod trials;
 mod waiting;
 
@@ -10,10 +12,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use arc_swap::ArcSwap;
 
+pub use jobs::Sighting;
 pub use ranking::Rank;
 
-use crate::ledger::{Claim, Denial, Ledger, View};
-use crate::model::{Decision, PodRef, Reason, Refusal, Request};
+use crate::ledger::{Claim, Commitment, Denial, Ledger, Steering, View};
+use crate::model::{Decision, NodeName, PodRef, Reason, Refusal, Request};
 use crate::placement::{self, Goal, Placement};
 use crate::policy::Policies;
 use jobs::Jobs;
@@ -61,7 +64,7 @@ impl Engine {
         let seen = self.ledger.sequence();
         let policies = self.policies.load_full();
         let mut survey = Survey::new(pod, request, &policies, self.ledger.epoch(), nodes.len());
-        let goal = match self.goal(request, &policies) {
+        let goal = match self.goal(&pod.uid, request, &policies) {
             Ok(goal) => goal,
             Err(refusal) => {
                 self.waiting.add(pod, request, Offered::of(nodes), seen);
@@ -69,7 +72,12 @@ impl Engine {
             }
         };
 
-        let mut judge = |node| self.place(&goal, node).map(|fit| survey.push(node, &fit)).err();
+        let steering = self.ledger.steer(&pod.uid, &goal, nodes, Commitment::PodByPod);
+        let mut judge = |node| {
+            self.judge(&pod.uid, &goal, &steering, View::Firm, node)
+                .map(|merit| survey.push(node, merit))
+                .err()
+        };
         let mut refusals: Vec<_> = nodes.iter().map(|node| judge(node)).collect();
         let mut fitting = survey.len();
         if fitting == 1
@@ -99,15 +107,18 @@ impl Engine {
     ) -> Result<Vec<Rank>, Denial> {
         self.ensure_ready()?;
         let policies = self.policies.load_full();
-        let goal = self.goal(request, &policies)?;
+        let goal = self.goal(&pod.uid, request, &policies)?;
         let survey = self.recent.take(pod, request, &policies, self.ledger.epoch());
         self.ledger.start_over(&pod.uid)?;
+        let steering = self.ledger.steer(&pod.uid, &goal, nodes, Commitment::PodByPod);
+        // A gang's plan may have changed since.
+        let survey = survey.filter(|_| goal.party.is_none());
         let mut surveyed = survey.iter().flat_map(Survey::iter).peekable();
         // Schedulers keep the order of filter's answer; anything else is only slower.
         let mut merits: Vec<Option<Merit>> = (nodes.iter())
             .map(|node| match surveyed.next_if(|(name, _)| name == node) {
                 Some((_, merit)) => Some(merit),
-                None => self.place(&goal, node).ok().as_ref().map(Merit::from),
+                None => self.judge(&pod.uid, &goal, &steering, View::Firm, node).ok(),
             })
             .collect();
 
@@ -120,10 +131,13 @@ impl Engine {
         Ok(ranking::ranks(&merits, request))
     }
 
-    /// What the pod would get on this node now. Reserves nothing.
+    /// What the pod would get on this node now, were it in no gang. Reserves nothing.
     pub fn preview(&self, request: &Request, node: &str) -> Result<Placement, Denial> {
         self.ensure_ready()?;
-        Ok(self.place(&self.goal(request, &self.policies.load())?, node)?)
+        let policies = self.policies.load();
+        let goal = Goal::new(request, &policies, request.membership.several)?;
+        let placed = self.ledger.read(node, |state| placement::place(state.host(), &goal));
+        Ok(placed.unwrap_or(Err(Reason::UnknownNode.for_good()))?)
     }
 
     /// The first step of a bind: see [`Ledger::claim`].
@@ -136,13 +150,13 @@ impl Engine {
     ) -> Result<Claim, Denial> {
         self.ensure_ready()?;
         self.waiting.remove(&pod.uid);
-        self.ledger.claim(pod, &self.goal(request, &self.policies.load())?, node, view)
+        self.ledger.claim(pod, &self.goal(&pod.uid, request, &self.policies.load())?, node, view)
     }
 
     /// The last step before the Binding: see [`Ledger::commit`].
     pub fn commit(&self, claim: &Claim, request: &Request) -> Result<Decision, Denial> {
         self.ensure_ready()?;
-        self.ledger.commit(claim, &self.goal(request, &self.policies.load())?)
+        self.ledger.commit(claim, &self.goal(&claim.pod.uid, request, &self.policies.load())?)
     }
 
     /// Has the pod woken as soon as it fits anywhere, as if it had just been refused everywhere.
@@ -158,19 +172,21 @@ impl Engine {
     /// Takes up to `limit` refused pods off the waiting list that fit a node which has gained room.
     pub fn take_wakeable(&self, limit: usize) -> Vec<(PodRef, Request)> {
         let policies = self.policies.load();
-        self.waiting.take_fitting(&self.ledger, limit, |request, mut nodes| {
-            self.goal(request, &policies)
-                .is_ok_and(|goal| (&mut nodes).any(|node| self.place(&goal, node).is_ok()))
+        self.waiting.take_fitting(&self.ledger, limit, |(pod, request, offered), gained| {
+            let Ok(goal) = self.goal(&pod.uid, request, &policies) else { return false };
+            let steering =
+                Steering { bounds: self.ledger.bounds_of(&pod.uid, &goal), ..Steering::default() };
+            let gang_fits = || {
+                let nodes = self.node_names();
+                let nodes =
+                    nodes.iter().map(NodeName::as_str).filter(|node| offered.may_include(node));
+                self.ledger.gang_would_fit(&pod.uid, &goal, &nodes.collect::<Vec<_>>())
+            };
+            let mut gained =
+                gained.iter().map(|(_, node)| node).filter(|node| offered.may_include(node));
+            gained.any(|node| self.judge(&pod.uid, &goal, &steering, View::Firm, node).is_ok())
+                && (goal.party.is_none() || gang_fits())
         })
-    }
-
-    fn goal<'a>(&self, request: &'a Request, policies: &'a Policies) -> Result<Goal<'a>, Refusal> {
-        Goal::new(request, policies, self.jobs.has_several(&request.membership))
-    }
-
-    fn place(&self, goal: &Goal, node: &str) -> Result<Placement, Refusal> {
-        let placed = self.ledger.read(node, |state| placement::place(state.host(), goal));
-        placed.unwrap_or(Err(Reason::UnknownNode.for_good()))
     }
 
     fn ensure_ready(&self) -> Result<(), Denial> {

@@ -35,6 +35,8 @@ pub struct Merit {
     score: f32,
     links: f32,
     health: f32,
+    /// The node is the one that the pod's gang has planned for it.
+    planned: bool,
 }
 
 impl From<&Placement> for Merit {
@@ -43,14 +45,24 @@ impl From<&Placement> for Merit {
             score: placement.score,
             links: placement.terms.links,
             health: placement.terms.health,
+            planned: false,
         }
+    }
+}
+
+impl Merit {
+    /// The planned node wins, and `points` for closeness to it order the rest.
+    pub fn steer(&mut self, planned: bool, points: f32) {
+        (self.planned, self.score) = (planned, self.score + points);
     }
 }
 
 /// Ties go to the earliest node.
 pub fn best(merits: &[Option<Merit>]) -> Option<usize> {
-    let scores =
-        merits.iter().enumerate().filter_map(|(node, merit)| Some((node, merit.as_ref()?.score)));
+    let scores = merits
+        .iter()
+        .enumerate()
+        .filter_map(|(node, merit)| Some((node, merit.map(|merit| (merit.planned, merit.score))?)));
     scores.reduce(|best, next| if next.1 > best.1 { next } else { best }).map(|(node, _)| node)
 }
 
@@ -60,14 +72,15 @@ pub fn ranks(merits: &[Option<Merit>], request: &Request) -> Vec<Rank> {
     };
     let worst = merits.iter().flatten().map(|merit| merit.score).fold(top.score, f32::min);
     let range = top.score - worst;
-    let as_good = |merit: &Merit| merit.links >= top.links && merit.health >= top.health;
+    let as_good =
+        |merit: &Merit| !top.planned && merit.links >= top.links && merit.health >= top.health;
     (merits.iter().enumerate())
         .map(|(node, merit)| match merit {
             None => Rank::Refused,
             Some(merit) if node == winner || (request.soft_preferences && as_good(merit)) => {
                 Rank::Winner
             }
-            Some(merit) if range > 0.0 => Rank::Fits((merit.score - worst) / range),
+            Some(merit) if range > 0.0 => Rank::Fits(((merit.score - worst) / range).min(1.0)),
             Some(_) => Rank::Fits(1.0),
         })
         .collect()
@@ -105,9 +118,9 @@ impl Survey {
         }
     }
 
-    pub fn push(&mut self, node: &str, placement: &Placement) {
+    pub fn push(&mut self, node: &str, merit: Merit) {
         self.names.push_str(node);
-        self.nodes.push((node.len(), placement.into()));
+        self.nodes.push((node.len(), merit));
     }
 
     pub fn len(&self) -> usize {

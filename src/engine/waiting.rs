@@ -39,7 +39,7 @@ impl Offered {
         offered
     }
 
-    fn may_include(&self, node: &str) -> bool {
+    pub fn may_include(&self, node: &str) -> bool {
         let (word, bits) = self.place_of(node);
         self.0.get(word).is_none_or(|word| word & bits == bits)
     }
@@ -64,13 +64,23 @@ impl Waiting {
         self.0.lock().remove(uid);
     }
 
+    /// The pods of these jobs are worth trying on every node again.
+    pub fn reconsider(&self, jobs: &[Arc<str>]) {
+        if !jobs.is_empty() {
+            let is_of_them = |waiter: &&mut Waiter| {
+                waiter.pod.1.membership.job.as_ref().is_some_and(|job| jobs.contains(job))
+            };
+            self.0.lock().values_mut().filter(is_of_them).for_each(|waiter| waiter.seen = 0);
+        }
+    }
+
     /// Offers `fits` each pod, longest waiting first, with the gains that it has not seen. A pod
     /// is tried against each gain once, which is what rules out a hot loop.
     pub fn take_fitting(
         &self,
         ledger: &Ledger,
         limit: usize,
-        fits: impl Fn(&Request, &mut dyn Iterator<Item = &NodeName>) -> bool,
+        fits: impl Fn(&(PodRef, Request, Offered), &[(Sequence, NodeName)]) -> bool,
     ) -> Vec<(PodRef, Request)> {
         let latest = ledger.sequence();
         let mut behind: Vec<Waiter> = {
@@ -83,13 +93,10 @@ impl Waiting {
 
         let mut woken = Vec::new();
         for waiter in behind {
-            let (pod, request, offered) = &*waiter.pod;
+            let (pod, request, _) = &*waiter.pod;
             let unseen = &gains[gains.partition_point(|(at, _)| *at <= waiter.seen)..];
             // Unlocked, so that filter calls do not wait for this.
-            let fits = fits(
-                request,
-                &mut unseen.iter().map(|(_, node)| node).filter(|node| offered.may_include(node)),
-            );
+            let fits = fits(&waiter.pod, unseen);
             let mut waiters = self.0.lock();
             match waiters.get_mut(&pod.uid).filter(|current| Arc::ptr_eq(&current.pod, &waiter.pod))
             {

@@ -1,12 +1,12 @@
 //! Changes that we decide. Each checks the fit and takes the cards under the one lock.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::hold::Plan;
-use super::{Books, HandOver, Hold, Ledger, RESERVATION_TTL, Stage, View};
-use crate::model::{Decision, Membership, NodeName, PodRef, Reason, Refusal, footprint};
+use super::node::is_own;
+use super::{Books, HandOver, Hold, Ledger, NodeState, RESERVATION_TTL, Stage, View};
+use crate::model::{Decision, NodeName, PodRef, Reason, Refusal};
 use crate::placement::{self, Goal, Host};
 
 /// The right to bind one pod to one node, once.
@@ -38,7 +38,7 @@ impl Ledger {
     pub fn start_over(&self, uid: &str) -> Result<(), Denial> {
         let mut books = self.books.lock();
         self.ensure_unclaimed(&books, uid)?;
-        self.remove(&mut books, uid);
+        self.give_up(&mut books, uid);
         Ok(())
     }
 
@@ -65,7 +65,7 @@ impl Ledger {
             self.grant(&mut books, pod, goal, node, Stage::Binding { ticket, sent: None }, view);
         if granted.is_err() {
             // The scheduler has moved on from wherever the reservation was.
-            self.remove(&mut books, &pod.uid);
+            self.give_up(&mut books, &pod.uid);
         }
         Ok(Claim { pod: pod.clone(), node: granted?.0, ticket })
     }
@@ -84,46 +84,26 @@ impl Ledger {
         let (_, plan) = self.grant(&mut books, &claim.pod, goal, &claim.node, stage, View::Firm)?;
         let inventory = self.read(&claim.node, |state| state.inventory().cloned()).flatten();
         let (inventory, request) =
-            inventory.zip(plan.request.cards.get(plan.way).cloned()).ok_or(Denial::Overtaken)?;
-        let rank = if request.ranked {
-            self.assign_rank(&mut books, claim, &plan.request.membership)
-        } else {
-            0
-        };
+            inventory.zip(goal.request.cards.get(plan.way).cloned()).ok_or(Denial::Overtaken)?;
+        let assignment = plan.assignment.clone();
+        let membership = &goal.request.membership;
+        let rank_matters = membership.rank.or(membership.post.index).is_none()
+            && goal.party.as_ref().is_some_and(|party| !party.runs.is_empty());
         Ok(Decision {
             request,
-            assignment: plan.assignment.clone(),
+            assignment,
             inventory,
             multi_pod: goal.multi_pod,
-            rank,
+            rank: goal.rank,
+            rank_matters,
         })
-    }
-
-    /// The pod's own rank, else the lowest that no other hold of its job has.
-    fn assign_rank(&self, books: &mut Books, claim: &Claim, membership: &Membership) -> u32 {
-        if membership.rank.is_some() || membership.job.is_none() {
-            return membership.rank.unwrap_or(0);
-        }
-        let mut taken = HashSet::new();
-        for state in &self.nodes {
-            let members = state.holds.iter().map(|hold| &hold.membership);
-            taken.extend(
-                members.filter(|other| other.job == membership.job).filter_map(|other| other.rank),
-            );
-        }
-        let rank = (0..).find(|rank| !taken.contains(rank));
-        if let Some((node, mut hold)) = self.find(books, &claim.pod.uid) {
-            hold.membership.rank = rank;
-            self.put(books, &node, hold);
-        }
-        rank.unwrap_or(0)
     }
 
     /// Does nothing if the watch or a newer claim has taken the hold over.
     pub fn release(&self, claim: &Claim) {
         let mut books = self.books.lock();
         if self.is_live(&books, claim) {
-            self.remove(&mut books, &claim.pod.uid);
+            self.give_up(&mut books, &claim.pod.uid);
         }
     }
 
@@ -172,39 +152,44 @@ impl Ledger {
         stage: Stage,
         view: View,
     ) -> Result<(NodeName, Arc<Plan>), Denial> {
+        let bounds = self.bounds(books, &pod.uid, goal);
         let state = self.nodes.get(node).filter(|state| state.node.is_some());
         let state = state.ok_or(Reason::UnknownNode.for_good())?;
-        let own = state.holds.iter().find(|hold| hold.pod.uid == pod.uid);
-        let kept = own.and_then(|hold| hold.plan.clone()).filter(|plan| {
-            let usage = state.tally(|hold| view.counts(hold) || hold.pod.uid == pod.uid);
-            let host = Host { usage: &usage, ..state.host() };
-            plan.request == *goal.request
-                && placement::still_stands(host, goal, plan.way, &plan.assignment)
-        });
-        let plan = match kept {
-            Some(plan) => plan,
+        bounds.admit(node, state.host().address)?;
+        let (way, assignment) = match state.standing_plan(&pod.uid, goal, view) {
+            Some(plan) => (plan.way, plan.assignment.clone()),
             None => {
                 let placement = state.place_afresh(&pod.uid, goal, view)?;
-                let assignment = placement.assignment(state.host(), goal);
-                Arc::new(Plan { request: goal.request.clone(), way: placement.way, assignment })
+                (placement.way, placement.assignment(state.host(), goal))
             }
         };
         let node = state.key().clone();
         drop(state);
 
-        let containers =
-            goal.request.cards.get(plan.way).into_iter().flat_map(|cards| &cards.containers);
-        let lifetimes = containers.map(|container| container.lifetime);
-        let grants = footprint(lifetimes.zip(plan.assignment.iter().map(Vec::as_slice)));
-        let hold = Hold {
-            pod: pod.clone(),
-            stage,
-            grants,
-            host: goal.request.host,
-            membership: goal.request.membership.clone(),
-            plan: Some(plan.clone()),
-        };
-        self.put(books, &node, hold);
+        let seat = goal.party.as_ref().map(|party| self.vacate_seat(books, party, &stage));
+        let plan =
+            Arc::new(Plan { request: Arc::new(goal.request.clone()), way, assignment, seat });
+        self.put(books, &node, Hold::of_plan(pod.clone(), stage, plan.clone()));
         Ok((node, plan))
+    }
+}
+
+impl NodeState {
+    /// The cards that the pod or its seat has here, if they may still be handed over.
+    pub(super) fn standing_plan(&self, uid: &str, goal: &Goal, view: View) -> Option<&Arc<Plan>> {
+        let own = self.holds.iter().find(|hold| is_own(hold, uid, goal))?;
+        own.plan.as_ref().filter(|plan| {
+            let usage = self.tally(|hold| {
+                hold.pod.uid == own.pod.uid || (view.counts(hold) && !is_own(hold, uid, goal))
+            });
+            let ways = plan.request.cards.get(plan.way).zip(goal.request.cards.get(plan.way));
+            ways.is_some_and(|(then, now)| then.takes_the_same(now))
+                && placement::still_stands(
+                    Host { usage: &usage, ..self.host() },
+                    goal,
+                    plan.way,
+                    &plan.assignment,
+                )
+        })
     }
 }

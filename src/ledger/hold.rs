@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use super::Time;
-use crate::model::{Assignment, Contract, Grant, HostShare, Membership, PodRef, Request};
+use crate::model::{Assignment, Contract, Grant, HostShare, PodRef, Request};
 
 /// What one pod has on one node.
 #[derive(Clone, Debug)]
@@ -11,7 +11,6 @@ pub struct Hold {
     /// The most that the pod uses of each card at any moment.
     pub grants: Vec<Grant>,
     pub host: HostShare,
-    pub membership: Membership,
     /// Kept until the pod is bound; from then on its record speaks for it.
     pub(super) plan: Option<Arc<Plan>>,
 }
@@ -19,13 +18,17 @@ pub struct Hold {
 /// The cards that we chose, and the request that they answer.
 #[derive(Debug)]
 pub(super) struct Plan {
-    pub request: Request,
+    pub request: Arc<Request>,
     pub way: usize,
     pub assignment: Assignment,
+    /// The gang and the rank whose seat this is, or takes the place of.
+    pub seat: Option<(Arc<str>, u32)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Stage {
+    /// The place of a gang's member that has not arrived. See [`super::seats`].
+    Planned { firm: bool },
     /// The scheduler is trying the pod here, and may never bind it. See [`super::trial`].
     Trial { until: Time, firm: bool, round_over: bool },
     /// We named this node the winner, and the scheduler may never act on it.
@@ -46,6 +49,7 @@ pub enum Stage {
 impl Stage {
     pub fn name(&self) -> &'static str {
         match self {
+            Self::Planned { .. } => "planned",
             Self::Trial { .. } => "trial",
             Self::Reserved { .. } => "reserved",
             Self::Binding { .. } => "binding",
@@ -55,10 +59,15 @@ impl Stage {
 }
 
 impl Hold {
+    pub(super) fn of_plan(pod: PodRef, stage: Stage, plan: Arc<Plan>) -> Self {
+        let grants = crate::placement::grants_of(&plan.request, plan.way, &plan.assignment);
+        Self { pod, stage, grants, host: plan.request.host, plan: Some(plan) }
+    }
+
     /// When the pod's hand-over should be over, if one has begun and not ended.
     pub(super) fn hand_over_due(&self) -> Option<Time> {
         match self.stage {
-            Stage::Trial { .. } | Stage::Reserved { .. } => None,
+            Stage::Planned { .. } | Stage::Trial { .. } | Stage::Reserved { .. } => None,
             Stage::Binding { sent, .. } => sent.map(|at| at + super::HAND_OVER_LIMIT),
             Stage::Bound { plugin_due, .. } => plugin_due,
         }
@@ -73,9 +82,18 @@ impl Hold {
             || self.hand_over_due().is_some()
     }
 
-    /// Whether it counts against every pod, and not only against trials.
+    /// Whether it counts against every pod, and not only against trials or plans.
     pub(super) fn is_firm(&self) -> bool {
-        !matches!(self.stage, Stage::Trial { firm: false, .. })
+        !self.is_yielding_trial() && !self.is_wish()
+    }
+
+    pub(super) fn is_yielding_trial(&self) -> bool {
+        matches!(self.stage, Stage::Trial { firm: false, .. })
+    }
+
+    /// A seat that keeps nothing from any pod.
+    pub fn is_wish(&self) -> bool {
+        self.stage == Stage::Planned { firm: false }
     }
 
     pub(super) fn covers(&self, other: &Self) -> bool {

@@ -7,6 +7,7 @@ mod grant;
 mod hold;
 mod node;
 mod observe;
+mod seats;
 mod trial;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -20,6 +21,7 @@ use parking_lot::Mutex;
 pub use grant::{Claim, Denial};
 pub use hold::{Hold, Stage};
 pub use node::{HandOver, NodeState, View};
+pub use seats::{Commitment, Steering};
 
 use crate::model::{Closure, NodeName, Uid};
 use crate::topology::Shapes;
@@ -59,6 +61,7 @@ struct Books {
     sequence: Sequence,
     claims: u64,
     rounds: trial::Rounds,
+    gangs: seats::Gangs,
     /// Nodes whose trouble may be new and has not been reported yet.
     newly_troubled: HashSet<NodeName>,
 }
@@ -121,6 +124,7 @@ impl Ledger {
         let mut books = self.books.lock();
         books.now = now;
         self.age_trials(&mut books);
+        self.age_seats(&mut books);
         for name in books.restless.clone() {
             self.remove_where(&mut books, &name, |hold| hold.has_expired(now));
             self.change(&mut books, &name, |_| Room::NotGained);
@@ -191,7 +195,7 @@ impl Ledger {
             .map(|hold| hold.pod.uid.clone())
             .collect();
         for uid in uids {
-            self.remove(books, &uid);
+            self.give_up(books, &uid);
         }
     }
 

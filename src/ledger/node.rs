@@ -14,6 +14,8 @@ pub struct NodeState {
     /// Of the firm holds.
     pub usage: Usage,
     pub closure: Option<Closure>,
+    /// Seats, trials or reservations, which not every pod sees alike.
+    pub(super) has_tentative_holds: bool,
     pub(super) links: Option<Arc<Links>>,
     /// What is wrong with the node's own data.
     pub(super) complaint: Option<String>,
@@ -31,7 +33,7 @@ pub enum View {
 
 impl View {
     pub(super) fn counts(self, hold: &Hold) -> bool {
-        self == Self::WithTrials || hold.is_firm()
+        hold.is_firm() || (self == Self::WithTrials && hold.is_yielding_trial())
     }
 }
 
@@ -55,12 +57,17 @@ impl NodeState {
             faults: &self.faults,
             links: self.links.as_deref().unwrap_or_else(|| &NO_CARDS),
             usage: &self.usage,
+            allocatable: self.node.as_ref().map(|node| node.allocatable).unwrap_or_default(),
+            address: self.node.as_ref().map_or(&[], |node| &node.address),
         }
     }
 
-    /// Places the pod as if it held nothing here yet.
+    /// Places an unbound pod as if it held nothing here yet.
     pub fn place_afresh(&self, uid: &str, goal: &Goal, view: View) -> Result<Placement, Refusal> {
-        let usage = self.tally(|hold| view.counts(hold) && &*hold.pod.uid != uid);
+        if !self.has_tentative_holds {
+            return placement::place(self.host(), goal);
+        }
+        let usage = self.tally(|hold| view.counts(hold) && !is_own(hold, uid, goal));
         placement::place(Host { usage: &usage, ..self.host() }, goal)
     }
 
@@ -91,11 +98,17 @@ impl NodeState {
 
     pub(super) fn tally(&self, counts: impl Fn(&Hold) -> bool) -> Usage {
         let holds = self.holds.iter().filter(|hold| counts(hold));
-        Usage::tally(self.inventory(), holds.map(|hold| (hold.host, &hold.grants[..])))
+        let awaits_gang = holds.clone().any(|hold| hold.stage == Stage::Planned { firm: true });
+        Usage {
+            awaits_gang,
+            ..Usage::tally(self.inventory(), holds.map(|hold| (hold.host, &hold.grants[..])))
+        }
     }
 
     pub(super) fn recount(&mut self, now: Time) {
         self.usage = self.tally(Hold::is_firm);
+        self.has_tentative_holds =
+            self.holds.iter().any(|hold| !matches!(hold.stage, Stage::Bound { .. }));
         let overdue =
             self.holds.iter().any(|hold| hold.hand_over_due().is_some_and(|due| due <= now));
         // Where we place nothing, it is not our business how other pods got their cards.
@@ -130,4 +143,9 @@ impl NodeState {
             Some((hold, why))
         })
     }
+}
+
+/// The pod's hold, or its seat.
+pub(super) fn is_own(hold: &Hold, uid: &str, goal: &Goal) -> bool {
+    *hold.pod.uid == *uid || goal.party.as_ref().is_some_and(|party| hold.pod.uid == party.seat)
 }

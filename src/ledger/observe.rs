@@ -9,14 +9,14 @@ use super::{HAND_OVER_LIMIT, Hold, Ledger, NodeState, Room, Stage};
 use crate::model::{BoundPod, FaultReport, LinkMatrix, Node, NodeName, Record, Uid, widen};
 
 impl Ledger {
-    /// `complaint` says what is wrong with the node's own data.
+    /// `complaint` says what is wrong with the node's own data. Returns whether anything is new.
     pub fn set_node(
         &self,
         name: &NodeName,
         node: Node,
         links: LinkMatrix,
         complaint: Option<String>,
-    ) {
+    ) -> bool {
         // Before the lock: the tables of a new shape take milliseconds.
         let links = self.shapes.get(links);
         let unchanged = |state: &NodeState| {
@@ -24,11 +24,13 @@ impl Ledger {
                 && state.links.as_ref().is_some_and(|old| Arc::ptr_eq(old, &links))
                 && state.complaint == complaint
         };
-        if self.read(name, unchanged) != Some(true) {
+        let changed = self.read(name, unchanged) != Some(true);
+        if changed {
             self.reshape(name, |state| {
                 (state.node, state.links, state.complaint) = (Some(node), Some(links), complaint);
             });
         }
+        changed
     }
 
     /// Its pods keep their holds, in case the node registers again.
@@ -93,14 +95,7 @@ impl Ledger {
         self.put(
             &mut books,
             &bound.node,
-            Hold {
-                pod: bound.pod,
-                stage,
-                grants,
-                host: bound.host,
-                membership: bound.membership,
-                plan: None,
-            },
+            Hold { pod: bound.pod, stage, grants, host: bound.host, plan: None },
         );
         news
     }

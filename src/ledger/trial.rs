@@ -91,7 +91,7 @@ impl Ledger {
         let mut books = self.books.lock();
         if self.find(&books, uid).is_some_and(|(_, hold)| matches!(hold.stage, Stage::Trial { .. }))
         {
-            self.remove(&mut books, uid);
+            self.give_up(&mut books, uid);
         }
     }
 
@@ -142,12 +142,12 @@ impl Ledger {
     /// Drops the yielding trials on any card that a firm hold has left too small for them.
     pub(super) fn displace_trials(&self, books: &mut Books, node: &NodeName) {
         let overfull = |state: &NodeState| -> Vec<Card> {
-            let (Some(inventory), false) =
-                (state.inventory(), state.holds.iter().all(Hold::is_firm))
+            let (Some(inventory), true) =
+                (state.inventory(), state.holds.iter().any(Hold::is_yielding_trial))
             else {
                 return Vec::new();
             };
-            let loads = state.tally(|_| true).cards;
+            let loads = state.tally(|hold| View::WithTrials.counts(hold)).cards;
             let overfull = CardSet::matching(&loads, |load| {
                 !load.used.within(load.capacity) || load.sharing.class == Sharing::ALONE
             });
@@ -155,7 +155,7 @@ impl Ledger {
         };
         let cards = self.read(node, overfull).unwrap_or_default();
         let in_the_way = |hold: &Hold| {
-            !hold.is_firm()
+            hold.is_yielding_trial()
                 && hold
                     .grants
                     .iter()

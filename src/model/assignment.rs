@@ -29,6 +29,8 @@ pub struct Decision {
     /// The pod's job has other pods with cards.
     pub multi_pod: bool,
     pub rank: u32,
+    /// We made the rank up and the gang's layout rests on it, so it must outlast a restart.
+    pub rank_matters: bool,
 }
 
 /// The most that a pod uses of each card at any moment, given its containers in starting order.

@@ -43,6 +43,8 @@ pub enum Outage {
     UnsupportedMode(&'static str),
     Unhealthy,
     Cordoned,
+    /// The operator's topology says so.
+    MarkedDown,
 }
 
 /// Who may share a card with whom.

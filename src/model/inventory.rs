@@ -11,6 +11,8 @@ pub struct Inventory {
     /// The cards that belong to no pool.
     named: CardSet,
     pub rules: Option<Arc<Rules>>,
+    /// How many cards the machine has. Some plugins list only the unused ones.
+    pub size: usize,
     pub estimates: Vec<Estimate>,
     /// What the codec needs again at hand-over.
     pub details: Strings,
@@ -48,6 +50,7 @@ impl Inventory {
         let named = CardSet::matching(&cards, |card| card.pool.is_none());
         Ok(Self {
             kind,
+            size: cards.len(),
             cards,
             in_service,
             named,
@@ -99,7 +102,9 @@ impl Inventory {
         })
     }
 
-    pub fn name_nics(&mut self, nics_of: impl Fn(u32) -> Vec<Arc<str>>) {
-        self.cards.iter_mut().for_each(|card| card.nics = nics_of(card.index));
+    /// `edit` must leave each card's id, index and pool alone.
+    pub fn amend(&mut self, edit: impl FnMut(&mut Card)) {
+        self.cards.iter_mut().for_each(edit);
+        self.in_service = self.matching(|card| card.outage.is_none());
     }
 }

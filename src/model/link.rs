@@ -1,6 +1,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use super::Card;
+
 /// The path between two cards, ordered by a planning bandwidth in GB/s.
 ///
 /// The figures rank paths; they do not predict throughput. Any direct link beats any PCIe path.
@@ -20,6 +22,11 @@ impl Link {
     /// A card-to-card link of `lanes` bonded lanes.
     pub fn direct(lanes: u8) -> Self {
         Self(Self::LANE * u16::from(lanes.max(1)))
+    }
+
+    /// The path between cards of which nothing else is known.
+    pub fn by_numa(a: &Card, b: &Card) -> Self {
+        if a.numa == b.numa { Self::SAME_NUMA } else { Self::CROSS_NUMA }
     }
 
     /// Zero for a path over PCIe.
@@ -91,6 +98,7 @@ impl FromStr for Link {
     fn from_str(name: &str) -> Result<Self, String> {
         let named = [
             ("SYS", Self::CROSS_NUMA),
+            ("SOC", Self::CROSS_NUMA),
             ("NODE", Self::SAME_NUMA),
             ("PHB", Self::HOST_BRIDGE),
             ("PXB", Self::SEVERAL_SWITCHES),

@@ -3,7 +3,9 @@
 mod assignment;
 mod card;
 mod card_set;
+mod fabric;
 mod fault;
+mod gang;
 mod inventory;
 mod kind;
 mod link;
@@ -19,12 +21,14 @@ use std::collections::BTreeMap;
 pub use assignment::{Assignment, Decision, Grant, footprint, widen};
 pub use card::{Card, CardId, Outage, Share, Sharing};
 pub use card_set::{CardSet, MAX_CARDS};
+pub use fabric::{Address, Domain, closeness};
 pub use fault::{Fault, FaultLevel, FaultReport, FaultScope};
+pub use gang::{Block, Gang, Locality, MAX_GANG, Member, Membership, Post, Size, Workload};
 pub use inventory::{Estimate, Inventory};
 pub use kind::{Contract, Kind};
 pub use link::{Link, LinkMatrix};
 pub use node::{Closure, HostShare, Node, NodeName};
-pub use pod::{BoundPod, Membership, PodRef, Record, Uid};
+pub use pod::{BoundPod, PodRef, Record, Uid};
 pub use refusal::{Reason, Refusal};
 pub use request::{
     CardRequest, ContainerRequest, FillWeights, Lifetime, Memory, Packing, Request, Selector,

@@ -1,7 +1,7 @@
 use serde::Serialize;
 use smol_str::SmolStr;
 
-use super::Inventory;
+use super::{Address, Inventory};
 
 /// Short names are stored in place, which saves a cache miss on every lookup.
 pub type NodeName = SmolStr;
@@ -28,6 +28,10 @@ impl HostShare {
             memory_bytes: self.memory_bytes.max(other.memory_bytes),
         }
     }
+
+    pub fn within(self, limit: Self) -> bool {
+        self.max(limit) == limit
+    }
 }
 
 /// What a node says about itself.
@@ -36,6 +40,7 @@ pub struct Node {
     pub allocatable: HostShare,
     pub inventory: Option<Inventory>,
     pub closure: Option<Closure>,
+    pub address: Address,
 }
 
 /// Why a node takes no new pods that want cards.

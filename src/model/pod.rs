@@ -45,17 +45,6 @@ pub struct BoundPod {
     pub records: Vec<(&'static Contract, Record)>,
     /// The cards are those that the device plugin itself has reported.
     pub reported: bool,
-    pub membership: Membership,
     /// How long the pod has waited for its device plugin, if it still does.
     pub awaiting_plugin: Option<Duration>,
-}
-
-/// A pod's place in a job.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Membership {
-    /// Unique in the cluster.
-    pub job: Option<Arc<str>>,
-    /// The pod itself says that its job has several.
-    pub several: bool,
-    pub rank: Option<u32>,
 }

@@ -1,7 +1,10 @@
 use std::fmt;
 use std::sync::Arc;
 
+use smol_str::SmolStr;
+
 use super::{Closure, Contract, Layout, Memory, Outage};
+use crate::text::{printable, quoted};
 
 /// Why a pod cannot go to a node.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,6 +47,18 @@ pub enum Reason {
     NoDirectRing,
     /// Each container fits alone, but not all of them together.
     ContainersClash,
+    /// The CPU or memory that is left is kept for a gang.
+    KeptForGang,
+    NoSuchLevel(SmolStr),
+    /// The group of this level, or the narrowest, in which the pod must join others of its gang.
+    OutsideGroup(Option<SmolStr>),
+    GangDoesNotFit {
+        pods: usize,
+        level: Option<SmolStr>,
+        /// The size of the runs of ranks that must stay together, or 1.
+        run: u32,
+    },
+    GangSizeUnknown,
 }
 
 impl Reason {
@@ -109,6 +124,20 @@ impl fmt::Display for Reason {
             Self::NumaSplit => f.write_str("no NUMA node has enough free cards"),
             Self::NoDirectRing => f.write_str("no free cards form a ring of direct links"),
             Self::ContainersClash => f.write_str("the containers fit one by one but not together"),
+            Self::KeptForGang => f.write_str("the node's free CPU or memory is kept for a gang"),
+            Self::NoSuchLevel(level) => {
+                write!(f, "node is in no group of the level {}", quoted(level))
+            }
+            Self::OutsideGroup(level) => {
+                let level = level.as_deref().map_or("group".into(), printable);
+                write!(f, "node is outside the {level} in which the pod must join its gang")
+            }
+            Self::GangDoesNotFit { pods, level, run } => {
+                write!(f, "the {pods} pods of the gang that need a place do not all fit")?;
+                level.iter().try_for_each(|level| write!(f, " in one {}", printable(level)))?;
+                if *run > 1 { write!(f, " with each {run} ranks in one group") } else { Ok(()) }
+            }
+            Self::GangSizeUnknown => f.write_str("the gang's PodGroup does not exist"),
         }
     }
 }
@@ -134,6 +163,7 @@ impl fmt::Display for Outage {
             Self::UnsupportedMode(mode) => write!(f, "in unsupported {mode} mode"),
             Self::Unhealthy => f.write_str("unhealthy"),
             Self::Cordoned => f.write_str("cordoned"),
+            Self::MarkedDown => f.write_str("marked as down in the topology"),
         }
     }
 }

@@ -22,11 +22,25 @@ pub struct Request {
     pub node_packing: Option<Packing>,
     /// The pod has preferences that only the scheduler can weigh.
     pub soft_preferences: bool,
+    /// Members of a gang that differ in this may be offered different nodes.
+    pub node_selector: Strings,
+    /// The scheduler will not put two such pods on one node.
+    pub solitary: bool,
 }
 
 impl Request {
     pub fn concerns_us(&self) -> bool {
         !self.cards.is_empty() || self.rdma
+    }
+
+    /// Whether two members of a gang can take each other's place.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let same = |(ours, theirs): (&CardRequest, &CardRequest)| {
+            ours.takes_the_same(theirs) && ours.selectors == theirs.selectors
+        };
+        (self.host, self.cards.len(), &self.node_selector)
+            == (other.host, other.cards.len(), &other.node_selector)
+            && self.cards.iter().zip(&other.cards).all(same)
     }
 }
 
@@ -58,13 +72,17 @@ pub struct CardRequest {
     pub rules: Option<Arc<Rules>>,
     /// The pod's labels, for rules that depend on them.
     pub labels: Strings,
-    /// The pod needs a rank that no other pod of its job has.
-    pub ranked: bool,
     /// What the codec needs again at hand-over.
     pub details: Strings,
 }
 
 impl CardRequest {
+    /// Whether cards that were chosen for one are the right amount for the other.
+    pub fn takes_the_same(&self, other: &Self) -> bool {
+        (&self.kind, &self.pool, &self.containers, self.class, self.separate_cards)
+            == (&other.kind, &other.pool, &other.containers, other.class, other.separate_cards)
+    }
+
     pub fn new(kind: Kind, containers: Vec<ContainerRequest>, positions: usize) -> Self {
         Self {
             kind,
@@ -82,7 +100,6 @@ impl CardRequest {
             max_partitions: u32::MAX,
             rules: None,
             labels: Strings::new(),
-            ranked: false,
             details: Strings::new(),
         }
     }
@@ -134,7 +151,9 @@ pub enum Memory {
     Percent(u8),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "camelCase")]
 pub enum Packing {
     #[default]

@@ -48,6 +48,8 @@ pub struct Usage {
     /// The mean fill of the cards.
     pub fill: f32,
     pub host: HostShare,
+    /// Some of it is for pods that the scheduler does not know to be coming.
+    pub awaits_gang: bool,
 }
 
 impl Usage {
@@ -56,27 +58,39 @@ impl Usage {
         inventory: Option<&Inventory>,
         holds: impl IntoIterator<Item = (HostShare, &'a [Grant])>,
     ) -> Self {
-        let mut cards: SmallVec<[Load; 8]> = (inventory.into_iter().flat_map(Inventory::cards))
-            .map(|card| Load::idle(card.capacity))
-            .collect();
-        let mut host = HostShare::default();
-        for (host_share, grants) in holds {
-            host = host.plus(host_share);
+        let cards = inventory.into_iter().flat_map(Inventory::cards);
+        let mut usage = Self {
+            cards: cards.map(|card| Load::idle(card.capacity)).collect(),
+            ..Self::default()
+        };
+        usage.add(inventory, holds);
+        usage
+    }
+
+    pub fn add<'a>(
+        &mut self,
+        inventory: Option<&Inventory>,
+        holds: impl IntoIterator<Item = (HostShare, &'a [Grant])>,
+    ) {
+        for (host, grants) in holds {
+            self.host = self.host.plus(host);
             for grant in grants {
                 if let Some(card) =
-                    inventory.and_then(|inventory| inventory.locate(&grant.card, &cards))
+                    inventory.and_then(|inventory| inventory.locate(&grant.card, &self.cards))
                 {
-                    cards[card] = cards[card].with(grant.share);
-                    cards[card].sharing = cards[card].sharing.join(grant.sharing);
+                    self.take(card, grant.share, grant.sharing);
                 }
             }
         }
-        let total_fill: f32 = cards.iter().map(|load| load.fill(FillWeights::default())).sum();
-        Self {
-            idle: CardSet::matching(&cards, Load::is_idle),
-            fill: total_fill / cards.len().max(1) as f32,
-            cards,
-            host,
-        }
+        self.idle = CardSet::matching(&self.cards, Load::is_idle);
+        let total_fill: f32 = self.cards.iter().map(|load| load.fill(FillWeights::default())).sum();
+        self.fill = total_fill / self.cards.len().max(1) as f32;
+    }
+
+    /// Leaves the mean fill as it was.
+    pub fn take(&mut self, card: usize, share: Share, sharing: Sharing) {
+        let load = &mut self.cards[card];
+        *load = Load { sharing: load.sharing.join(sharing), ..load.with(share) };
+        self.idle = self.idle.without(card);
     }
 }

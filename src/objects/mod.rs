@@ -64,6 +64,7 @@ pub struct Pod {
 #[serde(default, rename_all = "camelCase")]
 pub struct PodSpec {
     pub node_name: Option<String>,
+    pub node_selector: Strings,
     pub init_containers: Vec<Container>,
     pub containers: Vec<Container>,
     pub overhead: Resources,
@@ -78,6 +79,13 @@ pub struct Container {
     pub resources: Requirements,
     pub restart_policy: Option<String>,
     pub env: Vec<Variable>,
+    pub ports: Vec<Port>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Port {
+    pub host_port: u32,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -99,6 +107,9 @@ pub struct Requirements {
 pub struct Affinity {
     #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
     pub preferred: Vec<IgnoredAny>,
+    /// Its form differs between node and pod affinity.
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    pub required: serde_json::Value,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -152,9 +163,9 @@ impl Pod {
         self.status.start_time.is_some() || !matches!(&*self.status.phase, "" | "Pending")
     }
 
-    /// For keys that some tools write as a label and others as an annotation.
-    pub fn marker(&self, key: &str) -> Option<&str> {
-        self.annotation(key).or_else(|| self.label(key))
+    /// It is on its way out, and its job may already have made another in its place.
+    pub fn is_leaving(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
     }
 
     pub fn has_finished(&self) -> bool {
@@ -196,6 +207,16 @@ pub trait Object: kube::Resource {
     fn label(&self, key: &str) -> Option<&str> {
         self.meta().labels.as_ref()?.get(key).map(String::as_str)
     }
+
+    fn labels(&self) -> &Strings {
+        static NONE: Strings = Strings::new();
+        self.meta().labels.as_ref().unwrap_or(&NONE)
+    }
+
+    /// For keys that some tools write as a label and others as an annotation.
+    fn marker(&self, key: &str) -> Option<&str> {
+        self.annotation(key).or_else(|| self.label(key))
+    }
 }
 
 impl<K: kube::Resource> Object for K {}
@@ -210,18 +231,28 @@ fn slim_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMet
         uid: Option<String>,
         resource_version: Option<String>,
         creation_timestamp: Option<Time>,
+        deletion_timestamp: Option<Time>,
         labels: Option<Strings>,
         annotations: Option<Strings>,
     }
 
-    let Slim { name, namespace, uid, resource_version, creation_timestamp, labels, annotations } =
-        Slim::deserialize(deserializer)?;
+    let Slim {
+        name,
+        namespace,
+        uid,
+        resource_version,
+        creation_timestamp,
+        deletion_timestamp,
+        labels,
+        annotations,
+    } = Slim::deserialize(deserializer)?;
     Ok(ObjectMeta {
         name,
         namespace,
         uid,
         resource_version,
         creation_timestamp,
+        deletion_timestamp,
         labels,
         annotations,
         ..ObjectMeta::default()

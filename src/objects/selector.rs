@@ -3,7 +3,7 @@ use std::str::FromStr;
 
 use kube::core::{Expression, Selector, SelectorExt};
 
-use super::{Node, Strings};
+use super::{Node, Object};
 use crate::text::{comma_list, quoted};
 
 /// A label selector in kubectl's syntax. The empty one matches everything.
@@ -12,7 +12,7 @@ pub struct LabelSelector(Selector);
 
 impl LabelSelector {
     pub fn matches(&self, node: &Node) -> bool {
-        self.0.matches(node.metadata.labels.as_ref().unwrap_or(&Strings::new()))
+        self.0.matches(node.labels())
     }
 }
 

@@ -3,6 +3,7 @@
 mod choose;
 mod diagnose;
 mod fit;
+pub mod gang;
 mod health;
 mod layout;
 mod pack;
@@ -15,11 +16,12 @@ use smallvec::SmallVec;
 pub use score::Terms;
 
 use crate::model::{
-    Assignment, CardRequest, CardSet, Closure, FaultReport, Grant, Inventory, Packing, Reason,
-    Refusal, Request, RuleSet, Sharing, Usage,
+    Assignment, CardRequest, CardSet, Closure, Domain, FaultReport, Grant, HostShare, Inventory,
+    Packing, Reason, Refusal, Request, RuleSet, Sharing, Usage, footprint,
 };
 use crate::policy::{Policies, Policy, Weights};
 use crate::topology::{Links, Quality};
+use gang::Party;
 use health::Health;
 
 /// One node, as placement sees it.
@@ -30,15 +32,22 @@ pub struct Host<'a> {
     pub faults: &'a [FaultReport],
     pub links: &'a Links,
     pub usage: &'a Usage,
+    pub allocatable: HostShare,
+    pub address: &'a [Domain],
 }
 
 /// A request with its policy, resolved once for all nodes.
 pub struct Goal<'a> {
     pub request: &'a Request,
-    policy: &'a Policy,
+    policies: &'a Policies,
+    pub policy: &'a Policy,
     weights: Weights,
+    /// Set for a pod that is placed with its gang.
+    pub party: Option<Party>,
     /// The pod's job has other pods with cards.
     pub multi_pod: bool,
+    /// In its job.
+    pub rank: u32,
 }
 
 impl<'a> Goal<'a> {
@@ -50,7 +59,10 @@ impl<'a> Goal<'a> {
         let policy = policies.get(request.policy.as_deref())?;
         Ok(Self {
             request,
+            policies,
             policy,
+            party: None,
+            rank: 0,
             weights: score::weights_for(policy.weights, request.node_packing),
             multi_pod,
         })
@@ -88,6 +100,10 @@ pub fn place(host: Host, goal: &Goal) -> Result<Placement, Refusal> {
     for way in 0..goal.request.cards.len() {
         match Site::survey(host, goal, way).map(|site| place_at(&site?)) {
             Some(Err(latest)) => refusal = Some(latest),
+            // The scheduler counts CPU and memory itself, but not those of pods to come.
+            Some(Ok(_)) if host.usage.awaits_gang && !has_host_room(host, goal) => {
+                return Err(Reason::KeptForGang.for_good());
+            }
             Some(placed) => return placed,
             None => {}
         }
@@ -105,14 +121,22 @@ pub fn place(host: Host, goal: &Goal) -> Result<Placement, Refusal> {
 }
 
 fn place_at(site: &Site) -> Result<Placement, Refusal> {
-    let place_among =
+    place_among(site, site.allowed).ok_or_else(|| diagnose::diagnose(site))
+}
+
+fn place_among(site: &Site, allowed: CardSet) -> Option<Placement> {
+    let among =
         |allowed| Some(score::with_cards(site, pack::pack(site, &site.host.usage.cards, allowed)?));
-    let best = place_among(site.allowed).ok_or_else(|| diagnose::diagnose(site))?;
+    let best = among(allowed)?;
     if !cards_of(&best.choices).meets(site.health.degraded_cards) {
-        return Ok(best);
+        return Some(best);
     }
-    let healthier = place_among(site.allowed - site.health.degraded_cards);
-    Ok(healthier.filter(|other| other.score >= best.score).unwrap_or(best))
+    let healthier = among(allowed - site.health.degraded_cards);
+    Some(healthier.filter(|other| other.score >= best.score).unwrap_or(best))
+}
+
+fn has_host_room(host: Host, goal: &Goal) -> bool {
+    host.usage.host.plus(goal.request.host).within(host.allocatable)
 }
 
 /// Whether cards chosen earlier may still be handed over. The host's usage includes them.
@@ -157,6 +181,14 @@ impl Placement {
     }
 }
 
+/// The most that the pod uses of each card at any moment.
+pub fn grants_of(request: &Request, way: usize, assignment: &Assignment) -> Vec<Grant> {
+    let containers = request.cards.get(way).into_iter().flat_map(|cards| &cards.containers);
+    footprint(
+        containers.map(|container| container.lifetime).zip(assignment.iter().map(Vec::as_slice)),
+    )
+}
+
 /// A node that is open to a request, and the cards there that the request may use.
 struct Site<'a> {
     host: Host<'a>,
@@ -192,7 +224,7 @@ impl<'a> Site<'a> {
                 .rules
                 .as_ref()
                 .or(inventory.rules.as_ref())
-                .filter(|_| request.pool.is_none());
+                .filter(|_| request.pool.is_none() && !wants_only_slices(request, host));
             let rules = rules.and_then(|rules| rules.for_pod(&request.labels, goal.multi_pod));
             let packing = request.packing.unwrap_or(goal.policy.cards);
             Self {
@@ -210,6 +242,20 @@ impl<'a> Site<'a> {
             }
         }))
     }
+}
+
+/// Hard rules are about sets of whole cards.
+fn wants_only_slices(request: &CardRequest, host: Host) -> bool {
+    let capacity = host.usage.cards.first().map(|load| load.capacity).unwrap_or_default();
+    request.containers.iter().all(|container| {
+        let share = container.share_of(capacity);
+        let is_part = if capacity.memory > 0 {
+            share.memory < capacity.memory
+        } else {
+            share.cores < capacity.cores
+        };
+        container.count == 1 && is_part
+    })
 }
 
 fn cards_of(choices: &[Choice]) -> CardSet {

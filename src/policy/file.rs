@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::{Deserializer, Error, Visitor};
 use serde_saphyr::Spanned;
@@ -20,25 +21,36 @@ pub struct File {
     pub variants: BTreeMap<String, Changes>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
+/// The key policy.yaml of the ConfigMap toposched-policy.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(rename = "Policy")]
 struct Document {
+    #[schemars(with = "Option<u8>", range(min = 1, max = 1))]
     version: Option<Spanned<String>>,
     weights: Maybe<WeightChanges>,
+    /// Among equally linked cards of a node.
     cards: Maybe<Packing>,
+    /// The group-cards of gangs that name none; 0 for none.
+    atomic_gpu_group_size: Option<u32>,
     faults: Maybe<FaultChanges>,
+    /// Named variants, which pods pick with the annotation toposched.io/policy.
+    #[schemars(with = "Option<BTreeMap<String, Option<Changes>>>")]
     policies: Option<BTreeMap<String, Spanned<Maybe<Changes>>>>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Changes {
     weights: Maybe<WeightChanges>,
+    /// Among equally linked cards of a node.
     cards: Maybe<Packing>,
+    /// The group-cards of gangs that name none; 0 for none.
+    atomic_gpu_group_size: Option<u32>,
     faults: Maybe<FaultChanges>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct WeightChanges {
     links: Option<Weight>,
@@ -49,7 +61,7 @@ struct WeightChanges {
     health: Option<Weight>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct FaultChanges {
     levels: Maybe<LevelChanges>,
@@ -57,7 +69,7 @@ struct FaultChanges {
     nic_faults_apply_to: Maybe<Audience>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct LevelChanges {
     notice: Maybe<Action>,
@@ -66,8 +78,13 @@ struct LevelChanges {
 }
 
 impl File {
+    pub fn schema() -> schemars::Schema {
+        schemars::schema_for!(Document)
+    }
+
     pub fn parse(text: &str) -> Result<Self, yaml::Error> {
-        let AnyCase(Document { version, weights, cards, faults, policies }) = yaml::parse(text)?;
+        let AnyCase(Document { version, weights, cards, atomic_gpu_group_size, faults, policies }) =
+            yaml::parse(text)?;
         yaml::check_version(version)?;
         let mut variants = BTreeMap::new();
         for (name, changes) in policies.unwrap_or_default() {
@@ -77,7 +94,7 @@ impl File {
                 return Err(twice);
             }
         }
-        Ok(Self { top: Changes { weights, cards, faults }, variants })
+        Ok(Self { top: Changes { weights, cards, atomic_gpu_group_size, faults }, variants })
     }
 }
 
@@ -101,6 +118,7 @@ impl Changes {
             }
         }
         set(&mut policy.cards, self.cards);
+        set(&mut policy.atomic_gpu_group_size, self.atomic_gpu_group_size.map(AnyCase));
         if let Some(AnyCase(changes)) = &self.faults {
             let rules = &mut policy.faults;
             set(&mut rules.nic_faults_apply_to, changes.nic_faults_apply_to);
@@ -116,8 +134,8 @@ impl Changes {
     }
 }
 
-#[derive(Clone, Copy)]
-struct Weight(u8);
+#[derive(Clone, Copy, JsonSchema)]
+struct Weight(#[schemars(range(max = 100))] u8);
 
 impl<'de> Deserialize<'de> for Weight {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

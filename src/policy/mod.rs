@@ -29,9 +29,12 @@ const VARIANTS: [(&str, &str); 3] = [
 pub struct Policies(BTreeMap<String, Policy>);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Policy {
     pub weights: Weights,
     pub cards: Packing,
+    /// For gangs that name no `group-cards`. 0 for none.
+    pub atomic_gpu_group_size: u32,
     pub faults: FaultRules,
 }
 
@@ -63,7 +66,9 @@ struct LevelActions {
     isolating: Action,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "camelCase")]
 pub enum Action {
     Ignore,
@@ -72,7 +77,9 @@ pub enum Action {
     Isolate,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "camelCase")]
 pub enum Audience {
     #[default]
@@ -93,6 +100,10 @@ impl FaultRules {
 }
 
 impl Policies {
+    pub fn schema() -> schemars::Schema {
+        File::schema()
+    }
+
     /// Lays a policy file over the built-in default. Each variant starts from the result.
     pub fn parse(text: &str) -> Result<Self, yaml::Error> {
         let file = File::parse(text)?;

@@ -11,7 +11,9 @@ use serde::Serialize;
 use super::metrics;
 use crate::cluster::Cluster;
 use crate::ledger::NodeState;
-use crate::model::{CardId, Closure, FaultReport, Grant, HostShare, NodeName, PodRef, Share};
+use crate::model::{
+    Address, CardId, Closure, FaultReport, Grant, HostShare, NodeName, PodRef, Share,
+};
 
 pub fn routes(cluster: Arc<Cluster>) -> Router {
     Router::new()
@@ -33,6 +35,7 @@ async fn ready(State(cluster): State<Arc<Cluster>>) -> (StatusCode, &'static str
 struct NodeView {
     name: NodeName,
     closed: Option<&'static str>,
+    groups: Address,
     allocatable: HostShare,
     requested: HostShare,
     cards: Vec<CardView>,
@@ -80,17 +83,19 @@ fn view(name: &NodeName, state: &NodeState) -> NodeView {
             .inventory()
             .is_some_and(|cards| cards.locate(&grant.card, &state.usage.cards).is_some())
     };
-    let mut holds: Vec<_> = (state.holds.iter().filter(|hold| !hold.grants.is_empty()))
-        .map(|hold| HoldView {
-            pod: hold.pod.clone(),
-            stage: hold.stage.name(),
-            cards: hold.grants.iter().filter(|grant| is_here(grant)).cloned().collect(),
-        })
-        .collect();
+    let mut holds: Vec<_> =
+        (state.holds.iter().filter(|hold| !hold.grants.is_empty() && !hold.is_wish()))
+            .map(|hold| HoldView {
+                pod: hold.pod.clone(),
+                stage: hold.stage.name(),
+                cards: hold.grants.iter().filter(|grant| is_here(grant)).cloned().collect(),
+            })
+            .collect();
     holds.sort_by(|a, b| a.pod.cmp(&b.pod));
     NodeView {
         name: name.clone(),
         closed: state.closure.map(Closure::name),
+        groups: state.host().address.to_vec(),
         allocatable: state.node.as_ref().map(|node| node.allocatable).unwrap_or_default(),
         requested: state.usage.host,
         cards: cards.collect(),

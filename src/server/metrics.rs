@@ -25,7 +25,7 @@ pub async fn scrape(State(cluster): State<Arc<Cluster>>) -> Result<impl IntoResp
         if let Some(closure) = state.closure {
             closed.get_or_create(&vec![("reason", closure.name().into())]).inc();
         }
-        for hold in state.holds.iter().filter(|hold| !hold.grants.is_empty()) {
+        for hold in state.holds.iter().filter(|hold| !hold.grants.is_empty() && !hold.is_wish()) {
             holds.get_or_create(&vec![("stage", hold.stage.name().into())]).inc();
         }
     });

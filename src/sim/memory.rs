@@ -5,11 +5,15 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 use futures::StreamExt;
 use futures::channel::mpsc;
+use kube::core::DynamicObject;
 use kube::runtime::watcher::Event;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use crate::cluster::api::{Api, ApiError, Binding, PodPatch, StatusPatch, Warning, Watch};
+use super::Snapshot;
+use crate::cluster::api::{
+    Api, ApiError, Binding, OptionalWatch, PodPatch, StatusPatch, Warning, Watch,
+};
 use crate::model::PodRef;
 use crate::objects::{ConfigMap, Node, Object, Pod, Strings};
 use crate::vendor::hami::NodeLock;
@@ -19,6 +23,8 @@ pub struct MemoryApi {
     nodes: Mutex<Store<Node>>,
     pods: Mutex<Store<Pod>>,
     config_maps: Mutex<Store<ConfigMap>>,
+    /// By kind. They never change.
+    others: BTreeMap<&'static str, Vec<DynamicObject>>,
 }
 
 #[derive(Default)]
@@ -64,6 +70,16 @@ impl<K: Object + Clone + Send + 'static> Store<K> {
 impl Store<Pod> {
     fn find(&self, pod: &PodRef) -> Option<Pod> {
         self.get(&pod.namespace, &pod.name).filter(|found| found.reference() == *pod)
+    }
+}
+
+impl From<Snapshot> for MemoryApi {
+    fn from(Snapshot { nodes, pods, config_maps, others }: Snapshot) -> Self {
+        let api = Self { others: others.into_iter().collect(), ..Self::default() };
+        nodes.into_iter().for_each(|node| drop(api.nodes.lock().put(node)));
+        pods.into_iter().for_each(|pod| drop(api.pods.lock().put(pod)));
+        config_maps.into_iter().for_each(|map| drop(api.config_maps.lock().put(map)));
+        api
     }
 }
 
@@ -135,6 +151,20 @@ impl Api for MemoryApi {
             .watch()
             .filter(move |event| std::future::ready(in_namespace(event)))
             .boxed()
+    }
+
+    fn watch_optional(&self, kind: &'static str) -> OptionalWatch {
+        let list: Vec<_> = match self.others.get(kind) {
+            Some(objects) => objects
+                .iter()
+                .cloned()
+                .map(Event::InitApply)
+                .chain([Event::InitDone])
+                .map(Some)
+                .collect(),
+            None => vec![None],
+        };
+        futures::stream::iter(list).chain(futures::stream::pending()).boxed()
     }
 
     async fn node(&self, name: &str) -> Result<Option<Node>, ApiError> {

@@ -2,6 +2,7 @@
 
 mod machine;
 mod memory;
+mod snapshot;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use serde_json::Value;
 
 pub use machine::{Machine, pod};
 pub use memory::MemoryApi;
+pub use snapshot::Snapshot;
 
 use crate::cluster::api::Api;
 use crate::cluster::{Cluster, Options};
@@ -31,12 +33,16 @@ impl Sandbox {
             api.apply(manifest)?;
         }
         tokio::spawn(start_bound_pods(api.clone()));
-        let cluster = Cluster::new(api.clone(), Options::default());
+        Ok(Self::over(api, Options::default()).await)
+    }
+
+    async fn over(api: Arc<MemoryApi>, options: Options) -> Self {
+        let cluster = Cluster::new(api.clone(), options);
         cluster.start();
         while !cluster.is_ready() {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
-        Ok(Self { api, cluster })
+        Self { api, cluster }
     }
 
     pub fn extender(&self) -> Router {

@@ -1,15 +1,17 @@
 //! The operator's topology file. What it says wins over labels and over what plugins publish.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
-use super::pattern::Hostlist;
+use super::fabric::{Fabric, WrittenGroup, WrittenLevel};
+use super::hostlist::Hostlists;
+use super::machine::{Machine, Outages, WrittenDown, WrittenMachine};
 use super::profile::{self, BUILT_IN, Profile};
 use crate::model::{Inventory, LinkMatrix, Strings};
-use crate::text::{quoted, unknown};
+use crate::text::quoted;
 use crate::yaml::{self, AnyCase, Error};
 
 /// The key that holds the topology in its ConfigMap.
@@ -17,116 +19,111 @@ pub const KEY: &str = "topology.yaml";
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Topology {
+    pub fabric: Fabric,
     /// The first that matches a node decides.
     machines: Vec<Machine>,
     profiles: Vec<Arc<Profile>>,
+    outages: Outages,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-struct Machine {
-    nodes: Vec<Hostlist>,
-    selector: Strings,
-    profile: Option<Arc<Profile>>,
-    /// By card index: the primary NIC, then the backups.
-    nics: BTreeMap<u32, Vec<Arc<str>>>,
-}
-
-#[derive(Default, Deserialize)]
+/// The key topology.yaml of the ConfigMap toposched-topology.
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "Topology")]
 struct Document {
+    #[schemars(with = "Option<u8>", range(min = 1, max = 1))]
     version: Option<Spanned<String>>,
+    /// Widest first.
+    levels: Option<Vec<AnyCase<WrittenLevel>>>,
+    groups: Option<Vec<AnyCase<WrittenGroup>>>,
+    /// The first entry that matches a node decides.
+    #[schemars(with = "Option<Vec<WrittenMachine>>")]
     machines: Option<Vec<Spanned<AnyCase<WrittenMachine>>>>,
+    #[schemars(with = "Option<Vec<profile::Written>>")]
     profiles: Option<Vec<Spanned<AnyCase<profile::Written>>>>,
+    #[schemars(with = "Option<Vec<WrittenDown>>")]
+    down: Option<Vec<Spanned<AnyCase<WrittenDown>>>>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct WrittenMachine {
-    nodes: Vec<Spanned<String>>,
-    node_selector: Strings,
-    profile: Option<Spanned<String>>,
-    nics: BTreeMap<u32, Vec<Arc<str>>>,
+/// How a pasted matrix compares with one node that it is meant for.
+#[derive(Debug)]
+pub struct MatrixFit {
+    /// The matrix's line and column.
+    pub place: (u64, u64),
+    /// Set if the two have different numbers of cards. The matrix is then passed over.
+    pub mismatch: Option<Error>,
 }
 
 impl Topology {
+    pub fn schema() -> schemars::Schema {
+        schemars::schema_for!(Document)
+    }
+
     pub fn parse(text: &str) -> Result<Self, Error> {
-        let AnyCase(Document { version, machines, profiles }) = yaml::parse(text)?;
+        let AnyCase(Document { version, levels, groups, machines, profiles, down }) =
+            yaml::parse(text)?;
         yaml::check_version(version)?;
-        let mut topology = Self::default();
+        let mut hostlists = Hostlists::default();
+        let mut topology = Self {
+            fabric: Fabric::new(
+                levels.unwrap_or_default(),
+                &groups.unwrap_or_default(),
+                &mut hostlists,
+            )?,
+            outages: Outages::new(down.unwrap_or_default(), &mut hostlists)?,
+            ..Self::default()
+        };
         for written in profiles.unwrap_or_default() {
-            let here = Error::at(&written, String::new());
+            let place = Some(yaml::place(&written));
             let profile = Profile::new(written.value.0)?;
             if profile.name.is_empty()
                 || topology.profiles.iter().any(|other| other.name == profile.name)
             {
-                return Err(Error {
-                    message: format!(
-                        "a profile needs a name of its own, not {}",
-                        quoted(&profile.name)
-                    ),
-                    ..here
-                });
+                let message =
+                    format!("a profile needs a name of its own, not {}", quoted(&profile.name));
+                return Err(Error { place, message });
             }
             topology.profiles.push(Arc::new(profile));
         }
         for written in machines.unwrap_or_default() {
-            let machine = topology.machine(&written.value.0)?;
-            if machine.nodes.is_empty() && machine.selector.is_empty() {
-                return Err(Error::at(&written, "a machine needs nodes or a nodeSelector".into()));
-            }
+            let machine = Machine::new(&written, topology.all_profiles(), &mut hostlists)?;
             topology.machines.push(machine);
         }
         Ok(topology)
     }
 
-    fn machine(&self, written: &WrittenMachine) -> Result<Machine, Error> {
-        let hostlist = |text: &Spanned<String>| {
-            Hostlist::parse(&text.value).map_err(|why| Error::at(text, why))
-        };
-        let profile = |name: &Spanned<String>| {
-            let found = self
-                .all_profiles()
-                .find(|profile| profile.name.eq_ignore_ascii_case(name.value.trim()));
-            let names = self.all_profiles().map(|profile| profile.name.as_str());
-            found.cloned().ok_or_else(|| Error::at(name, unknown("profile", &name.value, names)))
-        };
-        Ok(Machine {
-            nodes: written.nodes.iter().map(hostlist).collect::<Result<_, _>>()?,
-            selector: written.node_selector.clone(),
-            profile: written.profile.as_ref().map(profile).transpose()?,
-            nics: written.nics.clone(),
-        })
-    }
-
     /// The operator's first, so that they can replace a built-in one.
-    fn all_profiles(&self) -> impl Iterator<Item = &Arc<Profile>> {
+    fn all_profiles(&self) -> impl Iterator<Item = &Arc<Profile>> + Clone {
         self.profiles.iter().chain(BUILT_IN.iter())
     }
 
-    /// The profile that each machine entry names, and the names of the file's own profiles.
-    pub fn summary(&self) -> (Vec<Option<&str>>, Vec<&str>) {
-        let machines = self
-            .machines
-            .iter()
-            .map(|machine| machine.profile.as_ref().map(|profile| &*profile.name));
-        (machines.collect(), self.profiles.iter().map(|profile| &*profile.name).collect())
+    /// For each machine entry, its profile and its matrix's number of cards.
+    pub fn machines(&self) -> impl ExactSizeIterator<Item = (Option<&str>, Option<usize>)> {
+        self.machines.iter().map(|machine| {
+            (
+                machine.profile.as_ref().map(|profile| &*profile.name),
+                machine.matrix.as_ref().map(|(matrix, _)| matrix.cards()),
+            )
+        })
     }
 
-    /// Gives the inventory its machine's rules and NICs, and returns its links. `measured` says
-    /// that `links` come from the device plugin, which knows better than a built-in profile.
+    pub fn profile_names(&self) -> Vec<&str> {
+        self.profiles.iter().map(|profile| &*profile.name).collect()
+    }
+
+    /// Gives the inventory its machine's rules, NICs and outages, and amends its `links`.
+    /// `measured` says that those come from the plugin, which knows better than a built-in profile.
     pub fn describe(
         &self,
         name: &str,
         labels: &Strings,
         inventory: &mut Inventory,
-        links: LinkMatrix,
+        links: &mut LinkMatrix,
         measured: bool,
-    ) -> LinkMatrix {
-        let machine = self.machines.iter().find(|machine| {
-            (machine.nodes.is_empty() || machine.nodes.iter().any(|list| list.contains(name)))
-                && machine.selector.iter().all(|(key, value)| labels.get(key) == Some(value))
-        });
-        let profile = (machine.and_then(|machine| machine.profile.as_ref()))
+    ) -> Option<MatrixFit> {
+        let machine = self.machines.iter().find(|machine| machine.matches(name, labels));
+        let named = machine.and_then(|machine| machine.profile.as_ref());
+        let profile = named
             .or_else(|| {
                 self.all_profiles()
                     .find(|profile| profile.fits(&profile.matches, labels, inventory))
@@ -135,43 +132,31 @@ impl Topology {
                 self.all_profiles()
                     .find(|profile| profile.fits(&profile.guesses, labels, inventory))
             });
+        if let Some(profile) = profile {
+            inventory.rules = profile.rules.clone();
+            if !measured || named.is_some() || self.profiles.contains(profile) {
+                *links = profile.links(inventory.cards(), links);
+            }
+        }
         if let Some(machine) = machine {
-            inventory.name_nics(|card| machine.nics.get(&card).cloned().unwrap_or_default());
+            inventory.amend(|card| {
+                card.nics = machine.nics.get(&card.index).cloned().unwrap_or_default()
+            });
         }
-        let Some(profile) = profile else { return links };
-        inventory.rules = profile.rules.clone();
-        let operators = machine.is_some_and(|machine| machine.profile.is_some())
-            || self.profiles.contains(profile);
-        if measured && !operators { links } else { profile.links(inventory.cards(), &links) }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn mistakes_are_named_with_their_place() {
-        for (text, expected) in [
-            (
-                "machines:\n- {nodes: [a], profile: dgx1-v100}",
-                "line 2, column 25: unknown profile `dgx1-v100`; did you mean `dgx-1-v100`?",
-            ),
-            ("machines:\n- {nodes: ['a[2-1]']}", "line 2, column 12: `a[2-1]` is not a node name"),
-            ("machines:\n- {profile: nvswitch}", "line 2, column 3: a machine needs nodes"),
-            (
-                "profiles:\n- {name: a, links: [{link: HCSS}]}",
-                "line 2, column 28: unknown link `HCSS`; did you mean `HCCS`?",
-            ),
-            ("profiles:\n- {name: a, rules: [{allow: [{sizes: [0]}]}]}", "`0` is not a size"),
-            (
-                "profiles:\n- {name: a, rules: [{allow: [{sizes: [2], within: 0}]}]}",
-                "a group has 1 to 128 cards",
-            ),
-            ("profiles: [{name: a}, {name: A}]", "a name of its own"),
-        ] {
-            let error = Topology::parse(text).unwrap_err().to_string();
-            assert!(error.contains(expected), "{error}");
-        }
+        let fit = machine.and_then(|machine| machine.matrix.as_ref()).map(|(matrix, place)| {
+            let (pasted, present) = (matrix.cards(), inventory.cards().len());
+            if pasted == present {
+                let mut numas = (0..pasted).map(|position| matrix.numa(position));
+                inventory.amend(|card| card.numa = numas.next().flatten().unwrap_or(card.numa));
+                *links = matrix.links(inventory.cards());
+            }
+            let message = format!("the matrix has {pasted} cards, but node {name} has {present}");
+            MatrixFit {
+                place: *place,
+                mismatch: (pasted != present).then_some(Error { place: Some(*place), message }),
+            }
+        });
+        *links = self.outages.apply(name, inventory, std::mem::take(links));
+        fit
     }
 }

@@ -1,15 +1,22 @@
-//! What machines look like inside: hardware profiles, the operator's own word on them, and the
-//! link graph, boiled down so that no graph search runs during a call.
+//! The operator's word on the cluster, hardware profiles, and the link graph within a node, boiled
+//! down so that no graph search runs during a call.
 
+mod fabric;
 mod file;
-mod pattern;
+mod hostlist;
+mod machine;
+mod matrix;
 mod profile;
 mod search;
 mod shapes;
 mod tables;
+#[cfg(test)]
+mod tests;
 mod tiers;
 
-pub use file::{KEY, Topology};
+pub use file::{KEY, MatrixFit, Topology};
+pub use hostlist::Hostlists;
+pub use matrix::Matrix;
 pub use profile::rules_named;
 pub use shapes::Shapes;
 

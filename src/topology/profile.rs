@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
-use super::pattern::glob;
 use crate::model::{
     Card, Inventory, Jobs, Layout, Link, LinkMatrix, MAX_CARDS, Rule, RuleSet, Rules, Strings,
 };
-use crate::text::{comma_list, quoted};
+use crate::text::{comma_list, glob, quoted};
 use crate::yaml::{self, AnyCase, Error};
 
 #[allow(clippy::expect_used, reason = "no input reaches it, and tests read every built-in profile")]
@@ -43,7 +43,7 @@ pub struct Profile {
 }
 
 /// Every condition that is given must hold. Texts are globs.
-#[derive(Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Match {
     labels: Strings,
@@ -58,8 +58,9 @@ enum Reach {
     Pairs(Vec<[u32; 2]>),
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(rename = "Profile")]
 pub struct Written {
     name: String,
     aliases: Vec<String>,
@@ -70,29 +71,40 @@ pub struct Written {
     rules: Vec<AnyCase<WrittenRuleSet>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "Links")]
 struct WrittenLinks {
+    #[schemars(with = "String")]
     link: Spanned<String>,
+    #[schemars(with = "Option<u32>")]
     groups: Option<Spanned<u32>>,
     pairs: Option<Vec<[u32; 2]>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(rename = "RuleSet")]
 struct WrittenRuleSet {
     when: Strings,
     jobs: AnyCase<Jobs>,
     allow: Vec<AnyCase<WrittenRule>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(rename = "Rule")]
 struct WrittenRule {
+    /// Numbers, or ranges such as 1-4.
+    #[schemars(with = "Vec<serde_json::Value>")]
     sizes: Spanned<Vec<String>>,
+    #[schemars(with = "Option<u32>")]
     within: Option<Spanned<u32>>,
+    #[schemars(with = "Option<u32>")]
     whole_groups: Option<Spanned<u32>>,
+    #[schemars(with = "Option<u32>")]
     evenly_across: Option<Spanned<u32>>,
+    #[schemars(with = "Option<u32>")]
     paired_across: Option<Spanned<u32>>,
 }
 
@@ -146,7 +158,7 @@ impl Profile {
                     .model
                     .as_ref()
                     .is_none_or(|model| cards.iter().all(|card| glob(model, &card.model)))
-                && condition.cards.is_none_or(|count| count == cards.len())
+                && condition.cards.is_none_or(|count| count == inventory.size)
         };
         let vendor = inventory.kind().contract.vendor;
         self.vendor.as_ref().is_none_or(|own| own.eq_ignore_ascii_case(vendor))

@@ -1,6 +1,7 @@
 //! Reads YAML as people save and paste it, and says where it is wrong.
 
 mod any_case;
+mod texts;
 mod tidy;
 
 use std::fmt;
@@ -13,6 +14,8 @@ use serde::de::DeserializeOwned;
 use serde_saphyr::Spanned;
 
 pub use any_case::AnyCase;
+pub use texts::Texts;
+pub use tidy::tidy;
 
 use crate::text;
 
@@ -61,7 +64,7 @@ pub fn parse<T: DeserializeOwned + Default>(text: &str) -> Result<T, Error> {
         return Err(Error { place: None, message: too_large() });
     }
     let read = |text: &str| serde_saphyr::from_str::<Option<T>>(text);
-    let text = tidy::tidy(text);
+    let text = tidy(text);
     // Tabs are legal inside pasted blocks, so they are expanded only when they are in the way.
     let parsed = read(&text).or_else(|error| match tidy::expand_indenting_tabs(&text) {
         Some(spaced) => read(&spaced),
@@ -70,7 +73,19 @@ pub fn parse<T: DeserializeOwned + Default>(text: &str) -> Result<T, Error> {
     Ok(parsed?.unwrap_or_default())
 }
 
-/// Reads a file, or standard input for `-`. If it holds a whole ConfigMap, returns its `key`.
+/// Reads a file, or standard input for `-`.
+pub fn read_text(path: &Path) -> anyhow::Result<String> {
+    let source: Box<dyn Read> = match path.to_str() {
+        Some("-") => Box::new(std::io::stdin()),
+        _ => Box::new(std::fs::File::open(path)?),
+    };
+    let mut bytes = Vec::new();
+    source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    anyhow::ensure!(bytes.len() <= MAX_BYTES, too_large());
+    Ok(tidy::decode(&bytes))
+}
+
+/// As [`read_text`]; but of a whole ConfigMap, only its `key`.
 pub fn read_document(path: &Path, key: &str) -> anyhow::Result<String> {
     #[derive(Default, Deserialize)]
     #[serde(default)]
@@ -79,14 +94,7 @@ pub fn read_document(path: &Path, key: &str) -> anyhow::Result<String> {
         data: std::collections::BTreeMap<String, String>,
     }
 
-    let source: Box<dyn Read> = match path.to_str() {
-        Some("-") => Box::new(std::io::stdin()),
-        _ => Box::new(std::fs::File::open(path)?),
-    };
-    let mut bytes = Vec::new();
-    source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    anyhow::ensure!(bytes.len() <= MAX_BYTES, too_large());
-    let text = tidy::decode(&bytes);
+    let text = read_text(path)?;
     match parse::<Manifest>(&text) {
         Ok(mut manifest)
             if manifest.kind.eq_ignore_ascii_case("ConfigMap") || !manifest.data.is_empty() =>
@@ -103,8 +111,12 @@ fn too_large() -> String {
 
 impl Error {
     pub fn at<T>(value: &Spanned<T>, message: String) -> Self {
-        Self { place: Some((value.referenced.line(), value.referenced.column())), message }
+        Self { place: Some(place(value)), message }
     }
+}
+
+pub fn place<T>(value: &Spanned<T>) -> (u64, u64) {
+    (value.referenced.line(), value.referenced.column())
 }
 
 /// Every file of ours may say `version: 1`.

@@ -10,13 +10,38 @@ pub fn decode(bytes: &[u8]) -> String {
 }
 
 pub fn tidy(text: &str) -> String {
-    let text = (text.replace("\r\n", "\n").replace('\r', "\n"))
+    let text = (crate::text::without_styles(text).replace("\r\n", "\n").replace('\r', "\n"))
         .replace(['\u{feff}', '\u{200b}', '\u{1a}'], "")
         .replace('\u{a0}', " ")
         .replace(['\u{201c}', '\u{201d}'], "\"")
         .replace(['\u{2018}', '\u{2019}'], "'");
     let lines = text.lines().map(|line| if is_pasted_debris(line) { "" } else { line.trim_end() });
-    lines.flat_map(|line| [line, "\n"]).collect()
+    let mut lines: Vec<&str> = lines.collect();
+    align_blocks(&mut lines);
+    lines.into_iter().flat_map(|line| [line, "\n"]).collect()
+}
+
+/// YAML takes a literal block's indentation from its first line, but the first line of a pasted
+/// table starts further right than the rest.
+fn align_blocks(lines: &mut [&str]) {
+    let indent = |line: &str| line.len() - line.trim_start_matches(' ').len();
+    let mut next = 0;
+    while let Some(opener) = lines.get(next) {
+        next += 1;
+        if !opener.trim_end_matches(['-', '+']).ends_with(": |") {
+            continue;
+        }
+        let key = opener.len() - opener.trim_start_matches([' ', '-']).len();
+        let inside = |line: &&&str| line.is_empty() || indent(line) > key;
+        let end = next + lines[next..].iter().take_while(inside).count();
+        let mut block = lines[next..end].iter_mut().filter(|line| !line.is_empty());
+        if let Some(first) = block.next()
+            && let Some(least) = block.map(|line| indent(line)).min()
+        {
+            *first = &first[indent(first).saturating_sub(least)..];
+        }
+        next = end;
+    }
 }
 
 /// `None` if no line is indented with a tab.

@@ -48,7 +48,10 @@ async fn a_whole_node_pod_gets_its_part_of_hccl_json_and_ranks_are_filled_in() {
     assert_eq!(summary(&whole), "7 false Ascend910-0,Ascend910-1");
 
     let member = |name| npus(name, 1).annotated("scheduling.k8s.io/group-name", "job");
-    let pods = bed.create_all([member("ant"), member("bee").annotated(REAL, "Ascend910-7")]).await;
+    let pods = [
+        bed.create(member("ant")).await,
+        bed.create(member("bee").annotated(REAL, "Ascend910-7")).await,
+    ];
     linger().await;
     for (pod, expected) in pods.iter().zip(["0 true Ascend910-0", "1 true Ascend910-1"]) {
         bed.extender.bind(pod, "elm").await.unwrap();
@@ -273,5 +276,49 @@ async fn soft_share_fills_one_chip_under_one_policy() {
     ] {
         bed.extender.expect_refusal(&bed.create(pod).await, "oak", reason).await;
     }
+    bed.finish().await;
+}
+
+#[tokio::test]
+async fn slices_escape_the_rules_for_whole_chips_and_take_their_labels_from_the_pod_group() {
+    let a3 = soft_share("oak", 16).labelled("servertype", "Ascend910A3-24");
+    let bed = testbed!([a3, chips("elm", A910, 8, "").labelled("servertype", "Ascend910A3-24")]);
+    bed.extender.expect_refusal(&bed.create(npus("odd", 3)).await, "elm", "does not allow 3").await;
+
+    let groups = bed.define(VOLCANO_GROUPS).await;
+    let labels =
+        soft_pod("", 30, 8000, "elastic").labelled("deploy-name", "web")["metadata"]["labels"]
+            .take();
+    groups
+        .create(json!({"metadata": {"name": "web", "labels": labels}, "spec": {"minMember": 2}}))
+        .await;
+    linger().await;
+    for name in ["ant", "bee"] {
+        let pod = npus(name, 30)
+            .labelled("deploy-name", "web")
+            .annotated("scheduling.k8s.io/group-name", "web");
+        bed.place(pod, "oak").await;
+    }
+    bed.finish().await;
+}
+
+#[tokio::test]
+async fn dynamic_vnpu_keeps_cut_chips_believes_the_report_and_closes_with_its_plugin() {
+    let cut =
+        json!({"Ascend310P-1c-100-0": {}, "Ascend310P-1c-101-0": {}, "Ascend310P-1c-100-1": {}});
+    let bed = testbed!([templates("oak", 2).annotated("baseDeviceInfos", &cut.to_string())]);
+    let moved = template_pod("ant", 8)
+        .annotated("huawei.com/npu-core", "0")
+        .annotated(REAL, "Ascend310P-1");
+    bed.create_running(moved.with("nodeName", json!("oak"))).await;
+    eventually("the reported chip", async || bed.extender.used().await.contains_key("oak/1")).await;
+    assert_eq!(bed.place(template_pod("bee", 2), "oak").await, "0-vir02_1c");
+    bed.api.delete_all(PODS).await;
+
+    let status = json!({"status": {"allocatable": {"huawei.com/npu-core": 0}}});
+    bed.api.patch(&format!("{NODES}/oak/status"), status).await;
+    bed.extender
+        .expect_refusal(&bed.create(template_pod("cat", 2)).await, "oak", "no healthy card")
+        .await;
     bed.finish().await;
 }

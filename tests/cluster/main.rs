@@ -8,6 +8,7 @@ mod ascend;
 mod bad_input;
 mod commands;
 mod faults;
+mod gangs;
 mod hand_over;
 mod ledger;
 mod metax;

@@ -11,7 +11,9 @@ use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use crate::cluster::api::{Api, ApiError, Binding, PodPatch, StatusPatch, Warning, Watch};
+use crate::cluster::api::{
+    Api, ApiError, Binding, OptionalWatch, PodPatch, StatusPatch, Warning, Watch,
+};
 use crate::model::PodRef;
 use crate::objects::{ConfigMap, Node, Pod, Strings};
 use crate::sim::MemoryApi;
@@ -131,6 +133,10 @@ impl Api for Flaky {
     fn watch_config_maps(&self, namespace: &str) -> Watch<ConfigMap> {
         let namespace = namespace.to_owned();
         self.watch(move |truth| truth.watch_config_maps(&namespace))
+    }
+
+    fn watch_optional(&self, kind: &'static str) -> OptionalWatch {
+        self.world.truth.watch_optional(kind)
     }
 
     async fn node(&self, name: &str) -> Result<Option<Node>, ApiError> {

@@ -7,9 +7,9 @@ fn machine(profile: &str, chips: usize) -> Rig {
     let mut rig = Rig::new(chips).edit(|cards| cards.iter_mut().for_each(|card| card.numa = 0));
     let topology =
         Topology::parse(&format!("machines: [{{nodes: [n], profile: {profile}}}]")).unwrap();
-    let plain = LinkMatrix::from_fn(chips, |_, _| Link::SAME_NUMA);
-    rig.links =
-        Links::new(topology.describe("n", &Default::default(), &mut rig.inventory, plain, false));
+    let mut links = LinkMatrix::from_fn(chips, |_, _| Link::SAME_NUMA);
+    topology.describe("n", &Default::default(), &mut rig.inventory, &mut links, false);
+    rig.links = Links::new(links);
     rig
 }
 
@@ -62,6 +62,8 @@ fn check(
             faults: &[],
             links: &rig.links,
             usage: &usage,
+            allocatable: HostShare::default(),
+            address: &[],
         };
         for (count, goal) in (1..=free.count_ones()).zip(&goals) {
             let site = Site::survey(host, goal, 0).unwrap().unwrap();

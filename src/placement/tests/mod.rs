@@ -72,6 +72,8 @@ impl Rig {
             faults: &self.faults,
             links: &self.links,
             usage: &usage,
+            allocatable: HostShare::default(),
+            address: &[],
         };
         place(host, &Goal::new(request, &self.policies, self.multi_pod)?)
     }

@@ -10,7 +10,9 @@ use tempfile::TempDir;
 
 use super::binaries::program;
 use super::process::{Process, free_port};
-use super::{ADMISSION, Api, eventually, repository};
+use super::{
+    ADMISSION, Api, Collection, HYPER_NODES, POD_GROUPS, VOLCANO_GROUPS, eventually, repository,
+};
 
 pub const VOLCANO_USER: &str = "system:serviceaccount:volcano-system:volcano-scheduler";
 
@@ -59,6 +61,9 @@ impl ControlPlane {
             for resource in ["pods", "events", "configmaps"] {
                 api.delete_all(&format!("/api/v1/namespaces/{namespace}/{resource}")).await;
             }
+        }
+        for kind in [VOLCANO_GROUPS, POD_GROUPS, HYPER_NODES] {
+            let _ = api.send("DELETE", &Collection::of(&api, kind).path, None).await;
         }
         IDLE.lock().unwrap().push(self);
     }

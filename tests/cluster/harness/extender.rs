@@ -1,7 +1,9 @@
 //! The toposched binary, and calls to it as kube-scheduler makes them.
 
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
 
 use axum::body::{Body, to_bytes};
 use axum::http::Request;
@@ -11,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::checker::{Amounts, add, card_key};
 use super::process::{Process, free_port};
-use super::{eventually, name};
+use super::{eventually, name, repository};
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_toposched");
 
@@ -165,4 +167,21 @@ pub async fn http(request: Request<Body>) -> (u16, String) {
         }
         Err(error) => (0, error.to_string()),
     }
+}
+
+/// Runs a command to its end: its output, or else its error.
+pub fn toposched(args: &[&str], input: &str) -> Result<String, String> {
+    let mut command = Command::new(PROGRAM);
+    command
+        .args(args)
+        .env_clear()
+        .current_dir(repository(""))
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+    let Output { status, stdout, stderr } = child.wait_with_output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    if status.success() { Ok(text(stdout)) } else { Err(text(stderr)) }
 }

@@ -4,6 +4,7 @@ pub mod checker;
 mod control_plane;
 mod extender;
 pub mod fleet;
+mod kinds;
 mod kubelet;
 mod manifests;
 mod plugins;
@@ -17,7 +18,8 @@ use std::time::{Duration, Instant};
 
 pub use api::{ADMISSION, Api, NODES, PODS, annotation, name};
 pub use control_plane::VOLCANO_USER;
-pub use extender::{Extender, Verdict, http, post_json};
+pub use extender::{Extender, Verdict, http, post_json, toposched};
+pub use kinds::*;
 pub use manifests::*;
 pub use process::{Process, free_port};
 pub use serde_json::{Value, json};

@@ -6,21 +6,22 @@ use std::time::Duration;
 
 use super::bridge::{Bridge, member};
 use super::recording::{self, Recorder};
+use crate::gangs::{groups_of, nodes_of};
 use crate::harness::*;
 
 const API: &str = "/apis/scheduling.volcano.sh/v1beta1";
 const JOBS: &str = "/apis/batch.volcano.sh/v1alpha1/namespaces/default/jobs";
 
-/// Group, version, kind, plural and scope of what Volcano's programs watch.
-const KINDS: [(&str, &str, &str, &str, &str); 8] = [
-    ("scheduling", "v1beta1", "PodGroup", "podgroups", "Namespaced"),
-    ("scheduling", "v1beta1", "Queue", "queues", "Cluster"),
-    ("nodeinfo", "v1alpha1", "Numatopology", "numatopologies", "Cluster"),
-    ("topology", "v1alpha1", "HyperNode", "hypernodes", "Cluster"),
-    ("shard", "v1alpha1", "NodeShard", "nodeshards", "Cluster"),
-    ("batch", "v1alpha1", "Job", "jobs", "Namespaced"),
-    ("batch", "v1alpha1", "CronJob", "cronjobs", "Namespaced"),
-    ("bus", "v1alpha1", "Command", "commands", "Namespaced"),
+/// What Volcano's programs watch.
+const KINDS: [Kind; 8] = [
+    VOLCANO_GROUPS,
+    HYPER_NODES,
+    ("scheduling.volcano.sh", "v1beta1", "Queue", "queues", "Cluster"),
+    ("nodeinfo.volcano.sh", "v1alpha1", "Numatopology", "numatopologies", "Cluster"),
+    ("shard.volcano.sh", "v1alpha1", "NodeShard", "nodeshards", "Cluster"),
+    ("batch.volcano.sh", "v1alpha1", "Job", "jobs", "Namespaced"),
+    ("batch.volcano.sh", "v1alpha1", "CronJob", "cronjobs", "Namespaced"),
+    ("bus.volcano.sh", "v1alpha1", "Command", "commands", "Namespaced"),
 ];
 
 macro_rules! volcano {
@@ -36,28 +37,8 @@ macro_rules! volcano {
 
 /// Defines Volcano's kinds with no schema, opens its queues, and waits for the node totals.
 async fn prepare(bridge: &Bridge) {
-    for (group, version, kind, plural, scope) in KINDS {
-        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-        // Volcano writes a PodGroup's status with the object itself.
-        let subresources = if kind == "PodGroup" { json!({}) } else { json!({"status": {}}) };
-        let versions = json!([{"name": version, "served": true, "storage": true, "schema": schema, "subresources": subresources}]);
-        let spec = json!({"group": format!("{group}.volcano.sh"), "scope": scope, "names": {"kind": kind, "plural": plural}, "versions": versions});
-        let definition =
-            json!({"metadata": {"name": format!("{plural}.{group}.volcano.sh")}, "spec": spec});
-        // It may be there from an earlier test.
-        let _ = bridge
-            .api
-            .send(
-                "POST",
-                "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
-                Some(&definition),
-            )
-            .await;
-        let path = format!("/apis/{group}.volcano.sh/{version}/{plural}");
-        eventually(plural, async || bridge.api.send("GET", &path, None).await.is_ok()).await;
-    }
-    for path in [JOBS, &format!("{API}/namespaces/default/podgroups"), &format!("{API}/queues")] {
-        bridge.api.delete_all(path).await;
+    for kind in KINDS {
+        bridge.define(kind).await;
     }
     for (name, parent) in [("root", ""), ("default", "root")] {
         let spec = json!({"weight": 1, "parent": parent});
@@ -287,5 +268,57 @@ async fn every_vendors_gangs_bind() {
     }
     start_volcano(&mut bridge).await;
     eventually("every gang to run", async || bridge.count_running().await == 2 * pods.len()).await;
+    bridge.finish().await;
+}
+
+#[tokio::test]
+async fn f25_the_first_member_allows_for_the_gang_and_a_hard_tier_is_kept() {
+    let names = ["a1", "b1", "c1", "c2", "d1", "d2", "d3"];
+    let mut bridge = volcano!(names.map(|name| node(name, 8, 20_000)));
+    let hyper_nodes = Collection::of(&bridge.api, HYPER_NODES);
+    let exactly =
+        |kind: &str, name: &str| json!({"type": kind, "selector": {"exactMatch": {"name": name}}});
+    let switches = ["a", "b", "c", "d"];
+    for switch in switches {
+        let members: Vec<_> = names
+            .iter()
+            .filter(|name| name.starts_with(switch))
+            .map(|name| exactly("Node", name))
+            .collect();
+        hyper_nodes
+            .create(json!({"metadata": {"name": switch}, "spec": {"tier": 1, "members": members}}))
+            .await;
+    }
+    let spec = json!({"tier": 2, "members": switches.map(|switch| exactly("HyperNode", switch))});
+    hyper_nodes.create(json!({"metadata": {"name": "top"}, "spec": spec})).await;
+    eventually("the fabric", async || groups_of(&bridge, "d3").await == ["top", "d"]).await;
+    start_volcano(&mut bridge).await;
+
+    submit(&bridge, "near", (0..2).map(|number| member("near", number, whole(8))).collect()).await;
+    assert_eq!(nodes_of(&bridge, "near", 2).await, ["c1", "c2"]);
+
+    // Our own fabric would now put the gang on a1 and b1, which Volcano forbids.
+    bridge
+        .set_topology("levels: [{name: rack}]\ngroups: [{name: r, level: rack, nodes: [a1, b1]}]")
+        .await;
+    eventually("the rack", async || groups_of(&bridge, "a1").await == ["r"]).await;
+    let spec = json!({"minMember": 2, "queue": "default", "networkTopology": {"mode": "hard", "highestTierAllowed": 1}});
+    bridge
+        .api
+        .create(&format!("{API}/namespaces/default/podgroups"), &object("PodGroup", "hard", spec))
+        .await;
+    bridge.create_all((0..2).map(|number| member("hard", number, whole(8)))).await;
+    assert!(nodes_of(&bridge, "hard", 2).await.iter().all(|node| node.starts_with('d')));
+    bridge.finish().await;
+}
+
+#[tokio::test]
+async fn of_two_gangs_with_room_for_one_the_other_holds_nothing() {
+    let mut bridge = volcano!(["a1", "a2", "a3"].map(|name| node(name, 8, 20_000)));
+    for gang in ["red", "blue"] {
+        submit(&bridge, gang, (0..2).map(|number| member(gang, number, whole(8))).collect()).await;
+    }
+    start_volcano(&mut bridge).await;
+    crate::gangs::expect_one_whole_gang(&bridge, 2).await;
     bridge.finish().await;
 }

@@ -26,7 +26,7 @@ pub fn gangs() -> [(&'static str, Vec<Value>); 3] {
     [
         (name, on_elm),
         gang("multi", 2, whole(4)),
-        gang("sliced", 2, slice(6000).and("nvidia.com/gpucores", 30)),
+        gang("sliced", 2, slice(3000).and("nvidia.com/gpucores", 30)),
     ]
 }
 

@@ -1,0 +1,103 @@
+//! Pods that work together, and how close they want to be.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use smol_str::SmolStr;
+
+use super::{Request, Strings, Uid};
+
+/// The most pods of one job that are planned together.
+pub const MAX_GANG: u32 = 10_000;
+
+/// What a pod says of its place in a job.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Membership {
+    /// Unique in the cluster.
+    pub job: Option<Arc<str>>,
+    pub size: Size,
+    /// The pod says that its job has several, without saying how many.
+    pub several: bool,
+    /// In the whole job. It wins over the post.
+    pub rank: Option<u32>,
+    pub post: Post,
+    pub all_or_nothing: bool,
+    pub locality: Locality,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Size {
+    /// As many pods as exist.
+    #[default]
+    Counted,
+    Declared(u32),
+    /// So many copies of the [`Workload`] of this kind and name.
+    Of {
+        kind: &'static str,
+        name: Arc<str>,
+        copies: u32,
+    },
+}
+
+/// Where the pod stands among those of its role, such as the workers.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Post {
+    pub role: SmolStr,
+    /// Which copy of the workload it is in.
+    pub copy: u32,
+    pub index: Option<u32>,
+}
+
+/// Level names are in lower case.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Locality {
+    pub required: Option<SmolStr>,
+    pub preferred: Option<SmolStr>,
+    pub blocks: Vec<Block>,
+}
+
+/// Each run of consecutive ranks with this many cards stays in one group.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Block {
+    pub cards: u32,
+    /// `None` for the narrowest.
+    pub level: Option<SmolStr>,
+    /// It may be split if the gang would not fit otherwise.
+    pub soft: bool,
+}
+
+/// An object beside the pods that says how many they are.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Workload {
+    pub size: u32,
+    /// Pods by role. A role that wants no cards has 0, and is not in the size.
+    pub roles: BTreeMap<SmolStr, u32>,
+    /// For pods that say nothing themselves.
+    pub locality: Locality,
+    /// Labels and annotations that count as its pods' own.
+    pub markers: Strings,
+}
+
+/// The pods of one job that want cards, including those that do not exist yet.
+#[derive(Debug, Default)]
+pub struct Gang {
+    pub name: Arc<str>,
+    /// By rank.
+    pub members: Vec<Member>,
+    pub ranks: HashMap<Uid, u32>,
+    /// The size that the job declares, if it does.
+    pub declared: Option<usize>,
+    /// Its kind of workload exists in the cluster, but its own does not yet.
+    pub awaits_workload: bool,
+    /// The different requests of its unbound pods, commonest first.
+    pub shapes: Vec<Arc<Request>>,
+    pub locality: Locality,
+}
+
+#[derive(Debug)]
+pub struct Member {
+    pub rank: u32,
+    pub pod: Option<Uid>,
+    /// Its place in [`Gang::shapes`]. A pod that does not exist yet is taken to be like most.
+    pub shape: usize,
+}

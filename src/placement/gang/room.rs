@@ -1,0 +1,111 @@
+//! How many members one node could take, found by placing them one after another.
+
+use smallvec::SmallVec;
+
+use super::Candidate;
+use crate::model::{CardSet, HostShare, Sharing, Usage};
+use crate::placement::{
+    Goal, Host, Placement, Site, cards_of, grants_of, has_host_room, place_among,
+};
+
+/// More than the kubelet runs by default.
+const MAX_MEMBERS: usize = 128;
+/// Below this many classes of node, the rest count as one.
+const MAX_FLOORS: usize = 6;
+
+#[derive(Default)]
+pub struct Room {
+    /// The points for links and health of each member that the node could add.
+    qualities: SmallVec<[f32; 8]>,
+    /// The score of the first.
+    pub merit: f32,
+}
+
+impl Room {
+    pub fn at_least(&self, floor: f32) -> usize {
+        self.qualities.iter().take_while(|&&quality| quality >= floor).count()
+    }
+}
+
+/// Falling bounds on quality. Places within `slack` points of each other count as equally good.
+pub fn floors(rooms: &[Room], slack: f32) -> Vec<f32> {
+    let best_below = |limit: f32| {
+        rooms
+            .iter()
+            .flat_map(|room| &room.qualities)
+            .copied()
+            .filter(|&quality| quality < limit)
+            .reduce(f32::max)
+    };
+    let next = |floor: &f32| Some(best_below(*floor)? - slack);
+    let mut floors: Vec<f32> =
+        std::iter::successors(next(&f32::MAX), next).take(MAX_FLOORS).collect();
+    if let Some(last) = floors.last_mut() {
+        *last = f32::MIN;
+    }
+    floors
+}
+
+/// A node as it would be with the members so far.
+#[derive(Clone)]
+pub struct Bench {
+    usage: Usage,
+    /// The cards that the gang has here.
+    taken: CardSet,
+    occupied: bool,
+}
+
+impl Bench {
+    pub fn new(candidate: &Candidate) -> Self {
+        Self {
+            usage: candidate.host.usage.clone(),
+            taken: candidate.taken,
+            occupied: !candidate.placed.is_empty(),
+        }
+    }
+
+    pub fn room(mut self, host: Host, goal: &Goal, share_cards: bool) -> Room {
+        let mut room = Room::default();
+        for Placement { terms, score, .. } in
+            std::iter::from_fn(|| self.add(host, goal, share_cards)).take(MAX_MEMBERS)
+        {
+            if room.qualities.is_empty() {
+                room.merit = score;
+            }
+            room.qualities.push(
+                f32::from(goal.weights.links) * terms.links
+                    + f32::from(goal.weights.health) * terms.health,
+            );
+        }
+        room
+    }
+
+    /// Places one more member: on cards that the gang does not have yet, if there are any.
+    pub fn add(&mut self, host: Host, goal: &Goal, share_cards: bool) -> Option<Placement> {
+        let (request, now) = (goal.request, Host { usage: &self.usage, ..host });
+        if !has_host_room(now, goal) || (request.solitary && self.occupied) {
+            return None;
+        }
+        let placement = (0..request.cards.len()).find_map(|way| {
+            let site = Site::survey(now, goal, way)?.ok()?;
+            let sharing = || place_among(&site, site.allowed);
+            place_among(&site, site.allowed - self.taken).or_else(|| share_cards.then(sharing)?)
+        })?;
+        let (cards, way) = (cards_of(&placement.choices), &request.cards[placement.way]);
+        if let [only] = way.containers.as_slice() {
+            for card in cards.iter() {
+                self.usage.take(
+                    card,
+                    only.share_of(self.usage.cards[card].capacity),
+                    Sharing::class(way.class),
+                );
+            }
+        } else {
+            let grants = grants_of(request, placement.way, &placement.assignment(host, goal));
+            self.usage.add(host.inventory, [(HostShare::default(), &grants[..])]);
+        }
+        self.usage.host = self.usage.host.plus(request.host);
+        (self.taken, self.occupied) = (self.taken | cards, true);
+        Some(placement)
+    }
+}

@@ -1,0 +1,62 @@
+//! Custom resources, defined with no schema.
+
+use serde_json::{Value, json};
+
+use super::{Api, Testbed, eventually};
+
+/// Group, version, kind, plural and scope.
+pub type Kind = (&'static str, &'static str, &'static str, &'static str, &'static str);
+
+pub const VOLCANO_GROUPS: Kind =
+    ("scheduling.volcano.sh", "v1beta1", "PodGroup", "podgroups", "Namespaced");
+pub const POD_GROUPS: Kind =
+    ("scheduling.x-k8s.io", "v1alpha1", "PodGroup", "podgroups", "Namespaced");
+pub const HYPER_NODES: Kind =
+    ("topology.volcano.sh", "v1alpha1", "HyperNode", "hypernodes", "Cluster");
+
+pub struct Collection {
+    api: Api,
+    kind: Kind,
+    pub path: String,
+}
+
+impl Collection {
+    pub fn of(api: &Api, kind @ (group, version, _, plural, scope): Kind) -> Self {
+        let namespace = if scope == "Cluster" { "" } else { "/namespaces/default" };
+        Self {
+            api: api.clone(),
+            kind,
+            path: format!("/apis/{group}/{version}{namespace}/{plural}"),
+        }
+    }
+
+    pub async fn create(&self, mut object: Value) {
+        let (group, version, kind, ..) = self.kind;
+        (object["apiVersion"], object["kind"]) = (json!(format!("{group}/{version}")), json!(kind));
+        self.api.create(&self.path, &object).await;
+    }
+}
+
+impl Testbed {
+    /// Defines the kind, unless an earlier test has, and removes its objects.
+    pub async fn define(&self, kind @ (group, version, name, plural, scope): Kind) -> Collection {
+        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        // Volcano writes a PodGroup's status with the object itself.
+        let subresources = if name == "PodGroup" { json!({}) } else { json!({"status": {}}) };
+        let versions = json!([{"name": version, "served": true, "storage": true, "schema": schema, "subresources": subresources}]);
+        let spec = json!({"group": group, "scope": scope, "names": {"kind": name, "plural": plural}, "versions": versions});
+        let definition = json!({"metadata": {"name": format!("{plural}.{group}")}, "spec": spec});
+        let _ = self
+            .api
+            .send(
+                "POST",
+                "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
+                Some(&definition),
+            )
+            .await;
+        let collection = Collection::of(&self.api, kind);
+        eventually(plural, async || self.api.send("DELETE", &collection.path, None).await.is_ok())
+            .await;
+        collection
+    }
+}
