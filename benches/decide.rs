@@ -4,6 +4,7 @@ mod common;
 
 use std::hint::black_box;
 
+use axum::body::Bytes;
 use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
 use serde_json::{Value, json};
 use toposched::bench::{Machine, Sandbox, pod};
@@ -75,7 +76,7 @@ fn gang_plan(criterion: &mut Criterion) {
         manifests.iter_mut().filter(|manifest| manifest["kind"] == "Node").enumerate()
     {
         let labels = [("core", 2000), ("spine", 250), ("leaf", 25)];
-        let label = |(level, size)| {
+        let label = |(level, size): (&str, usize)| {
             (format!("network.topology.nvidia.com/{level}"), json!((number / size).to_string()))
         };
         node["metadata"]["labels"] = labels.into_iter().map(label).collect();
@@ -89,7 +90,7 @@ fn gang_plan(criterion: &mut Criterion) {
     ] {
         pod["metadata"]["annotations"] =
             json!({"toposched.io/gang": "train", "toposched.io/gang-size": "512"});
-        let call = |pod: &Value| json!({"Pod": pod, "NodeNames": names}).to_string().into();
+        let call = |pod: &Value| Bytes::from(json!({"Pod": pod, "NodeNames": names}).to_string());
         let mut other = pod.clone();
         other["spec"]["containers"][0]["resources"]["requests"] = json!({"cpu": 1});
         // Each call changes the pod's request, so that the plan of the last is of no use.

@@ -63,3 +63,11 @@ extenders:
       - {name: metax-tech.com/vcore, ignoredByScheduler: true}
       - {name: huawei.com/Ascend310P-2c, ignoredByScheduler: false}
       - {name: huawei.com/ub_rdma, ignoredByScheduler: false}
+  # Pods with no card can strand cards by taking their CPU and memory. This entry sees every pod of
+  # the scheduler, scores only those, and may be removed.
+  - urlPrefix: http://127.0.0.1:9480/cardless
+    prioritizeVerb: prioritize
+    nodeCacheCapable: true
+    weight: 200
+    httpTimeout: 1s
+    ignorable: true

@@ -11,8 +11,9 @@ weights:
   fabric: 10
   health: 100
 
-# Among equally linked cards of a node: binpack takes the fullest, spread the emptiest.
-cards: binpack
+# Among equally linked cards of a node: binpack takes the fullest, spread the emptiest, and
+# leastWaste the one whose remainder later pods are likeliest to fill.
+cards: leastWaste
 
 # The toposched.io/group-cards of gangs that name none. 0 for none.
 atomicGpuGroupSize: 0

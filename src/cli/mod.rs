@@ -4,6 +4,7 @@ mod demo;
 mod output;
 mod policy;
 mod serve;
+mod simulate;
 mod source;
 mod topology;
 
@@ -27,6 +28,8 @@ enum Command {
     Serve(Box<serve::Args>),
     /// Run the extender on a built-in cluster, and place a few pods there.
     Demo(demo::Args),
+    /// Replay a workload through the engine, and compare policies.
+    Simulate(simulate::Args),
     /// Work with policy files.
     #[command(subcommand)]
     Policy(policy::Command),
@@ -56,6 +59,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         match command {
             Command::Serve(args) => serve::run(*args).await,
             Command::Demo(args) => demo::run(args).await,
+            Command::Simulate(args) => simulate::run(args),
             Command::Policy(command) => policy::run(command),
             Command::Topology(command) => topology::run(command).await,
         }

@@ -41,7 +41,7 @@ fn check(file: &Path, output: Output) -> anyhow::Result<()> {
                 weights.spread.to_string(),
                 weights.fabric.to_string(),
                 weights.health.to_string(),
-                format!("{:?}", policy.cards).to_lowercase(),
+                serde_json::json!(policy.cards).as_str().unwrap_or_default().into(),
             ]
         });
         table(

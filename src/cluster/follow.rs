@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 
 use super::{Cluster, Pending};
 use crate::engine::Sighting;
-use crate::model::Uid;
+use crate::model::{Refusal, Request, Uid};
 use crate::objects::{Object, Pod};
 use crate::vendor::{self, Codecs};
 
@@ -55,6 +55,7 @@ impl Cluster {
                 Event::InitDone => {
                     self.forget_unlisted_pods(&std::mem::take(&mut listed));
                     if !self.engine.is_ready() {
+                        self.engine.ledger.review_mix();
                         self.engine.resume_gangs();
                         self.engine.set_ready(true);
                         tracing::info!("the ledger is rebuilt; ready");
@@ -83,7 +84,10 @@ impl Cluster {
                     request: Arc::new(request),
                     revision: pod.revision().into(),
                 };
-                self.pending.insert(reference.uid.clone(), pending);
+                let request = pending.request.clone();
+                if self.pending.insert(reference.uid.clone(), pending).is_none() {
+                    self.note_arrival(&request);
+                }
             }
             return reference.uid;
         };
@@ -91,6 +95,9 @@ impl Cluster {
         let has_cards = !reading.bound.records.is_empty();
         let newly_bound =
             self.noting_hand_over(&node, || self.engine.ledger.set_bound(reading.bound));
+        if newly_bound && has_cards && !self.pending.contains_key(&reference.uid) {
+            self.note_arrival(&self.request(pod));
+        }
         let membership = membership();
         self.enrol(
             pod,
@@ -106,6 +113,16 @@ impl Cluster {
             self.label(reference.clone(), reading.missing_labels);
         }
         reference.uid
+    }
+
+    fn note_arrival(&self, request: &Result<Request, Refusal>) {
+        if let Some(request) = request.as_ref().ok().filter(|request| !request.cards.is_empty()) {
+            self.engine.ledger.note_arrival(request);
+            // While the ledger is being rebuilt, once at the end will do.
+            if self.engine.is_ready() {
+                self.engine.ledger.review_mix();
+            }
+        }
     }
 
     fn enrol(&self, pod: &Pod, sighting: Sighting) {

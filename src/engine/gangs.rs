@@ -24,9 +24,12 @@ impl Engine {
     }
 
     pub fn forget_member(&self, uid: &str) {
+        let job = self.jobs.job_of(uid);
         if let Some(emptied) = self.jobs.forget(uid) {
             self.ledger.disband(&emptied);
         }
+        // The rest may fit without it.
+        self.waiting.reconsider(job.as_slice());
     }
 
     /// `None` if the cluster does not have the kind.

@@ -53,6 +53,10 @@ impl Jobs {
         self.0.lock().remove(uid)
     }
 
+    pub(super) fn job_of(&self, uid: &str) -> Option<Arc<str>> {
+        self.0.lock().job_of.get(uid).cloned()
+    }
+
     pub fn retain(&self, listed: &HashSet<Uid>) {
         let mut census = self.0.lock();
         let gone: Vec<Uid> =
@@ -130,7 +134,12 @@ impl Jobs {
                     }
                 }
             };
-            Arc::new(roster::draw_up(name, pods, sizing))
+            let owners = request
+                .membership
+                .workloads
+                .iter()
+                .filter_map(|(kind, name)| workloads.get(kind)?.get(name));
+            Arc::new(roster::draw_up(name, pods, sizing, &owners.collect::<Vec<_>>()))
         });
         Some((gang.clone(), *gang.ranks.get(uid)?))
     }
@@ -209,7 +218,13 @@ impl Census {
     }
 
     fn outdate(&mut self, changed: &str, workload: Option<&str>) -> Vec<Arc<str>> {
-        let relies = |pod: &Enrolment| matches!(&pod.membership.size, Size::Of { kind, name, .. } if *kind == changed && workload.is_none_or(|workload| **name == *workload));
+        let is_it = |kind: &str, name: &str| {
+            kind == changed && workload.is_none_or(|workload| name == workload)
+        };
+        let relies = |pod: &Enrolment| {
+            matches!(&pod.membership.size, Size::Of { kind, name, .. } if is_it(kind, name))
+                || pod.membership.workloads.iter().any(|(kind, name)| is_it(kind, name))
+        };
         let mut affected = Vec::new();
         for (name, job) in self.jobs.iter_mut().filter(|(_, job)| job.pods.values().any(relies)) {
             job.gang = None;

@@ -2,6 +2,7 @@
 
 mod gangs;
 mod jobs;
+mod memo;
 mod ranking;
 mod roster;
 mod trials;
@@ -20,6 +21,7 @@ use crate::model::{Decision, NodeName, PodRef, Reason, Refusal, Request};
 use crate::placement::{self, Goal, Placement};
 use crate::policy::Policies;
 use jobs::Jobs;
+use memo::Memos;
 use ranking::{Merit, Recent, Survey};
 use waiting::{Offered, Waiting};
 
@@ -30,6 +32,7 @@ pub struct Engine {
     policies: ArcSwap<Policies>,
     ready: AtomicBool,
     recent: Recent,
+    memos: Memos,
     waiting: Waiting,
 }
 
@@ -73,12 +76,18 @@ impl Engine {
         };
 
         let steering = self.ledger.steer(&pod.uid, &goal, nodes, Commitment::PodByPod);
-        let mut judge = |node| {
-            self.judge(&pod.uid, &goal, &steering, View::Firm, node)
-                .map(|merit| survey.push(node, merit))
-                .err()
+        let mut memo = goal.party.is_none().then(|| self.memos.take(&goal, &policies));
+        let judge = |&node: &&str| {
+            let verdict = match &mut memo {
+                Some(memo) => self.ledger.read(node, |state| memo.judge(state, &goal)),
+                None => Some(self.judge(&pod.uid, &goal, &steering, View::Firm, node)),
+            };
+            verdict.map_or(Some(Reason::UnknownNode.for_good()), |verdict| {
+                verdict.map(|merit| survey.push(node, merit)).err()
+            })
         };
-        let mut refusals: Vec<_> = nodes.iter().map(|node| judge(node)).collect();
+        let mut refusals: Vec<_> = nodes.iter().map(judge).collect();
+        memo.into_iter().for_each(|memo| self.memos.keep(memo));
         let mut fitting = survey.len();
         if fitting == 1
             && let Some(only) = refusals.iter().position(Option::is_none)
@@ -129,6 +138,21 @@ impl Engine {
             }
         }
         Ok(ranking::ranks(&merits, request))
+    }
+
+    /// Ranks the nodes for a pod with no cards by the cards that it would strand there. All the
+    /// best are winners. `None` if the pod or its policy has other ideas. Reserves nothing.
+    pub fn rank_without_cards(&self, request: &Request, nodes: &[&str]) -> Option<Vec<Rank>> {
+        let weight =
+            self.policies.load().get(request.policy.as_deref()).ok()?.weights.fragmentation;
+        if weight == 0 || request.soft_preferences || request.concerns_us() || !self.is_ready() {
+            return None;
+        }
+        let added = |node: &&str| {
+            self.ledger.read(node, |state| placement::waste::added_by(state.host(), request.host))
+        };
+        let wastes: Vec<f32> = nodes.iter().map(|node| added(node).unwrap_or(0.0)).collect();
+        Some(ranking::least_first(&wastes))
     }
 
     /// What the pod would get on this node now, were it in no gang. Reserves nothing.

@@ -86,6 +86,21 @@ pub fn ranks(merits: &[Option<Merit>], request: &Request) -> Vec<Rank> {
         .collect()
 }
 
+/// Wastes within a hundred-thousandth of a card of the least count as equal to it.
+pub fn least_first(wastes: &[f32]) -> Vec<Rank> {
+    let (least, most) = wastes
+        .iter()
+        .fold((f32::MAX, f32::MIN), |(least, most), &waste| (least.min(waste), most.max(waste)));
+    let rank = |&waste: &f32| {
+        if waste <= least + 0.01 {
+            Rank::Winner
+        } else {
+            Rank::Fits((most - waste) / (most - least))
+        }
+    };
+    wastes.iter().map(rank).collect()
+}
+
 /// The nodes that passed one filter call, in order, and what the call was based on.
 pub struct Survey {
     uid: Uid,

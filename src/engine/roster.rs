@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use crate::model::{Gang, MAX_GANG, Member, Membership, Request, Uid, Workload};
+use crate::model::{Gang, Locality, MAX_GANG, Member, Membership, Request, Uid, Workload};
 
 /// The roles that come first in their job. The others follow by name.
 const LEADING_ROLES: [&str; 6] = ["launcher", "driver", "master", "chief", "leader", "head"];
@@ -33,7 +33,12 @@ pub enum Sizing<'a> {
     Copies(&'a Workload, u32),
 }
 
-pub fn draw_up(name: &Arc<str>, pods: &mut HashMap<Uid, Enrolment>, sizing: Sizing) -> Gang {
+pub fn draw_up(
+    name: &Arc<str>,
+    pods: &mut HashMap<Uid, Enrolment>,
+    sizing: Sizing,
+    owners: &[&Workload],
+) -> Gang {
     let (workload, declared) = match sizing {
         Sizing::Counted | Sizing::Awaited => (None, None),
         Sizing::Declared(size) => (None, Some(size)),
@@ -54,7 +59,9 @@ pub fn draw_up(name: &Arc<str>, pods: &mut HashMap<Uid, Enrolment>, sizing: Sizi
         workload.and_then(|workload| workload.roles.get(&pod.membership.post.role)) != Some(&0)
     };
     let cardless = without.iter().filter(|(_, pod)| is_in_size(pod)).count();
-    let declared = declared.map(|size| (size.min(MAX_GANG) as usize).saturating_sub(cardless));
+    let finished = owners.iter().map(|owner| owner.finished as usize).max().unwrap_or(0);
+    let declared =
+        declared.map(|size| (size.min(MAX_GANG) as usize).saturating_sub(cardless + finished));
 
     let shapes = commonest_first(with_cards.iter().filter_map(|(_, pod)| pod.shape.as_ref()));
     let member = |(uid, pod): &(&Uid, &mut Enrolment)| {
@@ -78,6 +85,7 @@ pub fn draw_up(name: &Arc<str>, pods: &mut HashMap<Uid, Enrolment>, sizing: Sizi
         .take(declared.unwrap_or(0).saturating_sub(members.len()));
     members.extend(to_come.map(|rank| Member { rank, pod: None, shape: 0 }));
     members.sort_by_key(|member| member.rank);
+    let silent = Ok(Locality::default());
     Gang {
         name: name.clone(),
         members,
@@ -85,7 +93,12 @@ pub fn draw_up(name: &Arc<str>, pods: &mut HashMap<Uid, Enrolment>, sizing: Sizi
         declared,
         awaits_workload: matches!(sizing, Sizing::Awaited),
         shapes,
-        locality: workload.map(|workload| workload.locality.clone()).unwrap_or_default(),
+        locality: owners
+            .iter()
+            .map(|owner| &owner.locality)
+            .find(|own| **own != silent)
+            .unwrap_or(&silent)
+            .clone(),
     }
 }
 

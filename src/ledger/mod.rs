@@ -3,6 +3,7 @@
 //! Changes take one lock and so form one order. Reads go to per-node state and never wait for a
 //! change on another node. The ledger has no clock: time moves only in [`Ledger::tick`].
 
+mod forecast;
 mod grant;
 mod hold;
 mod node;
@@ -62,6 +63,10 @@ struct Books {
     claims: u64,
     rounds: trial::Rounds,
     gangs: seats::Gangs,
+    forecast: forecast::Forecast,
+    changes: u32,
+    /// How many node numbers have been given out, and those that are free again.
+    numbers: (u32, Vec<u32>),
     /// Nodes whose trouble may be new and has not been reported yet.
     newly_troubled: HashSet<NodeName>,
 }
@@ -139,7 +144,12 @@ impl Ledger {
         name: &NodeName,
         edit: impl FnOnce(&mut NodeState) -> Room,
     ) {
-        let mut state = self.nodes.entry(name.clone()).or_default();
+        let mut state = self
+            .nodes
+            .entry(name.clone())
+            .or_insert_with(|| NodeState { number: books.new_number(), ..NodeState::default() });
+        books.changes = books.changes.checked_add(1).unwrap_or(1);
+        state.version = books.changes;
         let was = state.closure;
         let complained = state.complaint.clone();
         let room = edit(&mut state);
@@ -158,6 +168,7 @@ impl Ledger {
         }
         if state.is_vacant() {
             books.gains.remove(&state.last_gain);
+            books.numbers.1.push(state.number);
             drop(state);
             self.nodes.remove(name);
         }
@@ -208,6 +219,11 @@ impl Ledger {
 }
 
 impl Books {
+    fn new_number(&mut self) -> u32 {
+        let (given, free) = &mut self.numbers;
+        free.pop().unwrap_or_else(|| std::mem::replace(given, *given + 1))
+    }
+
     fn note_gain(&mut self, name: &NodeName, state: &mut NodeState) {
         self.sequence += 1;
         self.gains.remove(&std::mem::replace(&mut state.last_gain, self.sequence));

@@ -2,12 +2,16 @@ use std::sync::{Arc, LazyLock};
 
 use super::{Hold, Sequence, Stage, Time};
 use crate::model::{Closure, FaultReport, Inventory, LinkMatrix, Node, Refusal, Usage};
-use crate::placement::{self, Goal, Host, Placement};
+use crate::placement::{self, Goal, Host, Outlook, Placement};
 use crate::topology::Links;
 
 /// All that is known of one node. Pods and faults may be seen before the node itself.
 #[derive(Default)]
 pub struct NodeState {
+    /// Small and its own, so that tables can be indexed by it.
+    pub number: u32,
+    /// Another after every change, and never 0.
+    pub version: u32,
     pub node: Option<Node>,
     pub faults: Vec<FaultReport>,
     pub holds: Vec<Hold>,
@@ -17,6 +21,7 @@ pub struct NodeState {
     /// Seats, trials or reservations, which not every pod sees alike.
     pub(super) has_tentative_holds: bool,
     pub(super) links: Option<Arc<Links>>,
+    pub(super) outlook: Option<Arc<Outlook>>,
     /// What is wrong with the node's own data.
     pub(super) complaint: Option<String>,
     /// Why the node's lock cannot be cleared.
@@ -51,7 +56,9 @@ impl NodeState {
 
     pub fn host(&self) -> Host<'_> {
         static NO_CARDS: LazyLock<Links> = LazyLock::new(|| Links::new(LinkMatrix::default()));
+        static NO_OUTLOOK: LazyLock<Outlook> = LazyLock::new(|| Outlook::new(&[], 0.0));
         Host {
+            outlook: self.outlook.as_deref().unwrap_or_else(|| &NO_OUTLOOK),
             inventory: self.inventory(),
             closure: self.closure,
             faults: &self.faults,
@@ -107,6 +114,7 @@ impl NodeState {
 
     pub(super) fn recount(&mut self, now: Time) {
         self.usage = self.tally(Hold::is_firm);
+        self.usage.stock = placement::waste::stock(self.host());
         self.has_tentative_holds =
             self.holds.iter().any(|hold| !matches!(hold.stage, Stage::Bound { .. }));
         let overdue =

@@ -26,7 +26,9 @@ impl Ledger {
         };
         let changed = self.read(name, unchanged) != Some(true);
         if changed {
+            let outlook = self.books.lock().forecast.outlook(node.inventory.as_ref());
             self.reshape(name, |state| {
+                state.outlook = outlook;
                 (state.node, state.links, state.complaint) = (Some(node), Some(links), complaint);
             });
         }
@@ -104,6 +106,9 @@ impl Ledger {
     pub fn remove_pod(&self, uid: &str) {
         let mut books = self.books.lock();
         books.rounds.real_gains += u64::from(books.homes.contains_key(uid));
+        if self.find(&books, uid).is_some_and(|(_, hold)| !hold.grants.is_empty()) {
+            books.forecast.mix.depart();
+        }
         self.remove(&mut books, uid);
     }
 

@@ -4,14 +4,14 @@
 //! Firm seats are taken all at once or not at all, so gangs cannot deadlock over them. Other
 //! seats keep nothing from anyone; they only make the next gang plan elsewhere if it can.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::hold::Plan;
 use super::{Books, Hold, Ledger, NodeState, Sequence, Stage, Time, View};
-use crate::model::{Address, CardSet, Gang, Member, NodeName, PodRef, Refusal, Usage};
+use crate::model::{Address, CardSet, Gang, Labels, Member, NodeName, PodRef, Refusal, Usage};
 use crate::placement::gang::{self, Bounds, Candidate, Party, seat_id};
 use crate::placement::{Goal, Host};
 
@@ -195,6 +195,8 @@ impl Ledger {
             || !gang.members.iter().any(|member| home(books, member, arrival.uid).is_some())
         {
             self.clear_seats(books, &gang.name);
+        } else {
+            self.drop_unoffered_seats(books, arrival);
         }
         let basis = (self.epoch(), gang.members.len(), gang.shapes.len());
         let seats = planned?;
@@ -202,6 +204,23 @@ impl Ledger {
         books.gangs.seatings.insert(gang.name.clone(), seating);
         seats.into_iter().for_each(|(node, plan)| self.put_seat(books, &node, Arc::new(plan)));
         Ok(())
+    }
+
+    /// Seats for pods like this one are of no use where the scheduler would not put it.
+    fn drop_unoffered_seats(&self, books: &mut Books, arrival: &Arrival) {
+        let gang = &arrival.party.gang.name;
+        let offered: HashSet<&str> = arrival.offered.iter().copied().collect();
+        for rank in
+            books.gangs.seatings.get(gang).map(|seating| seating.ranks.clone()).unwrap_or_default()
+        {
+            let seat = seat_id(gang, rank);
+            let is_alike = |plan: Arc<Plan>| plan.request.is_like(arrival.goal.request);
+            if self.find(books, &seat).is_some_and(|(node, hold)| {
+                !offered.contains(node.as_str()) && hold.plan.is_some_and(is_alike)
+            }) {
+                self.remove(books, &seat);
+            }
+        }
     }
 
     fn plan(&self, books: &mut Books, arrival: &Arrival) -> Result<Vec<(NodeName, Plan)>, Refusal> {
@@ -266,10 +285,12 @@ impl Ledger {
             |state: &NodeState| (state.has_tentative_holds).then(|| Box::new(state.tally(counts)));
         let usages: Vec<Option<Box<Usage>>> =
             states.iter().map(|(_, state)| recount(state)).collect();
+        let unlabelled = Labels::default();
         let candidates = states.iter().zip(&usages).map(|((at, state), usage)| {
             let members = placed.get(state.key().as_str()).map_or(&[][..], |members| members);
             Candidate {
                 host: Host { usage: usage.as_deref().unwrap_or(&state.usage), ..state.host() },
+                labels: state.node.as_ref().map_or(&unlabelled, |node| &node.labels),
                 offered: *at != usize::MAX,
                 placed: members.iter().map(|member| member.rank).collect(),
                 taken: cards_of(state, members),

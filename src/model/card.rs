@@ -5,7 +5,7 @@ use serde::Serialize;
 pub type CardId = Arc<str>;
 
 /// An amount of one card.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Hash, Eq, Serialize)]
 pub struct Share {
     #[serde(rename = "memoryMiB")]
     pub memory: u32,

@@ -16,6 +16,8 @@ pub struct Membership {
     /// Unique in the cluster.
     pub job: Option<Arc<str>>,
     pub size: Size,
+    /// The kind and name of each [`Workload`] that it belongs to.
+    pub workloads: Vec<(&'static str, Arc<str>)>,
     /// The pod says that its job has several, without saying how many.
     pub several: bool,
     /// In the whole job. It wins over the post.
@@ -67,19 +69,21 @@ pub struct Block {
 }
 
 /// An object beside the pods that says how many they are.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Workload {
     pub size: u32,
     /// Pods by role. A role that wants no cards has 0, and is not in the size.
     pub roles: BTreeMap<SmolStr, u32>,
-    /// For pods that say nothing themselves.
-    pub locality: Locality,
+    /// How many of that size it no longer needs, since they have succeeded.
+    pub finished: u32,
+    /// For pods that say nothing themselves; or why it cannot be read.
+    pub locality: Result<Locality, String>,
     /// Labels and annotations that count as its pods' own.
     pub markers: Strings,
 }
 
 /// The pods of one job that want cards, including those that do not exist yet.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Gang {
     pub name: Arc<str>,
     /// By rank.
@@ -91,7 +95,7 @@ pub struct Gang {
     pub awaits_workload: bool,
     /// The different requests of its unbound pods, commonest first.
     pub shapes: Vec<Arc<Request>>,
-    pub locality: Locality,
+    pub locality: Result<Locality, String>,
 }
 
 #[derive(Debug)]

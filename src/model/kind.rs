@@ -1,3 +1,5 @@
+use std::hash::{Hash, Hasher};
+
 use smol_str::SmolStr;
 
 /// One device plugin's way of offering cards and being told whom to give them to.
@@ -19,8 +21,14 @@ impl PartialEq for Contract {
 
 impl Eq for Contract {}
 
+impl Hash for Contract {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.cards.hash(state);
+    }
+}
+
 /// A request is only ever served by an inventory of its own kind.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Hash, Eq)]
 pub struct Kind {
     pub contract: &'static Contract,
     /// Tells apart the chips of one contract that cannot stand in for each other.

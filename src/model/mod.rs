@@ -27,13 +27,13 @@ pub use gang::{Block, Gang, Locality, MAX_GANG, Member, Membership, Post, Size, 
 pub use inventory::{Estimate, Inventory};
 pub use kind::{Contract, Kind};
 pub use link::{Link, LinkMatrix};
-pub use node::{Closure, HostShare, Node, NodeName};
+pub use node::{Closure, HostShare, Labels, Node, NodeName};
 pub use pod::{BoundPod, PodRef, Record, Uid};
 pub use refusal::{Reason, Refusal};
 pub use request::{
     CardRequest, ContainerRequest, FillWeights, Lifetime, Memory, Packing, Request, Selector,
 };
 pub use rules::{Jobs, Layout, Rule, RuleSet, Rules};
-pub use usage::{Load, Usage};
+pub use usage::{Load, Stock, Usage, WHOLE};
 
 pub type Strings = BTreeMap<String, String>;

@@ -1,13 +1,16 @@
+use std::hash::BuildHasher;
+
+use foldhash::quality::FixedState;
 use serde::Serialize;
 use smol_str::SmolStr;
 
-use super::{Address, Inventory};
+use super::{Address, Inventory, Strings};
 
 /// Short names are stored in place, which saves a cache miss on every lookup.
 pub type NodeName = SmolStr;
 
 /// An amount of a node's own CPU and memory.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Hash, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct HostShare {
     pub cpu_milli: u64,
@@ -41,6 +44,24 @@ pub struct Node {
     pub inventory: Option<Inventory>,
     pub closure: Option<Closure>,
     pub address: Address,
+    pub labels: Labels,
+}
+
+/// Labels, kept only well enough to match a selector: a digest of each, in order.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Labels(Box<[u64]>);
+
+impl Labels {
+    pub fn of(labels: &Strings) -> Self {
+        let mut digests: Box<[u64]> =
+            labels.iter().map(|label| FixedState::default().hash_one(label)).collect();
+        digests.sort_unstable();
+        Self(digests)
+    }
+
+    pub fn include(&self, selector: &Self) -> bool {
+        selector.0.iter().all(|label| self.0.binary_search(label).is_ok())
+    }
 }
 
 /// Why a node takes no new pods that want cards.

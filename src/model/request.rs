@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Card, Contract, HostShare, Kind, Membership, Rules, Share, Strings};
+use super::{Card, Contract, HostShare, Kind, Labels, Membership, Rules, Share, Strings};
 
 /// Everything that placement needs to know about a pod.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -23,7 +23,7 @@ pub struct Request {
     /// The pod has preferences that only the scheduler can weigh.
     pub soft_preferences: bool,
     /// Members of a gang that differ in this may be offered different nodes.
-    pub node_selector: Strings,
+    pub node_selector: Labels,
     /// The scheduler will not put two such pods on one node.
     pub solitary: bool,
 }
@@ -105,7 +105,7 @@ impl CardRequest {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash, Eq)]
 pub struct ContainerRequest {
     /// Its place among all the pod's containers, init containers first.
     pub position: usize,
@@ -136,7 +136,7 @@ impl ContainerRequest {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash, Eq)]
 pub enum Lifetime {
     /// An init container: it runs alone, beside the sidecars that started before it.
     Init,
@@ -144,7 +144,7 @@ pub enum Lifetime {
     Lasting,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash, Eq)]
 pub enum Memory {
     MiB(u32),
     /// From 1 to 100.
@@ -156,9 +156,11 @@ pub enum Memory {
 )]
 #[serde(rename_all = "camelCase")]
 pub enum Packing {
-    #[default]
     Binpack,
     Spread,
+    /// The card on which what is left best suits the pods that this cluster gets.
+    #[default]
+    LeastWaste,
 }
 
 /// How much each dimension counts toward how full a card is.
@@ -176,7 +178,7 @@ impl Default for FillWeights {
 }
 
 /// A condition that every card of the pod must meet.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Hash, Eq)]
 pub enum Selector {
     /// The model contains one of `parts`, in any case; or none of them, if not `wanted`.
     Model {

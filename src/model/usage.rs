@@ -2,6 +2,9 @@ use smallvec::SmallVec;
 
 use super::{CardSet, FillWeights, Grant, HostShare, Inventory, Share, Sharing};
 
+/// A card, in thousandths.
+pub const WHOLE: usize = 1000;
+
 /// One card's capacity, and how much of it is promised.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Load {
@@ -21,6 +24,21 @@ impl Load {
 
     pub fn with(self, share: Share) -> Self {
         Self { used: self.used.plus(share), ..self }
+    }
+
+    /// Thousandths of the card that are free in its scarcest dimension. All only if it is idle.
+    #[inline]
+    pub fn free(&self) -> usize {
+        if self.is_idle() {
+            return WHOLE;
+        }
+        let part = |used: u32, of: u32| {
+            if of == 0 { 1.0 } else { of.saturating_sub(used) as f32 / of as f32 }
+        };
+        let scarcest = part(self.used.memory, self.capacity.memory)
+            .min(part(self.used.cores, self.capacity.cores));
+        let is_open = self.used.slots < self.capacity.slots && self.sharing.class != Sharing::ALONE;
+        if is_open { ((scarcest * WHOLE as f32 + 0.5) as usize).min(WHOLE - 1) } else { 0 }
     }
 
     /// From 0 (idle) to 1 (full in every dimension).
@@ -50,6 +68,17 @@ pub struct Usage {
     pub host: HostShare,
     /// Some of it is for pods that the scheduler does not know to be coming.
     pub awaits_gang: bool,
+    /// Kept for speed, until the usage changes.
+    pub stock: Option<Stock>,
+}
+
+/// What is free on a node, in thousandths of a card, and how much of that may go to waste.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Stock {
+    pub free: f32,
+    /// The part of the waste that lies on single cards.
+    pub remainders: f32,
+    pub waste: f32,
 }
 
 impl Usage {
@@ -72,6 +101,7 @@ impl Usage {
         inventory: Option<&Inventory>,
         holds: impl IntoIterator<Item = (HostShare, &'a [Grant])>,
     ) {
+        self.stock = None;
         for (host, grants) in holds {
             self.host = self.host.plus(host);
             for grant in grants {
@@ -91,6 +121,6 @@ impl Usage {
     pub fn take(&mut self, card: usize, share: Share, sharing: Sharing) {
         let load = &mut self.cards[card];
         *load = Load { sharing: load.sharing.join(sharing), ..load.with(share) };
-        self.idle = self.idle.without(card);
+        (self.idle, self.stock) = (self.idle.without(card), None);
     }
 }

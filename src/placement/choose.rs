@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::{Choice, Site, layout};
-use crate::model::{CardSet, Load, Packing};
+use crate::model::{CardSet, ContainerRequest, Load, Packing};
 use crate::topology::Quality;
 
 /// The best `count` of the `eligible` cards that meet the machine's rules and the pod's demands.
@@ -85,12 +85,24 @@ impl Judge<'_> {
     fn best_card(&self, eligible: CardSet) -> Option<usize> {
         // Packing, a used card beats every idle one; spreading, the reverse. Skip the losers.
         let favoured = match self.site.packing {
-            Packing::Binpack => eligible - self.idle,
+            Packing::Binpack | Packing::LeastWaste => eligible - self.idle,
             Packing::Spread => eligible & self.idle,
         };
         let contenders = if favoured.is_empty() { eligible } else { favoured };
         if contenders.len() == 1 {
             return contenders.first();
+        }
+        if let Some(container) = sole_slice(self.site).filter(|_| !contenders.meets(self.idle)) {
+            let cost = |card: usize| {
+                let load = &self.loads[card];
+                // Among equals, the fullest.
+                (card, spoils(self.site, container, load) + load.free() as f32 * 1e-4)
+            };
+            return contenders
+                .iter()
+                .map(cost)
+                .min_by(|a, b| a.1.total_cmp(&b.1))
+                .map(|(card, _)| card);
         }
         contenders.iter().min_by_key(|&card| Reverse(self.merit(single(card))))
     }
@@ -106,12 +118,38 @@ impl Judge<'_> {
             false => 0,
         };
         match self.site.packing {
-            Packing::Binpack => {
+            Packing::Binpack | Packing::LeastWaste => {
                 (choice.quality, -i64::from(choice.slack.unwrap_or(0)), spared, fill)
             }
             Packing::Spread => (choice.quality, -fill, spared, 0),
         }
     }
+}
+
+/// The pod's only container, if it wants one card and that is chosen by what it leaves.
+fn sole_slice<'a>(site: &Site<'a>) -> Option<&'a ContainerRequest> {
+    match site.request.containers.as_slice() {
+        [only] if only.count == 1 && site.packing == Packing::LeastWaste => Some(only),
+        _ => None,
+    }
+}
+
+fn spoils(site: &Site, container: &ContainerRequest, load: &Load) -> f32 {
+    site.host.outlook.spoils(load, &load.with(container.share_of(load.capacity)))
+}
+
+/// Opening a card has other costs, so it is worth scoring only if it leaves clearly better remainders.
+pub fn may_waste_less_if_idle(site: &Site, choices: &[Choice]) -> bool {
+    const CLEARLY: f32 = 1.0;
+    let usage = site.host.usage;
+    let used = choices.first().and_then(|choice| (choice.cards - usage.idle).first());
+    let (Some(container), Some(used), Some(idle)) =
+        (sole_slice(site), used, (site.allowed & usage.idle).first())
+    else {
+        return false;
+    };
+    spoils(site, container, &usage.cards[idle]) + CLEARLY
+        < spoils(site, container, &usage.cards[used])
 }
 
 fn single(card: usize) -> Choice {

@@ -6,18 +6,23 @@ mod fit;
 pub mod gang;
 mod health;
 mod layout;
+mod mix;
 mod pack;
+mod prices;
 mod score;
 #[cfg(test)]
 mod tests;
+pub mod waste;
 
 use smallvec::SmallVec;
 
+pub use mix::{Class, Mix, Supply};
 pub use score::Terms;
+pub use waste::Outlook;
 
 use crate::model::{
-    Assignment, CardRequest, CardSet, Closure, Domain, FaultReport, Grant, HostShare, Inventory,
-    Packing, Reason, Refusal, Request, RuleSet, Sharing, Usage, footprint,
+    Assignment, CardRequest, CardSet, Closure, Domain, FaultReport, FillWeights, Grant, HostShare,
+    Inventory, Packing, Reason, Refusal, Request, RuleSet, Sharing, Usage, footprint,
 };
 use crate::policy::{Policies, Policy, Weights};
 use crate::topology::{Links, Quality};
@@ -31,6 +36,7 @@ pub struct Host<'a> {
     pub closure: Option<Closure>,
     pub faults: &'a [FaultReport],
     pub links: &'a Links,
+    pub outlook: &'a Outlook,
     pub usage: &'a Usage,
     pub allocatable: HostShare,
     pub address: &'a [Domain],
@@ -127,7 +133,12 @@ fn place_at(site: &Site) -> Result<Placement, Refusal> {
 fn place_among(site: &Site, allowed: CardSet) -> Option<Placement> {
     let among =
         |allowed| Some(score::with_cards(site, pack::pack(site, &site.host.usage.cards, allowed)?));
-    let best = among(allowed)?;
+    let mut best = among(allowed)?;
+    if choose::may_waste_less_if_idle(site, &best.choices) {
+        best = among(allowed & site.host.usage.idle)
+            .filter(|fresh| fresh.score > best.score)
+            .unwrap_or(best);
+    }
     if !cards_of(&best.choices).meets(site.health.degraded_cards) {
         return Some(best);
     }
@@ -226,7 +237,13 @@ impl<'a> Site<'a> {
                 .or(inventory.rules.as_ref())
                 .filter(|_| request.pool.is_none() && !wants_only_slices(request, host));
             let rules = rules.and_then(|rules| rules.for_pod(&request.labels, goal.multi_pod));
-            let packing = request.packing.unwrap_or(goal.policy.cards);
+            let packing = match request.packing.unwrap_or(goal.policy.cards) {
+                // The pod has its own idea of a full card.
+                Packing::LeastWaste if request.fill_weights != FillWeights::default() => {
+                    Packing::Binpack
+                }
+                packing => packing,
+            };
             Self {
                 host,
                 goal,

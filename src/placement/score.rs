@@ -3,8 +3,9 @@
 use serde::Serialize;
 
 use super::health::Health;
+use super::waste::Picture;
 use super::{Choice, Choices, Goal, Host, Placement, Site, cards_of};
-use crate::model::{CardSet, Estimate, FillWeights, Link, Packing};
+use crate::model::{CardSet, Estimate, Link, Packing, WHOLE};
 use crate::policy::Weights;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -62,7 +63,7 @@ pub fn weights_for(policy: Weights, wish: Option<Packing>) -> Weights {
     let weight = policy.fragmentation.max(policy.binpack).max(policy.spread).max(1);
     let unpacked = Weights { fragmentation: 0, binpack: 0, spread: 0, ..policy };
     match wish {
-        None => policy,
+        None | Some(Packing::LeastWaste) => policy,
         Some(Packing::Binpack) => Weights { binpack: weight, ..unpacked },
         Some(Packing::Spread) => Weights { spread: weight, ..unpacked },
     }
@@ -86,20 +87,37 @@ fn links(choice: &Choice) -> f32 {
     ring + 0.005 * mean_link / (mean_link + Link::direct(1).bandwidth() as f32)
 }
 
-/// Rewards, in this order: opening no idle card, leaving few idle cards behind on the node (so
-/// that big holes elsewhere stay whole), and topping up cards that are nearly full.
+/// One half for a placement that adds no waste, a quarter for a card's worth, and more if it takes
+/// up capacity that was going to waste.
 fn fragmentation(site: &Site, choices: &[Choice], cards: CardSet) -> f32 {
-    let usage = site.host.usage;
-    let count = cards.len().max(1) as f32;
-    let reused = cards - usage.idle;
-    let fill: f32 = reused.iter().map(|card| usage.cards[card].fill(FillWeights::default())).sum();
-    let idle_left = ((usage.idle & site.usable) - cards).len() as f32;
-    // Where cards must lie in one group, the hole that counts is the group's.
-    let idle_left = match choices.iter().filter_map(|choice| choice.slack).max() {
-        Some(slack) => f32::from(slack) + idle_left / usage.cards.len() as f32,
-        None => idle_left,
+    /// What each card weighs that is left in a group to which a hard rule keeps the pod.
+    const PER_CARD_OF_SLACK: f32 = 300.0;
+    let host = site.host;
+    let (before, waste) =
+        Picture::now(host, site.inventory.in_service() - site.health.isolated_cards);
+    let mut after = before.with_host(site.goal.request.host);
+    for card in cards.iter() {
+        let load = host.usage.cards[card];
+        let on_it = site
+            .request
+            .containers
+            .iter()
+            .zip(choices)
+            .filter(|(_, choice)| choice.cards.meets(CardSet::only(card)));
+        let taken =
+            on_it.fold(load, |taken, (container, _)| taken.with(container.share_of(load.capacity)));
+        after.take(host.outlook, card, &load, &taken);
+    }
+    let after = after.waste(host);
+    let added = match choices.iter().filter_map(|choice| choice.slack).max() {
+        // The rule says what a large pod can use there, better than the links do.
+        Some(slack) => {
+            let for_large_pods = after.large_pods - before.waste(host).large_pods;
+            after.total() - waste - for_large_pods + PER_CARD_OF_SLACK * (f32::from(slack) - 2.0)
+        }
+        None => after.total() - waste,
     };
-    0.5 * reused.len() as f32 / count + 0.35 / (1.0 + idle_left) + 0.15 * fill / count
+    0.5 - 0.5 * added / (added.abs() + WHOLE as f32)
 }
 
 fn health(health: &Health, cards: CardSet) -> f32 {

@@ -29,6 +29,7 @@ pub fn routes(cluster: Arc<Cluster>) -> Router {
         .route("/filter", post(filter))
         .route("/prioritize", post(prioritize))
         .route("/bind", post(bind))
+        .route("/cardless/prioritize", post(prioritize_cardless))
         .with_state(cluster)
 }
 
@@ -126,6 +127,23 @@ async fn prioritize(
         // The reply has no place for an error. With no advice from us, bind will give the reason.
         let ranks = ranks.ok().flatten().unwrap_or_else(|| vec![Rank::Refused; names.len()]);
         Ok(replies::priorities(&names, &ranks))
+    })
+    .await
+}
+
+/// For a second extender entry that sees every pod. Those that the first entry scores get no score.
+async fn prioritize_cardless(
+    State(cluster): State<Arc<Cluster>>,
+    body: Body,
+) -> Result<Response, BadRequest> {
+    body::answer(body, MAX_BODY, move |bytes| {
+        let call = Call::parse(bytes)?;
+        let names = call.names();
+        let ranks = cluster
+            .request(&call.pod)
+            .ok()
+            .and_then(|request| cluster.engine.rank_without_cards(&request, &names));
+        Ok(replies::priorities(&names, &ranks.unwrap_or_default()))
     })
     .await
 }

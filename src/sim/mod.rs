@@ -1,7 +1,8 @@
-//! The real server and engine on a cluster that exists only in memory.
+//! The real server and engine on clusters that exist only in memory.
 
 mod machine;
 mod memory;
+pub mod replay;
 mod snapshot;
 
 use std::sync::Arc;

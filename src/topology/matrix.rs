@@ -39,6 +39,15 @@ enum Token {
     Other(String),
 }
 
+impl Token {
+    fn word(&self) -> &str {
+        match self {
+            Self::Card(_) => "",
+            Self::Cell(word) | Self::Other(word) => word,
+        }
+    }
+}
+
 /// The header or a card's row, with the lines that it wraps onto.
 struct Line {
     number: u64,
@@ -69,6 +78,7 @@ impl Matrix {
             return Err(extra
                 .error(format!("the header has {} cards, and this is one row more", ids.len())));
         }
+        let columns = Columns::of(&header.tokens[ids.len()..]);
         let mut matrix = Self { ids, rows: Vec::new() };
         for position in 0..matrix.ids.len() {
             let id = matrix.ids[position];
@@ -76,14 +86,14 @@ impl Matrix {
             let near = rows.get(position).or(rows.last()).unwrap_or(header);
             let line =
                 line.ok_or_else(|| near.error(format!("the row of card {id} is missing")))?;
-            let row = matrix.row(&line.tokens[1..], numa_column(header));
+            let row = matrix.row(&line.tokens[1..], &columns);
             matrix.rows.push(row.map_err(|why| line.error(format!("card {id}: {why}")))?);
         }
         Ok(matrix)
     }
 
     /// The next row, checked against those before it.
-    fn row(&self, tokens: &[Token], numa_column: Option<usize>) -> Result<Row, String> {
+    fn row(&self, tokens: &[Token], columns: &Columns) -> Result<Row, String> {
         let mut cells = Vec::new();
         for (column, other) in self.ids.iter().enumerate() {
             let cell = match tokens.get(column) {
@@ -115,10 +125,11 @@ impl Matrix {
             }
             cells.push(cell);
         }
-        let word =
-            |token: &Token| if let Token::Other(word) = token { Some(word.clone()) } else { None };
-        let mut affinities = tokens[cells.len()..].iter().filter_map(word);
-        Ok(Row { cells, numa: numa_column.and_then(|column| affinities.nth(column)?.parse().ok()) })
+        let rest = &tokens[cells.len()..];
+        if !columns.has_nics && matches!(rest.first(), Some(Token::Cell(_))) {
+            return Err("the row has more links than the header has cards".into());
+        }
+        Ok(Row { cells, numa: columns.numa(rest) })
     }
 
     pub fn cards(&self) -> usize {
@@ -232,15 +243,40 @@ fn pieces(mut word: &str) -> Option<Vec<Token>> {
     Some(tokens)
 }
 
-/// Its place among the affinity columns.
-fn numa_column(header: &Line) -> Option<usize> {
-    let word = |token: &Token| match token {
-        Token::Cell(word) | Token::Other(word) => word.clone(),
-        Token::Card(_) => String::new(),
-    };
-    let words: Vec<String> = header.tokens.iter().map(word).collect();
-    let mut headings = words.windows(2).filter(|pair| pair[1].starts_with("AFFINITY"));
-    headings.position(|pair| ["NUMA", "NODE"].iter().any(|name| pair[0].ends_with(name)))
+/// What the header has after its cards.
+struct Columns {
+    has_nics: bool,
+    affinities: usize,
+    /// Its place among the affinities.
+    numa: Option<usize>,
+}
+
+impl Columns {
+    fn of(tokens: &[Token]) -> Self {
+        let words: Vec<&str> = tokens.iter().map(Token::word).collect();
+        let headings =
+            words.windows(2).filter(|pair| pair[1].starts_with("AFFINITY") || pair[1] == "ID");
+        Self {
+            has_nics: words.first().is_some_and(|word| !["CPU", "NUMA", "NODE"].contains(word)),
+            affinities: headings.clone().count(),
+            numa: headings.clone().position(|pair| {
+                pair[1] != "ID" && (pair[0].ends_with("NUMA") || pair[0].ends_with("NODE"))
+            }),
+        }
+    }
+
+    /// With a value left empty, there is no telling which column the others are in.
+    fn numa(&self, tokens: &[Token]) -> Option<u16> {
+        let words: Vec<&str> = tokens
+            .iter()
+            .filter(|token| matches!(token, Token::Other(_)))
+            .map(Token::word)
+            .collect();
+        // A list of CPUs may be wrapped in the middle.
+        let values: Vec<_> =
+            words.chunk_by(|a, b| a.ends_with(['-', ',']) || b.starts_with(['-', ','])).collect();
+        values.get(self.numa?).filter(|_| values.len() == self.affinities)?.concat().parse().ok()
+    }
 }
 
 /// Tidied, in a form that [`Matrix::parse`] reads back.

@@ -38,6 +38,8 @@ pub struct Quality {
 pub struct Links {
     matrix: LinkMatrix,
     method: Method,
+    /// Fastest first: the ways in which slow links split the node, each with its largest part.
+    splits: Vec<(usize, Vec<CardSet>)>,
 }
 
 #[derive(Debug)]
@@ -51,13 +53,26 @@ enum Method {
 impl Links {
     pub fn new(matrix: LinkMatrix) -> Self {
         let tiers = tiers::of(&matrix);
+        let largest =
+            |tier: &Tier| tier.islands.iter().map(|island| island.len()).max().unwrap_or(0);
+        let splits = tiers
+            .iter()
+            .filter(|tier| tier.islands.len() > 1)
+            .map(|tier| (largest(tier), tier.islands.clone()))
+            .collect();
         let method = match tiers.as_slice() {
             [] => Method::Uniform(Link::SAME_NUMA),
             [only] => Method::Uniform(only.link),
             _ if matrix.cards() <= tables::MAX_CARDS => Method::Exact(Tables::new(&matrix, &tiers)),
             _ => Method::Search(tiers),
         };
-        Self { matrix, method }
+        Self { matrix, method, splits }
+    }
+
+    /// The best linked parts of the node that are large enough for `size` cards, unless only the
+    /// whole node is.
+    pub fn islands(&self, size: usize) -> Option<&[CardSet]> {
+        self.splits.iter().find(|(largest, _)| *largest >= size).map(|(_, islands)| &islands[..])
     }
 
     /// The quality that all sets of `size` cards have, if links make no difference here.

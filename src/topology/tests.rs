@@ -125,6 +125,16 @@ fn matrices_are_read_as_each_tool_prints_them_and_people_paste_them() {
             "MX2",
             &known,
         ),
+        (
+            "GPU0 GPU1 CPU Affinity NUMA Affinity GPU NUMA ID\nGPU0 X NV18 0-71\t\t2\nGPU1 NV18 X 72-143\t\t10",
+            "NV18",
+            &unknown,
+        ),
+        (
+            "GPU0 GPU1 CPU Affinity NUMA Affinity\nGPU0 X PHB 0-15,32-\n47 0\nGPU1 PHB X 16-31 1",
+            "PHB",
+            &known,
+        ),
         ("GPU0 GPU1\nGPU0 X ETH\nGPU1 ETH X", "ETH", &unknown),
     ] {
         let read = json!(Matrix::parse(text).unwrap_or_else(|error| panic!("{error} in {text}")));
@@ -144,6 +154,7 @@ fn matrices_are_read_as_each_tool_prints_them_and_people_paste_them() {
 fn a_damaged_matrix_is_refused_not_guessed_at() {
     for (text, expected) in [
         ("GPU0 X NV1\nGPU1 NV1 X", "line 1, column 1: found no header"),
+        ("GPU0 CPU Affinity\nGPU0 X NV4 0-15", "more links than the header has cards"),
         ("GPU0 GPU1\nGPU0 X NV1", "the row of card 1 is missing"),
         ("GPU0 GPU1\nGPU0 X\nGPU1 NV1 X", "line 2, column 1: card 0: the row has 1 of its 2 links"),
         ("GPU0 GPU1\nGPU0 X NVL\nGPU1 NVL X", "`NVL` is no link"),

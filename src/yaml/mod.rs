@@ -61,7 +61,7 @@ impl From<serde_saphyr::Error> for Error {
 /// An empty document gives the default.
 pub fn parse<T: DeserializeOwned + Default>(text: &str) -> Result<T, Error> {
     if text.len() > MAX_BYTES {
-        return Err(Error { place: None, message: too_large() });
+        return Err(Error { place: None, message: too_large(MAX_BYTES) });
     }
     let read = |text: &str| serde_saphyr::from_str::<Option<T>>(text);
     let text = tidy(text);
@@ -75,13 +75,17 @@ pub fn parse<T: DeserializeOwned + Default>(text: &str) -> Result<T, Error> {
 
 /// Reads a file, or standard input for `-`.
 pub fn read_text(path: &Path) -> anyhow::Result<String> {
+    read_up_to(path, MAX_BYTES)
+}
+
+pub fn read_up_to(path: &Path, limit: usize) -> anyhow::Result<String> {
     let source: Box<dyn Read> = match path.to_str() {
         Some("-") => Box::new(std::io::stdin()),
         _ => Box::new(std::fs::File::open(path)?),
     };
     let mut bytes = Vec::new();
-    source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    anyhow::ensure!(bytes.len() <= MAX_BYTES, too_large());
+    source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    anyhow::ensure!(bytes.len() <= limit, too_large(limit));
     Ok(tidy::decode(&bytes))
 }
 
@@ -105,8 +109,8 @@ pub fn read_document(path: &Path, key: &str) -> anyhow::Result<String> {
     }
 }
 
-fn too_large() -> String {
-    format!("the file is larger than the limit of {} MiB", MAX_BYTES >> 20)
+fn too_large(limit: usize) -> String {
+    format!("the file is larger than the limit of {} MiB", limit >> 20)
 }
 
 impl Error {

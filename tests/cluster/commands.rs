@@ -71,3 +71,47 @@ fn the_published_schemas_are_current_and_admit_the_examples() {
         assert!(!validator.is_valid(&example.and("typo", 1)));
     }
 }
+
+#[test]
+fn simulate_writes_placements_that_add_up_to_its_figures() {
+    let directory = tempfile::tempdir().unwrap();
+    let file = |name: &str| directory.path().join(name).to_str().unwrap().to_owned();
+    let nodes: String = (0..12).map(|node| format!("n{node},64000,9000,4,T4\n")).collect();
+    std::fs::write(file("nodes.csv"), format!("sn,cpu_milli,memory_mib,gpu,model\n{nodes}"))
+        .unwrap();
+    let pods = "name,num_gpu,gpu_milli,cpu_milli,memory_mib\n\"a,1\",1,300,2000,10\nb,2,1000,9000,10\nc,0,0,4000,10\nd,1,650,1000,10";
+    let args = [
+        "--nodes",
+        &file("nodes.csv"),
+        "--placements",
+        &file("out.csv"),
+        "--plot",
+        &file("out.svg"),
+    ];
+    let figures: Value =
+        toposched(&[&["simulate", "--pods", "-", "-o", "json"][..], &args].concat(), pods)
+            .unwrap()
+            .parse()
+            .unwrap();
+
+    let mut used = std::collections::BTreeMap::<_, u32>::new();
+    for row in csv::Reader::from_path(file("out.csv")).unwrap().records().map(Result::unwrap) {
+        assert!(["a,1", "b", "c", "d"].contains(&&row[0]));
+        for card in row[6].split_terminator('|') {
+            *used.entry(format!("{}/{card}", &row[5])).or_default() +=
+                row[4].parse::<u32>().unwrap();
+        }
+    }
+    let allocated = f64::from(used.values().sum::<u32>()) / 480.0;
+    assert!(used.values().all(|&share| share <= 1000) && used.len() <= 48);
+    assert!(
+        (figures[0]["allocated_at_130"].as_f64().unwrap() - allocated).abs() < 1.0,
+        "{figures}"
+    );
+    assert!(std::fs::read_to_string(file("out.svg")).unwrap().contains("<polyline"));
+    assert!(
+        toposched(&["simulate", "--policy", "bestfit"], "")
+            .unwrap_err()
+            .contains("did you mean `best-fit`?")
+    );
+}

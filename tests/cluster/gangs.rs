@@ -331,3 +331,50 @@ async fn members_get_cards_of_their_own_and_unlike_ones_are_planned_together() {
     assert_eq!(racks_by_rank(&bed, "unlike", 3).await, "bbb");
     bed.finish().await;
 }
+
+#[tokio::test]
+async fn members_that_select_other_nodes_must_fit_there_and_a_gang_that_shrinks_is_woken() {
+    let mut bed = testbed!(racks("a1 b1 z1 z2"));
+    let in_rack = |rank: usize, rack: &str| {
+        let pod = pod(&format!("red-{rank}"), whole(8)).annotated("toposched.io/gang", "red");
+        pod.with("nodeSelector", json!({"rack": rack}))
+    };
+    bed.create_all([in_rack(0, "a"), in_rack(1, "b"), in_rack(2, "b")]).await;
+    bed.start_scheduler();
+    bed.api.expect_event("red-0", "do not all fit").await;
+    linger().await;
+    assert_eq!(holds(&bed).await, [] as [Value; 0]);
+    bed.delete("red-2").await;
+    assert_eq!(racks_by_rank(&bed, "red", 2).await, "ab");
+    bed.finish().await;
+}
+
+#[tokio::test]
+async fn a_job_lends_its_pods_its_level_and_its_last_pod_waits_for_no_other() {
+    let bed = testbed!(racks("a1 b1"));
+    use_rack_labels(&bed).await;
+    let mut job = read_yaml("examples/gang.yaml").remove(0);
+    job["metadata"] = json!({"generateName": "train-", "annotations": {LEVEL: "rack"}});
+    let jobs = "/apis/batch/v1/namespaces/default/jobs";
+    let job = bed.api.create(jobs, &job).await;
+    let path = format!("{jobs}/{}", name(&job));
+    let pod = bed
+        .create(
+            member("train", 0, 4, whole(4)).labelled("batch.kubernetes.io/job-name", name(&job)),
+        )
+        .await;
+    let says = async |text: &str| {
+        format!("{:?}", bed.extender.filter(&pod, &["a1", "b1"]).await).contains(text)
+    };
+    eventually("the Job's level", async || says("in one rack").await).await;
+    bed.api.patch(&format!("{path}/status"), json!({"status": {"succeeded": 3}})).await;
+    eventually("a smaller gang", async || says("Fits").await).await;
+    bed.api
+        .patch(
+            &path,
+            json!({"metadata": {"annotations": {"toposched.io/group-cards": "16 cards"}}}),
+        )
+        .await;
+    eventually("the mistake", async || says("group-cards is `16 cards`").await).await;
+    bed.finish().await;
+}

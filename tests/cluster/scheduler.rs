@@ -209,3 +209,23 @@ async fn f26_big_holes_are_kept() {
     assert_eq!(bed.node_of("second").await, "ash", "a slice goes to a part-used card");
     bed.finish().await;
 }
+
+#[tokio::test]
+async fn a_pod_with_no_card_goes_where_it_strands_none() {
+    let mut bed = testbed!([node("idle", 4, 20_000), node("full", 4, 20_000)]);
+    bed.place(pod("train", whole(4).and("cpu", 60)), "full").await;
+    let both =
+        json!({"Pod": bed.create(pod("ant", whole(1))).await, "NodeNames": ["idle", "full"]});
+    assert_eq!(
+        bed.extender.call("cardless/prioritize", both).await,
+        json!([]),
+        "it would be scored twice"
+    );
+    bed.delete("ant").await;
+    // What the mix was is known again after a restart. The scheduler alone would take the idle node.
+    bed.extender.restart().await;
+    bed.start_scheduler();
+    bed.create(pod("crunch", json!({"cpu": 60}))).await;
+    assert_eq!(bed.node_of("crunch").await, "full");
+    bed.finish().await;
+}

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, HashMap};
 pub use party::{Bounds, Party, seat_id};
 
 use super::{Goal, Host};
-use crate::model::{Assignment, CardSet, Member, Reason, Refusal, Request};
+use crate::model::{Assignment, CardSet, Labels, Member, Reason, Refusal, Request};
 use party::Run;
 use room::{Bench, Room};
 use tree::{Demand, Spot, Tree};
@@ -22,6 +22,7 @@ const MAX_SCOPES: usize = 32;
 /// A node, without anything that is only planned for this gang.
 pub struct Candidate<'a> {
     pub host: Host<'a>,
+    pub labels: &'a Labels,
     /// The scheduler would put the arriving pod here.
     pub offered: bool,
     /// The ranks of the members that are here already, and their cards.
@@ -198,7 +199,10 @@ impl<'a> Planner<'a, '_> {
     fn room(&self, node: usize, shape: usize, terms: Terms, draft: &Draft) -> Room {
         let (candidate, goal) = (&self.candidates[node], &self.shapes[shape]);
         // The scheduler has said nothing of the nodes for pods that select other ones.
-        if !candidate.offered && goal.request.node_selector == self.own.node_selector {
+        let selector = &goal.request.node_selector;
+        if !candidate.labels.include(selector)
+            || (!candidate.offered && *selector == self.own.node_selector)
+        {
             return Room::default();
         }
         let bench =

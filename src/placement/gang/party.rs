@@ -40,7 +40,9 @@ impl Party {
         request: &Request,
         policy: &Policy,
     ) -> Result<Option<Self>, Refusal> {
-        let (own, shared) = (&request.membership.locality, &gang.locality);
+        let own = &request.membership.locality;
+        let shared =
+            gang.locality.as_ref().map_err(|why| Reason::invalid(why.clone()).for_good())?;
         let required = own.required.as_ref().or(shared.required.as_ref()).cloned();
         let preferred = own.preferred.as_ref().or(shared.preferred.as_ref()).cloned();
         let all_or_nothing = request.membership.all_or_nothing || required.is_some();

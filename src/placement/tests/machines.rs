@@ -46,6 +46,7 @@ fn check(
             smaller | u32::from(is_legal(set, set.count_ones())) << set.count_ones();
     }
     let requests: Vec<Request> = (1..=chips).map(|count| labelled(count, labels)).collect();
+    let outlook = rig.outlook();
     let goals: Vec<Goal> = requests
         .iter()
         .map(|request| Goal::new(request, &rig.policies, multi_pod).unwrap())
@@ -62,6 +63,7 @@ fn check(
             faults: &[],
             links: &rig.links,
             usage: &usage,
+            outlook: &outlook,
             allocatable: HostShare::default(),
             address: &[],
         };
@@ -192,7 +194,8 @@ fn mindclusters_preferences_fall_out_of_the_general_scoring() {
     prefers("atlas-800-910", 4, &whole(2), &[2, 4, 3]);
     prefers("atlas-200t-box16", 8, &whole(2), &[2, 3, 4, 5, 6, 7, 8]);
     prefers("atlas-350-mesh", 4, &whole(1), &[1, 2, 3, 4]);
-    prefers("atlas-300i-310", 4, &whole(1), &[1, 2, 3, 4]);
+    // MindCluster takes the fewest free here; this keeps a pair for a pod of two.
+prefers("atlas-300i-310", 4, &whole(1), &[1, 3, 2, 4]);
     let on_one_card = |count| labelled(count, &[("npu-310-strategy", "card")]);
     prefers("atlas-300i-310", 4, &on_one_card(2), &[2, 3, 4]);
     prefers("atlas-300i-310", 4, &on_one_card(3), &[3, 4]);

@@ -2,6 +2,7 @@ mod faults;
 mod links;
 mod machines;
 mod slices;
+mod waste;
 
 use super::*;
 use crate::model::{
@@ -18,6 +19,8 @@ struct Rig {
     grants: Vec<Grant>,
     policies: Policies,
     multi_pod: bool,
+    mix: Mix,
+    allocatable: HostShare,
 }
 
 impl Rig {
@@ -39,6 +42,8 @@ impl Rig {
             grants: Vec::new(),
             policies: Policies::default(),
             multi_pod: false,
+            mix: Mix::default(),
+            allocatable: HostShare { cpu_milli: 64_000, memory_bytes: 1 << 40 },
         }
     }
 
@@ -63,16 +68,22 @@ impl Rig {
         Self { policies: Policies::parse(text).unwrap(), ..self }
     }
 
+    fn outlook(&self) -> Outlook {
+        self.mix.first_outlook(&Class::of(&self.inventory).unwrap())
+    }
+
     fn place(&self, request: &Request) -> Result<Placement, Refusal> {
         let inventory = Some(&self.inventory);
         let usage = Usage::tally(inventory, [(HostShare::default(), &self.grants[..])]);
+        let outlook = self.outlook();
         let host = Host {
             inventory,
             closure: None,
             faults: &self.faults,
             links: &self.links,
             usage: &usage,
-            allocatable: HostShare::default(),
+            outlook: &outlook,
+            allocatable: self.allocatable,
             address: &[],
         };
         place(host, &Goal::new(request, &self.policies, self.multi_pod)?)

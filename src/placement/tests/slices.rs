@@ -66,7 +66,7 @@ fn oversubscribed_cores_are_not_exclusive() {
 fn packing_takes_the_fullest_card_and_spreading_the_emptiest() {
     let rig = Rig::new(3).using([0], 100, 40).using([1], 400, 0);
     let slice = wants(&[(1, 100, 0)]);
-    assert_eq!(rig.cards(&slice), [[0]]);
+    assert_eq!(rig.cards(&under("binpack", slice.clone())), [[0]]);
     assert_eq!(rig.cards(&under("spread", slice.clone())), [[2]]);
     assert_eq!(
         rig.cards(&with(slice.clone(), |cards| cards.packing = Some(Packing::Spread))),

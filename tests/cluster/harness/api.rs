@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use axum::http::Request;
+use futures::StreamExt;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
 
@@ -53,6 +54,18 @@ impl Api {
 
     pub async fn create(&self, path: &str, object: &Value) -> Value {
         self.send("POST", path, Some(object)).await.unwrap()
+    }
+
+    pub async fn create_all(
+        &self,
+        path: &str,
+        objects: impl IntoIterator<Item = Value>,
+    ) -> Vec<Value> {
+        futures::stream::iter(objects)
+            .map(async |object| self.create(path, &object).await)
+            .buffered(8)
+            .collect()
+            .await
     }
 
     pub async fn patch(&self, path: &str, patch: Value) -> Value {

@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::binaries::program;
 use super::process::{Process, free_port};
 use super::{
-    ADMISSION, Api, Collection, HYPER_NODES, POD_GROUPS, VOLCANO_GROUPS, eventually, repository,
+    ADMISSION, Api, Collection, HYPER_NODES, POD_GROUPS, VOLCANO_GROUPS, eventually, read_yaml,
+    repository,
 };
 
 pub const VOLCANO_USER: &str = "system:serviceaccount:volcano-system:volcano-scheduler";
@@ -120,6 +121,22 @@ impl ControlPlane {
             "--duration=24h",
         ]);
         plane
+    }
+
+    /// Runs the real kube-scheduler on the shipped configuration, with the extender at `url`.
+    pub fn start_scheduler(&self, url: &str, edit: impl FnOnce(&mut Value)) -> Process {
+        let mut config = read_yaml("deploy/kube-scheduler.yaml").remove(0);
+        config["extenders"][0]["urlPrefix"] = json!(url);
+        config["extenders"][1]["urlPrefix"] = json!(format!("{url}/cardless"));
+        config["clientConnection"]["kubeconfig"] =
+            json!(self.kubeconfig_of("system:kube-scheduler"));
+        edit(&mut config);
+        fs::write(self.path().join("scheduler.json"), config.to_string()).unwrap();
+        Process::spawn(
+            self.path(),
+            program("kube-scheduler"),
+            ["--config=scheduler.json", "--secure-port=0"],
+        )
     }
 
     pub async fn restart_api_server(&mut self) {

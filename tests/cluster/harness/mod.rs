@@ -1,11 +1,11 @@
 mod api;
 pub mod binaries;
 pub mod checker;
-mod control_plane;
+pub mod control_plane;
 mod extender;
 pub mod fleet;
 mod kinds;
-mod kubelet;
+pub mod kubelet;
 mod manifests;
 mod plugins;
 mod process;

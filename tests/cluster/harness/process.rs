@@ -65,12 +65,14 @@ impl Process {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into()
     }
 
-    /// In bytes.
+    /// In bytes. `VmRSS` is the resident memory, and `VmHWM` its peak.
     #[cfg(target_os = "linux")]
-    pub fn peak_memory(&self) -> usize {
+    pub fn memory(&self, field: &str) -> usize {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id)).unwrap();
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-        peak.unwrap().trim().parse::<usize>().unwrap() * 1024
+        let amount = status
+            .lines()
+            .find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.strip_suffix("kB"));
+        amount.unwrap().trim().parse::<usize>().unwrap() * 1024
     }
 
     pub fn signal(&self, signal: &str) {

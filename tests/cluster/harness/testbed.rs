@@ -1,16 +1,14 @@
 //! One test's cluster: a control plane, toposched and the stand-in kubelet.
 
-use futures::StreamExt;
 use serde_json::{Value, json};
 
-use super::binaries::program;
 use super::control_plane::ControlPlane;
 use super::kubelet::{Kubelet, containers, device_request, mount_key};
 use super::process::Process;
 use super::proxy::Proxy;
 use super::{
     ADMISSION, ALLOCATED, Api, Extender, LOCK, NODES, PODS, annotation, binding_of, checker,
-    eventually, name, read_yaml,
+    eventually, name,
 };
 
 #[derive(Default)]
@@ -45,7 +43,7 @@ impl Testbed {
     pub async fn start(nodes: Vec<Value>, setup: Setup) -> Self {
         let plane = ControlPlane::lease().await;
         let api = plane.api().await;
-        create_all(&api, NODES, nodes).await;
+        api.create_all(NODES, nodes).await;
         let proxy = Proxy::start(
             Api::connect(&plane.kubeconfig("proxy", &plane.extender_token, None)).await,
         )
@@ -74,14 +72,7 @@ impl Testbed {
     }
 
     pub fn start_scheduler_with(&mut self, edit: impl FnOnce(&mut Value)) {
-        let mut config = read_yaml("deploy/kube-scheduler.yaml").remove(0);
-        config["extenders"][0]["urlPrefix"] = json!(self.extender.url);
-        config["clientConnection"]["kubeconfig"] =
-            json!(self.plane.kubeconfig_of("system:kube-scheduler"));
-        edit(&mut config);
-        std::fs::write(self.plane.path().join("scheduler.json"), config.to_string()).unwrap();
-        let args = ["--config=scheduler.json", "--secure-port=0"];
-        self.programs.push(Process::spawn(self.plane.path(), program("kube-scheduler"), args));
+        self.programs.push(self.plane.start_scheduler(&self.extender.url, edit));
     }
 
     pub async fn create(&self, pod: Value) -> Value {
@@ -89,7 +80,7 @@ impl Testbed {
     }
 
     pub async fn create_all(&self, pods: impl IntoIterator<Item = Value>) -> Vec<Value> {
-        create_all(&self.api, PODS, pods).await
+        self.api.create_all(PODS, pods).await
     }
 
     /// Creates a pod that has been running on its node since before the test.
@@ -235,12 +226,4 @@ impl Testbed {
         drop((self.extender, self.kubelet));
         self.plane.give_back().await;
     }
-}
-
-async fn create_all(api: &Api, path: &str, objects: impl IntoIterator<Item = Value>) -> Vec<Value> {
-    futures::stream::iter(objects)
-        .map(async |object| api.create(path, &object).await)
-        .buffered(8)
-        .collect()
-        .await
 }

@@ -124,9 +124,9 @@ async fn a_40_mb_call_takes_less_than_twice_its_size_in_memory() {
         .collect();
     let body =
         json!({"task": {"Pod": ant}, "nodes": vec![json!({"Name": "oak", "Tasks": tasks}); 100]});
-    let (size, before) = (body.to_string().len(), bridge.extender.process.peak_memory());
+    let (size, before) = (body.to_string().len(), bridge.extender.process.memory("VmHWM"));
     assert_eq!(bridge.verb("prioritize", body).await["errorMessage"], "");
-    let growth = bridge.extender.process.peak_memory() - before;
+    let growth = bridge.extender.process.memory("VmHWM") - before;
     println!("a call of {size} bytes took {growth} bytes");
     assert!(size >= 40_000_000 && growth < 2 * size);
     bridge.finish().await;

@@ -1,0 +1,165 @@
+//! `toposched simulate`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+use serde::Serialize;
+
+use super::output::{Output, table};
+use crate::policy::Policies;
+use crate::sim::replay::{self, Arrival, Baseline, Contender, Figures, Outcome, Replay, Trace};
+use crate::{text, yaml};
+
+const MAX_FILE: usize = 128 << 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Nodes, with the columns sn, cpu_milli, memory_mib, gpu and model. Without it: built in.
+    #[arg(long, value_name = "CSV", requires = "pods")]
+    nodes: Option<PathBuf>,
+    /// Pods, with the columns name, cpu_milli, memory_mib, num_gpu, gpu_milli and gpu_spec.
+    #[arg(long, value_name = "CSV", requires = "nodes")]
+    pods: Option<PathBuf>,
+    /// A built-in policy, a policy file, or a reimplemented baseline: fgd, best-fit or hami.
+    /// Repeatable. Without it: default and the baselines.
+    #[arg(long, value_name = "NAME|FILE")]
+    policy: Vec<String>,
+    #[arg(long, default_value_t = 42)]
+    seed: u64,
+    /// Let pods come and go at 95% load, and split eight-card nodes into two islands.
+    #[arg(long)]
+    churn: bool,
+    /// As a scheduler without the second extender entry, which scores pods with no card.
+    #[arg(long)]
+    no_cardless_scores: bool,
+    /// Draw allocation against demand.
+    #[arg(long, value_name = "FILE.svg")]
+    plot: Option<PathBuf>,
+    /// Write a row for each arrival. For one policy.
+    #[arg(long, value_name = "FILE")]
+    placements: Option<PathBuf>,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Serialize)]
+struct Row<'a> {
+    policy: &'a str,
+    reimplementation: bool,
+    #[serde(flatten)]
+    figures: Figures,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let mut names: Vec<&str> = args.policy.iter().map(String::as_str).collect();
+    if names.is_empty() {
+        names.push("default");
+        names.extend(
+            Baseline::ALL.iter().map(|(name, _)| name).filter(|_| args.placements.is_none()),
+        );
+    }
+    ensure!(
+        names.len() == 1 || args.placements.is_none(),
+        "--placements is for one --policy at a time"
+    );
+    let contenders = names
+        .iter()
+        .map(|name| contender(name, !args.no_cardless_scores))
+        .collect::<anyhow::Result<Vec<_>>>()?;
+    let trace = match (&args.nodes, &args.pods) {
+        (Some(nodes), Some(pods)) => {
+            Trace::new(read(nodes, Trace::read_nodes)?, read(pods, Trace::read_pods)?)
+        }
+        _ => Trace::generated(),
+    };
+    let replay = Replay::new(&trace, args.seed, args.churn)?;
+
+    let bar = ProgressBar::new((replay.arrivals() * names.len()) as u64);
+    bar.set_style(ProgressStyle::with_template("{msg:30} {wide_bar} {percent:>3}%")?);
+    let (mut rows, mut outcomes) = (Vec::new(), Vec::new());
+    for (policy, contender) in names.iter().zip(&contenders) {
+        let reimplementation = matches!(contender, Contender::Baseline(_));
+        let label =
+            text::printable(policy) + if reimplementation { " (reimplementation)" } else { "" };
+        bar.set_message(label.clone());
+        let outcome = replay.run(contender, || bar.inc(1))?;
+        rows.push(Row { policy, reimplementation, figures: outcome.figures });
+        outcomes.push((label, outcome));
+    }
+    bar.finish_and_clear();
+
+    args.output.print(&rows, || describe(&outcomes, args.churn))?;
+    let cannot_write = |path: &Path| format!("cannot write {}", path.display());
+    if let Some(path) = &args.plot {
+        std::fs::write(path, replay::plot(&outcomes)?).with_context(|| cannot_write(path))?;
+    }
+    if let (Some(path), [(_, outcome)]) = (&args.placements, outcomes.as_slice()) {
+        write_placements(path, &outcome.arrivals).with_context(|| cannot_write(path))?;
+    }
+    Ok(())
+}
+
+fn contender(name: &str, scores_cardless: bool) -> anyhow::Result<Contender> {
+    let (built_in, lower) = (Policies::default(), name.to_lowercase());
+    if let Some((_, baseline)) = Baseline::ALL.into_iter().find(|(known, _)| *known == lower) {
+        Ok(Contender::Baseline(baseline))
+    } else if built_in.get(Some(&lower)).is_ok() {
+        Ok(Contender::Engine { policies: built_in, name: lower, scores_cardless })
+    } else if name.contains(['/', '.']) || Path::new(name).exists() {
+        Ok(Contender::Engine {
+            policies: super::policy::load(Path::new(name))?,
+            name: "default".into(),
+            scores_cardless,
+        })
+    } else {
+        let known =
+            built_in.iter().map(|(name, _)| name).chain(Baseline::ALL.map(|(name, _)| name));
+        bail!(text::unknown("policy", name, known))
+    }
+}
+
+fn read<T>(path: &Path, parse: fn(&str) -> anyhow::Result<T>) -> anyhow::Result<T> {
+    yaml::read_up_to(path, MAX_FILE)
+        .and_then(|text| parse(&text))
+        .with_context(|| path.display().to_string())
+}
+
+fn describe(outcomes: &[(String, Outcome)], churn: bool) -> String {
+    let rows = outcomes.iter().map(|(label, outcome)| {
+        let figures = match outcome.figures {
+            Figures::Filling { allocated_at_100, allocated_at_130, first_rejection } => {
+                [Some(allocated_at_100), Some(allocated_at_130), first_rejection]
+            }
+            Figures::Churn { allocated, in_one_island, eight_card_accepted } => {
+                [Some(allocated), in_one_island, eight_card_accepted]
+            }
+        };
+        let [first, second, third] =
+            figures.map(|percent| percent.map_or("-".into(), |percent| format!("{percent:.2}%")));
+        [label.clone(), first, second, third]
+    });
+    match churn {
+        false => table(["POLICY", "ALLOCATED AT 100%", "AT 130%", "FIRST REJECTION"], rows),
+        true => table(["POLICY", "ALLOCATED", "IN ONE ISLAND", "8-CARD PODS ACCEPTED"], rows),
+    }
+}
+
+fn write_placements(path: &Path, arrivals: &[Arrival]) -> anyhow::Result<()> {
+    let mut file = csv::Writer::from_path(path)?;
+    file.write_record(["pod", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli", "node", "cards"])?;
+    for Arrival { name, shape, place } in arrivals {
+        let (node, cards) = place.as_ref().map_or(("", &[][..]), |(node, cards)| (node, cards));
+        let cards: Vec<String> = cards.iter().map(usize::to_string).collect();
+        file.serialize((
+            name,
+            shape.cpu,
+            shape.memory,
+            shape.cards,
+            shape.share,
+            node,
+            cards.join("|"),
+        ))?;
+    }
+    Ok(file.flush()?)
+}

@@ -1,0 +1,190 @@
+//! Plays kube-scheduler and the watches for the server's own engine.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use super::Placer;
+use super::fleet::{Fleet, Spot};
+use super::trace::Shape;
+use crate::engine::{Engine, Rank};
+use crate::ledger::View;
+use crate::model::{
+    BoundPod, Card, CardRequest, CardSet, ContainerRequest, Contract, Grant, HostShare, Inventory,
+    Lifetime, Link, LinkMatrix, Memory, Node, PodRef, Record, Request, Selector, Share, WHOLE,
+};
+use crate::policy::Policies;
+
+static CONTRACT: Contract = Contract { vendor: "trace", cards: "cards", plugin_unlocks: true };
+
+/// A thousandth of a card stands for a MiB. Traces know no cores and no slots.
+const CAPACITY: Share = Share { memory: WHOLE as u32, cores: 0, slots: u32::MAX };
+
+pub struct Driver<'a> {
+    engine: Engine,
+    /// Each node's position, as its name.
+    names: Vec<String>,
+    shapes: &'a [Shape],
+    requests: Vec<Request>,
+    scores_cardless: bool,
+}
+
+impl<'a> Driver<'a> {
+    pub fn new(
+        fleet: &Fleet,
+        shapes: &'a [Shape],
+        policies: &Policies,
+        policy: &str,
+        scores_cardless: bool,
+    ) -> Self {
+        let engine = Engine::default();
+        engine.set_policies(policies.clone());
+        let names: Vec<String> = (0..fleet.nodes.len()).map(|node| node.to_string()).collect();
+        for (position, machine) in fleet.nodes.iter().map(|node| &node.machine).enumerate() {
+            let model: Arc<str> = exactly(&machine.model).into();
+            let card = |index: u32| Card {
+                id: index.to_string().into(),
+                index,
+                model: model.clone(),
+                capacity: CAPACITY,
+                ..Card::default()
+            };
+            let inventory =
+                Inventory::new(CONTRACT.kind(""), (0..machine.cards as u32).map(card).collect())
+                    .ok()
+                    .filter(|_| machine.cards > 0);
+            let link = |a, b| {
+                if fleet.island(position, a) == fleet.island(position, b) {
+                    Link::direct(1)
+                } else {
+                    Link::CROSS_NUMA
+                }
+            };
+            let node = Node {
+                allocatable: host(machine.cpu, machine.memory),
+                inventory,
+                ..Node::default()
+            };
+            engine.ledger.set_node(
+                &names[position].as_str().into(),
+                node,
+                LinkMatrix::from_fn(machine.cards, link),
+                None,
+            );
+        }
+        engine.set_ready(true);
+        Self {
+            engine,
+            names,
+            shapes,
+            requests: shapes.iter().map(|shape| request(shape, policy)).collect(),
+            scores_cardless,
+        }
+    }
+
+    fn with_cards(
+        &self,
+        pod: &PodRef,
+        request: &Request,
+        offered: &[&str],
+    ) -> Option<(usize, Vec<Grant>)> {
+        self.engine.ledger.note_arrival(request);
+        self.engine.ledger.review_mix();
+        let refusals = self.engine.filter(pod, request, offered).ok()?;
+        let fitting: Vec<&str> = offered
+            .iter()
+            .zip(&refusals)
+            .filter(|(_, refusal)| refusal.is_none())
+            .map(|(&node, _)| node)
+            .collect();
+        let winner = match fitting.len() {
+            0 | 1 => 0,
+            _ => self
+                .engine
+                .prioritize(pod, request, &fitting)
+                .ok()?
+                .iter()
+                .position(|rank| *rank == Rank::Winner)?,
+        };
+        let claim = self.engine.claim(pod, request, fitting.get(winner)?, View::Firm).ok()?;
+        Some((
+            claim.node.parse().ok()?,
+            self.engine.commit(&claim, request).ok()?.assignment.concat(),
+        ))
+    }
+
+    /// Our points outweigh the scheduler's own, which choose among equals.
+    fn without_cards(&self, shape: usize, offered: &[&str], fleet: &Fleet) -> Option<usize> {
+        let ranks = self
+            .scores_cardless
+            .then(|| self.engine.rank_without_cards(&self.requests[shape], offered))
+            .flatten();
+        let best = (0..offered.len())
+            .filter(|&at| ranks.as_ref().is_none_or(|ranks| ranks[at] == Rank::Winner));
+        let nodes = best.filter_map(|at| offered[at].parse::<usize>().ok());
+        nodes.min_by_key(|&node| Reverse(fleet.nodes[node].stock_score(&self.shapes[shape])))
+    }
+}
+
+impl Placer for Driver<'_> {
+    fn place(&mut self, id: usize, shape: usize, fleet: &Fleet) -> Option<Spot> {
+        let (request, uid): (_, Arc<str>) = (&self.requests[shape], id.to_string().into());
+        let pod = PodRef { namespace: uid.clone(), name: uid.clone(), uid };
+        let offered = fleet
+            .nodes
+            .iter()
+            .zip(&self.names)
+            .filter(|(node, _)| node.has_host_room(&self.shapes[shape]));
+        let offered: Vec<&str> = offered.map(|(_, name)| name.as_str()).collect();
+        let placed = match request.cards.is_empty() {
+            true => self.without_cards(shape, &offered, fleet).map(|node| (node, Vec::new())),
+            false => self.with_cards(&pod, request, &offered),
+        };
+        self.engine.stop_waiting(&pod.uid);
+        let (node, grants) = placed?;
+        let cards: CardSet = grants.iter().filter_map(|grant| grant.card.parse().ok()).collect();
+        let records = vec![(&CONTRACT, Record::Holds(grants))];
+        let bound = BoundPod {
+            pod,
+            node: self.names[node].as_str().into(),
+            host: request.host,
+            records,
+            reported: false,
+            awaiting_plugin: None,
+        };
+        self.engine.ledger.set_bound(bound);
+        Some(Spot { node, cards })
+    }
+
+    fn remove(&mut self, id: usize) {
+        self.engine.ledger.remove_pod(&id.to_string());
+    }
+}
+
+fn request(shape: &Shape, policy: &str) -> Request {
+    let container = ContainerRequest {
+        memory: Memory::MiB(shape.share),
+        ..ContainerRequest::whole(0, Lifetime::Lasting, shape.cards)
+    };
+    let parts: Vec<String> = shape.models.iter().map(|model| exactly(model)).collect();
+    let selectors = (!parts.is_empty())
+        .then_some(Selector::Model { parts, wanted: true })
+        .into_iter()
+        .collect();
+    let way = CardRequest { selectors, ..CardRequest::new(CONTRACT.kind(""), vec![container], 1) };
+    let cards = (shape.cards > 0).then_some(way).into_iter().collect();
+    Request {
+        cards,
+        host: host(shape.cpu, shape.memory),
+        policy: Some(policy.into()),
+        ..Request::default()
+    }
+}
+
+/// Selectors match parts of names, but A10 must not match A100.
+fn exactly(model: &str) -> String {
+    format!("<{model}>")
+}
+
+fn host(cpu: u32, mebibytes: u32) -> HostShare {
+    HostShare { cpu_milli: cpu.into(), memory_bytes: u64::from(mebibytes) << 20 }
+}
