@@ -17,28 +17,41 @@ fn filter_and_prioritize(criterion: &mut Criterion) {
     for nodes in [500, 5000] {
         let (names, manifests) = busy_cluster(nodes);
         let routes = runtime.block_on(Sandbox::start(manifests)).unwrap().extender();
-        for (shape, pod) in [
+        for (shape, mut pod) in [
             ("slice", pod("new", 1, 6000, 20)),
             ("2 cards", pod("new", 2, 0, 100)),
             ("4 cards", pod("new", 4, 0, 100)),
         ] {
-            let filter = json!({"Pod": pod, "NodeNames": names}).to_string().into();
-            let passed: Value =
-                serde_json::from_slice(&runtime.block_on(post(&routes, "/filter", &filter)))
-                    .unwrap();
-            let fitting = passed["NodeNames"].as_array().unwrap().len();
+            let call = |pod: &Value, nodes: &Value| {
+                Bytes::from(json!({"Pod": pod, "NodeNames": nodes}).to_string())
+            };
+            let all = json!(names);
+            let reply = runtime.block_on(post(&routes, "/filter", &call(&pod, &all)));
+            let passed = serde_json::from_slice::<Value>(&reply).unwrap()["NodeNames"].take();
+            let fitting = passed.as_array().unwrap().len();
             assert!(fitting > 1, "prioritize would be skipped");
             eprintln!("{shape}: {fitting} of {nodes} nodes fit");
-            let prioritize =
-                json!({"Pod": pod, "NodeNames": passed["NodeNames"]}).to_string().into();
-            group.bench_function(BenchmarkId::new(shape, nodes), |bencher| {
-                bencher.iter(|| {
-                    runtime.block_on(async {
-                        black_box(post(&routes, "/filter", &filter).await);
-                        black_box(post(&routes, "/prioritize", &prioritize).await)
-                    })
+            // More different requests than the engine remembers, or one that recurs.
+            for (kind, requests) in [("new", 300), ("recurring", 1)] {
+                let calls = (0..requests).map(|cpu| {
+                    pod["spec"]["containers"][0]["resources"]["requests"] =
+                        json!({"cpu": format!("{}m", 1000 + cpu)});
+                    (call(&pod, &all), call(&pod, &passed))
                 });
-            });
+                let mut calls = calls.collect::<Vec<_>>().into_iter().cycle();
+                group.bench_function(
+                    BenchmarkId::new(format!("{shape}, {kind}"), nodes),
+                    |bencher| {
+                        bencher.iter(|| {
+                            let (filter, prioritize) = calls.next().unwrap();
+                            runtime.block_on(async {
+                                black_box(post(&routes, "/filter", &filter).await);
+                                black_box(post(&routes, "/prioritize", &prioritize).await)
+                            })
+                        });
+                    },
+                );
+            }
         }
     }
 }

@@ -8,8 +8,8 @@ use super::jobs::Sighting;
 use super::ranking::Merit;
 use crate::ledger::{Commitment, NodeState, Steering, View};
 use crate::model::{NodeName, Reason, Refusal, Request, Uid, Workload, closeness};
+use crate::placement::Goal;
 use crate::placement::gang::Party;
-use crate::placement::{self, Goal};
 use crate::policy::Policies;
 
 impl Engine {
@@ -82,7 +82,6 @@ impl Engine {
     }
 
     /// How good the node is for the pod, within what its gang allows.
-    #[inline]
     pub(super) fn judge(
         &self,
         uid: &str,
@@ -92,10 +91,6 @@ impl Engine {
         node: &str,
     ) -> Result<Merit, Refusal> {
         let judged = self.ledger.read(node, |state: &NodeState| {
-            if goal.party.is_none() && view == View::Firm {
-                return placement::place(state.host(), goal)
-                    .map(|placement| Merit::from(&placement));
-            }
             let mut merit = Merit::from(&state.place_afresh(uid, goal, view)?);
             let address = state.host().address;
             steering.bounds.admit(node, address)?;

@@ -22,7 +22,7 @@ use crate::placement::{self, Goal, Placement};
 use crate::policy::Policies;
 use jobs::Jobs;
 use memo::Memos;
-use ranking::{Merit, Recent, Survey};
+use ranking::Merit;
 use waiting::{Offered, Waiting};
 
 #[derive(Default)]
@@ -31,7 +31,6 @@ pub struct Engine {
     pub jobs: Jobs,
     policies: ArcSwap<Policies>,
     ready: AtomicBool,
-    recent: Recent,
     memos: Memos,
     waiting: Waiting,
 }
@@ -66,7 +65,6 @@ impl Engine {
         // Read first, so that room gained during the walk still counts as news to this pod.
         let seen = self.ledger.sequence();
         let policies = self.policies.load_full();
-        let mut survey = Survey::new(pod, request, &policies, self.ledger.epoch(), nodes.len());
         let goal = match self.goal(&pod.uid, request, &policies) {
             Ok(goal) => goal,
             Err(refusal) => {
@@ -75,20 +73,9 @@ impl Engine {
             }
         };
 
-        let steering = self.ledger.steer(&pod.uid, &goal, nodes, Commitment::PodByPod);
-        let mut memo = goal.party.is_none().then(|| self.memos.take(&goal, &policies));
-        let judge = |&node: &&str| {
-            let verdict = match &mut memo {
-                Some(memo) => self.ledger.read(node, |state| memo.judge(state, &goal)),
-                None => Some(self.judge(&pod.uid, &goal, &steering, View::Firm, node)),
-            };
-            verdict.map_or(Some(Reason::UnknownNode.for_good()), |verdict| {
-                verdict.map(|merit| survey.push(node, merit)).err()
-            })
-        };
-        let mut refusals: Vec<_> = nodes.iter().map(judge).collect();
-        memo.into_iter().for_each(|memo| self.memos.keep(memo));
-        let mut fitting = survey.len();
+        let mut refusals =
+            self.survey(pod, &goal, &policies, nodes, |verdict| verdict.err().cloned());
+        let mut fitting = refusals.iter().filter(|refusal| refusal.is_none()).count();
         if fitting == 1
             && let Some(only) = refusals.iter().position(Option::is_none)
         {
@@ -100,9 +87,6 @@ impl Engine {
         match fitting {
             0 => self.waiting.add(pod, request, Offered::of(nodes), seen),
             _ => self.waiting.remove(&pod.uid),
-        }
-        if fitting > 1 {
-            self.recent.keep(survey);
         }
         Ok(refusals)
     }
@@ -117,20 +101,8 @@ impl Engine {
         self.ensure_ready()?;
         let policies = self.policies.load_full();
         let goal = self.goal(&pod.uid, request, &policies)?;
-        let survey = self.recent.take(pod, request, &policies, self.ledger.epoch());
         self.ledger.start_over(&pod.uid)?;
-        let steering = self.ledger.steer(&pod.uid, &goal, nodes, Commitment::PodByPod);
-        // A gang's plan may have changed since.
-        let survey = survey.filter(|_| goal.party.is_none());
-        let mut surveyed = survey.iter().flat_map(Survey::iter).peekable();
-        // Schedulers keep the order of filter's answer; anything else is only slower.
-        let mut merits: Vec<Option<Merit>> = (nodes.iter())
-            .map(|node| match surveyed.next_if(|(name, _)| name == node) {
-                Some((_, merit)) => Some(merit),
-                None => self.judge(&pod.uid, &goal, &steering, View::Firm, node).ok(),
-            })
-            .collect();
-
+        let mut merits = self.survey(pod, &goal, &policies, nodes, |verdict| verdict.ok());
         while let Some(best) = ranking::best(&merits) {
             match self.ledger.reserve(pod, &goal, nodes[best]) {
                 Err(Denial::Refused(_)) => merits[best] = None,
@@ -211,6 +183,24 @@ impl Engine {
             gained.any(|node| self.judge(&pod.uid, &goal, &steering, View::Firm, node).is_ok())
                 && (goal.party.is_none() || gang_fits())
         })
+    }
+
+    /// What `read` makes of each node's verdict.
+    fn survey<T>(
+        &self,
+        pod: &PodRef,
+        goal: &Goal,
+        policies: &Arc<Policies>,
+        nodes: &[&str],
+        read: impl Fn(Result<Merit, &Refusal>) -> T,
+    ) -> Vec<T> {
+        if goal.party.is_none() {
+            return self.memos.judge(&self.ledger, goal, policies, nodes, read);
+        }
+        let steering = self.ledger.steer(&pod.uid, goal, nodes, Commitment::PodByPod);
+        let verdicts =
+            nodes.iter().map(|node| self.judge(&pod.uid, goal, &steering, View::Firm, node));
+        verdicts.map(|verdict| read(verdict.as_ref().copied())).collect()
     }
 
     fn ensure_ready(&self) -> Result<(), Denial> {

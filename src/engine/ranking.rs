@@ -1,14 +1,7 @@
-//! Carries filter's work over to prioritize, and turns scores into ranks.
+//! Turns scores into ranks.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
-
-use parking_lot::Mutex;
-
-use crate::model::{PodRef, Request, Uid};
+use crate::model::Request;
 use crate::placement::Placement;
-use crate::policy::Policies;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Rank {
@@ -99,87 +92,4 @@ pub fn least_first(wastes: &[f32]) -> Vec<Rank> {
         }
     };
     wastes.iter().map(rank).collect()
-}
-
-/// The nodes that passed one filter call, in order, and what the call was based on.
-pub struct Survey {
-    uid: Uid,
-    request: Request,
-    policies: Arc<Policies>,
-    epoch: u64,
-    made: Instant,
-    /// All names in one buffer, to spare an allocation a node.
-    names: String,
-    /// The length of each name, and its node's merit.
-    nodes: Vec<(usize, Merit)>,
-}
-
-impl Survey {
-    pub fn new(
-        pod: &PodRef,
-        request: &Request,
-        policies: &Arc<Policies>,
-        epoch: u64,
-        nodes: usize,
-    ) -> Self {
-        Self {
-            uid: pod.uid.clone(),
-            request: request.clone(),
-            policies: policies.clone(),
-            epoch,
-            made: Instant::now(),
-            names: String::with_capacity(nodes * 16),
-            nodes: Vec::with_capacity(nodes),
-        }
-    }
-
-    pub fn push(&mut self, node: &str, merit: Merit) {
-        self.names.push_str(node);
-        self.nodes.push((node.len(), merit));
-    }
-
-    pub fn len(&self) -> usize {
-        self.nodes.len()
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (&str, Merit)> {
-        self.nodes.iter().scan(self.names.as_str(), |rest, &(length, merit)| {
-            let name;
-            (name, *rest) = rest.split_at(length);
-            Some((name, merit))
-        })
-    }
-}
-
-/// The last few surveys: each scheduler has one pod between filter and prioritize at a time.
-#[derive(Default)]
-pub struct Recent(Mutex<VecDeque<Survey>>);
-
-impl Recent {
-    const KEPT: usize = 4;
-    const SHELF_LIFE: Duration = Duration::from_secs(1);
-
-    pub fn keep(&self, survey: Survey) {
-        let mut surveys = self.0.lock();
-        surveys.truncate(Self::KEPT - 1);
-        surveys.push_front(survey);
-    }
-
-    /// Holds may have changed since; that is safe, because reserving checks the winner again.
-    pub fn take(
-        &self,
-        pod: &PodRef,
-        request: &Request,
-        policies: &Arc<Policies>,
-        epoch: u64,
-    ) -> Option<Survey> {
-        let mut surveys = self.0.lock();
-        let position = surveys.iter().position(|survey| survey.uid == pod.uid)?;
-        surveys.remove(position).filter(|survey| {
-            survey.request == *request
-                && Arc::ptr_eq(&survey.policies, policies)
-                && survey.epoch == epoch
-                && survey.made.elapsed() < Self::SHELF_LIFE
-        })
-    }
 }

@@ -3,6 +3,7 @@
 //! Changes take one lock and so form one order. Reads go to per-node state and never wait for a
 //! change on another node. The ledger has no clock: time moves only in [`Ledger::tick`].
 
+mod directory;
 mod forecast;
 mod grant;
 mod hold;
@@ -19,6 +20,7 @@ use dashmap::DashMap;
 use foldhash::fast::RandomState;
 use parking_lot::Mutex;
 
+pub use directory::Stamp;
 pub use grant::{Claim, Denial};
 pub use hold::{Hold, Stage};
 pub use node::{HandOver, NodeState, View};
@@ -41,6 +43,7 @@ pub type Sequence = u64;
 #[derive(Default)]
 pub struct Ledger {
     nodes: DashMap<NodeName, NodeState, RandomState>,
+    pub directory: directory::Directory,
     books: Mutex<Books>,
     shapes: Shapes,
     /// Counts changes to hardware and faults.
@@ -64,9 +67,6 @@ struct Books {
     rounds: trial::Rounds,
     gangs: seats::Gangs,
     forecast: forecast::Forecast,
-    changes: u32,
-    /// How many node numbers have been given out, and those that are free again.
-    numbers: (u32, Vec<u32>),
     /// Nodes whose trouble may be new and has not been reported yet.
     newly_troubled: HashSet<NodeName>,
 }
@@ -144,12 +144,8 @@ impl Ledger {
         name: &NodeName,
         edit: impl FnOnce(&mut NodeState) -> Room,
     ) {
-        let mut state = self
-            .nodes
-            .entry(name.clone())
-            .or_insert_with(|| NodeState { number: books.new_number(), ..NodeState::default() });
-        books.changes = books.changes.checked_add(1).unwrap_or(1);
-        state.version = books.changes;
+        let mut state = self.nodes.entry(name.clone()).or_default();
+        state.stamp = self.directory.note_change(name);
         let was = state.closure;
         let complained = state.complaint.clone();
         let room = edit(&mut state);
@@ -168,7 +164,7 @@ impl Ledger {
         }
         if state.is_vacant() {
             books.gains.remove(&state.last_gain);
-            books.numbers.1.push(state.number);
+            self.directory.remove(name);
             drop(state);
             self.nodes.remove(name);
         }
@@ -219,11 +215,6 @@ impl Ledger {
 }
 
 impl Books {
-    fn new_number(&mut self) -> u32 {
-        let (given, free) = &mut self.numbers;
-        free.pop().unwrap_or_else(|| std::mem::replace(given, *given + 1))
-    }
-
     fn note_gain(&mut self, name: &NodeName, state: &mut NodeState) {
         self.sequence += 1;
         self.gains.remove(&std::mem::replace(&mut state.last_gain, self.sequence));

@@ -1,6 +1,6 @@
 use std::sync::{Arc, LazyLock};
 
-use super::{Hold, Sequence, Stage, Time};
+use super::{Hold, Sequence, Stage, Stamp, Time};
 use crate::model::{Closure, FaultReport, Inventory, LinkMatrix, Node, Refusal, Usage};
 use crate::placement::{self, Goal, Host, Outlook, Placement};
 use crate::topology::Links;
@@ -8,10 +8,7 @@ use crate::topology::Links;
 /// All that is known of one node. Pods and faults may be seen before the node itself.
 #[derive(Default)]
 pub struct NodeState {
-    /// Small and its own, so that tables can be indexed by it.
-    pub number: u32,
-    /// Another after every change, and never 0.
-    pub version: u32,
+    pub stamp: Stamp,
     pub node: Option<Node>,
     pub faults: Vec<FaultReport>,
     pub holds: Vec<Hold>,
@@ -71,7 +68,8 @@ impl NodeState {
 
     /// Places an unbound pod as if it held nothing here yet.
     pub fn place_afresh(&self, uid: &str, goal: &Goal, view: View) -> Result<Placement, Refusal> {
-        if !self.has_tentative_holds {
+        let has_own = || self.holds.iter().any(|hold| is_own(hold, uid, goal));
+        if !self.has_tentative_holds || (view == View::Firm && !has_own()) {
             return placement::place(self.host(), goal);
         }
         let usage = self.tally(|hold| view.counts(hold) && !is_own(hold, uid, goal));

@@ -7,16 +7,20 @@ use crate::model::{CardSet, ContainerRequest, Layout, Load, Reason, Refusal};
 
 pub fn diagnose(site: &Site) -> Refusal {
     let loads = &site.host.usage.cards;
-    let emptied: SmallVec<[Load; 8]> = loads.iter().map(|load| Load::idle(load.capacity)).collect();
+    let emptied =
+        || loads.iter().map(|load| Load::idle(load.capacity)).collect::<SmallVec<[Load; 8]>>();
     let eviction_could_help = match site.request.containers.as_slice() {
         // The common case needs no card choice.
         [only] if site.rules.is_none() && !site.request.same_numa && !site.request.direct_ring => {
-            (site.allowed & fit::with_room(&emptied, site.request, only)).len() >= only.count
+            let large_enough =
+                |&card: &usize| fit::fits(&Load::idle(loads[card].capacity), site.request, only);
+            site.allowed.iter().filter(large_enough).nth(only.count - 1).is_some()
         }
-        _ => pack::pack(site, &emptied, site.allowed).is_some(),
+        _ => pack::pack(site, &emptied(), site.allowed).is_some(),
     };
     // If not even the empty node would do, that lasting obstacle is the one to report.
-    let loads = if eviction_could_help { loads } else { &emptied };
+    let empty = (!eviction_could_help).then(emptied);
+    let loads = empty.as_ref().unwrap_or(loads);
     let mut containers = site.request.containers.iter();
     let reason = sidelined(site, loads)
         .or_else(|| containers.find_map(|container| obstacle(site, loads, container)))

@@ -6,14 +6,17 @@ use crate::model::{CardRequest, CardSet, ContainerRequest, Load, Sharing};
 const WHOLE_CARD: u32 = 100;
 
 pub fn with_room(loads: &[Load], request: &CardRequest, container: &ContainerRequest) -> CardSet {
+    CardSet::matching(loads, |load| fits(load, request, container))
+}
+
+#[inline]
+pub fn fits(load: &Load, request: &CardRequest, container: &ContainerRequest) -> bool {
     // No short circuit: on a mixed cluster every branch here would be a coin toss.
-    CardSet::matching(loads, |load| {
-        has_slots(load, container)
-            & admits_class(load, request)
-            & has_memory(load, container)
-            & has_cores(load, container)
-            & is_private_enough(load, request, container)
-    })
+    has_slots(load, container)
+        & admits_class(load, request)
+        & has_memory(load, container)
+        & has_cores(load, container)
+        & is_private_enough(load, request, container)
 }
 
 pub fn has_slots(load: &Load, container: &ContainerRequest) -> bool {

@@ -14,8 +14,9 @@ use crate::model::{
 
 /// Old pods count half after this many new ones.
 const HALF_LIFE: f32 = 16_000.0;
-/// Outlooks are drawn up at doubling numbers of pods, and then this often.
-const LONGEST_INTERVAL: u64 = 2000;
+/// Outlooks are drawn up at doubling numbers of pods, and then this often: while the cluster fills,
+/// and in a steady state.
+const LONGEST_INTERVAL: [u64; 2] = [2000, 4000];
 const MAX_SHAPES: usize = 4096;
 const MAX_LARGE_PODS: usize = 12;
 /// Until it is known better, pods of these numbers of whole cards are expected, one card's worth each.
@@ -131,7 +132,7 @@ impl Mix {
     /// Whether enough has been learnt since the last time to draw up new outlooks.
     pub fn review(&mut self) -> bool {
         let news = self.arrivals - self.reviewed;
-        if news < self.reviewed.clamp(1, LONGEST_INTERVAL) {
+        if news < self.reviewed.clamp(1, LONGEST_INTERVAL[usize::from(self.turnover > 0.5)]) {
             return false;
         }
         self.turnover = (self.departures as f32 / news as f32).min(1.0);

@@ -134,7 +134,7 @@ fn place_among(site: &Site, allowed: CardSet) -> Option<Placement> {
     let among =
         |allowed| Some(score::with_cards(site, pack::pack(site, &site.host.usage.cards, allowed)?));
     let mut best = among(allowed)?;
-    if choose::may_waste_less_if_idle(site, &best.choices) {
+    if !site.rough && choose::may_waste_less_if_idle(site, &best.choices) {
         best = among(allowed & site.host.usage.idle)
             .filter(|fresh| fresh.score > best.score)
             .unwrap_or(best);
@@ -215,6 +215,8 @@ struct Site<'a> {
     usable: CardSet,
     selected: CardSet,
     allowed: CardSet,
+    /// Only whether and how well the pod fits is wanted, not what it would waste.
+    rough: bool,
 }
 
 impl<'a> Site<'a> {
@@ -256,6 +258,7 @@ impl<'a> Site<'a> {
                 usable,
                 selected,
                 allowed: selected & usable,
+                rough: false,
             }
         }))
     }

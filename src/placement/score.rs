@@ -27,7 +27,7 @@ pub fn with_cards(site: &Site, choices: Choices) -> Placement {
         links: estimated(|by| by.links)
             .unwrap_or_else(|| choices.iter().map(links).fold(1.0, f32::min)),
         fragmentation: estimated(|by| by.fragmentation)
-            .unwrap_or_else(|| fragmentation(site, &choices, cards)),
+            .unwrap_or_else(|| if site.rough { 0.0 } else { fragmentation(site, &choices, cards) }),
         ..node_terms(site.host, &site.health, cards)
     };
     Placement { way: site.way, choices, terms, score: weigh(terms, site.goal) }

@@ -1,11 +1,11 @@
 //! How many members one node could take, found by placing them one after another.
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::Candidate;
-use crate::model::{CardSet, HostShare, Sharing, Usage};
+use crate::model::{CardSet, ContainerRequest, HostShare, Sharing, Usage};
 use crate::placement::{
-    Goal, Host, Placement, Site, cards_of, grants_of, has_host_room, place_among,
+    Goal, Host, Placement, Site, Terms, cards_of, fit, grants_of, has_host_room, place_among,
 };
 
 /// More than the kubelet runs by default.
@@ -65,29 +65,56 @@ impl Bench {
     }
 
     pub fn room(mut self, host: Host, goal: &Goal, share_cards: bool) -> Room {
-        let mut room = Room::default();
-        for Placement { terms, score, .. } in
-            std::iter::from_fn(|| self.add(host, goal, share_cards)).take(MAX_MEMBERS)
-        {
-            if room.qualities.is_empty() {
-                room.merit = score;
-            }
-            room.qualities.push(
-                f32::from(goal.weights.links) * terms.links
-                    + f32::from(goal.weights.health) * terms.health,
-            );
+        let quality = |terms: Terms| {
+            f32::from(goal.weights.links) * terms.links
+                + f32::from(goal.weights.health) * terms.health
+        };
+        let Some(first) = self.add(host, goal, share_cards) else { return Room::default() };
+        let mut room = Room { qualities: smallvec![quality(first.terms)], merit: first.score };
+        if let Some(more) = self.single_cards_left(host, goal, first.way).filter(|_| !share_cards) {
+            room.qualities.resize(1 + more, quality(first.terms));
+            return room;
         }
+        let rest = std::iter::from_fn(|| self.place(host, goal, share_cards, true));
+        room.qualities.extend(rest.take(MAX_MEMBERS - 1).map(|placement| quality(placement.terms)));
         room
+    }
+
+    /// For pods of one card on a healthy node, counting does as well as placing.
+    fn single_cards_left(&self, host: Host, goal: &Goal, way: usize) -> Option<usize> {
+        let (request, is_plain) = (goal.request, host.faults.is_empty() && !goal.request.solitary);
+        let [only @ ContainerRequest { count: 1, .. }] = request.cards[way].containers[..] else {
+            return None;
+        };
+        let site = Site::survey(Host { usage: &self.usage, ..host }, goal, way)?
+            .ok()
+            .filter(|_| is_plain && request.cards[way].pool.is_none())?;
+        let cards =
+            (site.allowed - self.taken) & fit::with_room(&self.usage.cards, site.request, &only);
+        let totals = std::iter::successors(Some(self.usage.host.plus(request.host)), |used| {
+            Some(used.plus(request.host))
+        });
+        Some(totals.take(cards.len()).take_while(|used| used.within(host.allocatable)).count())
     }
 
     /// Places one more member: on cards that the gang does not have yet, if there are any.
     pub fn add(&mut self, host: Host, goal: &Goal, share_cards: bool) -> Option<Placement> {
+        self.place(host, goal, share_cards, false)
+    }
+
+    fn place(
+        &mut self,
+        host: Host,
+        goal: &Goal,
+        share_cards: bool,
+        rough: bool,
+    ) -> Option<Placement> {
         let (request, now) = (goal.request, Host { usage: &self.usage, ..host });
         if !has_host_room(now, goal) || (request.solitary && self.occupied) {
             return None;
         }
         let placement = (0..request.cards.len()).find_map(|way| {
-            let site = Site::survey(now, goal, way)?.ok()?;
+            let site = Site { rough, ..Site::survey(now, goal, way)?.ok()? };
             let sharing = || place_among(&site, site.allowed);
             place_among(&site, site.allowed - self.taken).or_else(|| share_cards.then(sharing)?)
         })?;
