@@ -4,7 +4,7 @@ apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
 profiles:
   - schedulerName: toposched
-# Run one pair of scheduler and toposched for a set of nodes.
+# For one pair of scheduler and toposched. The chart runs several, and turns this on.
 leaderElection:
   leaderElect: false
 clientConnection:
@@ -17,6 +17,7 @@ extenders:
     filterVerb: filter
     prioritizeVerb: prioritize
     bindVerb: bind
+    preemptVerb: preempt
     nodeCacheCapable: true
     # One point from toposched is worth 10 x weight, which must exceed all the default plugins' 1200.
     weight: 200

@@ -18,6 +18,10 @@ rules:
   # Patches take the node lock, fence and wake pods, and label them for HAMi's monitor.
   - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
+  - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
+  # Only for preemption and fault recovery.
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   # Fault reports and HAMi's device configuration, in namespaces that need not exist.
   - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
   # Gang sizes and Volcano's fabric. None of these kinds need exist; their definitions say when they do.
@@ -39,14 +43,17 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: toposche
 subjects:
   - {kind: ServiceAccount, name: toposched, namespace: toposched}
 ---
-# The last good version of each ConfigMap.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: toposched
   namespace: toposched
 rules:
+  # The last good version of each ConfigMap.
   - {apiGroups: [""], resources: [configmaps], verbs: [create, patch, delete]}
+  # Only for --leader-elect.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [toposched], verbs: [get, update]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

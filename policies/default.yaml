@@ -18,6 +18,9 @@ cards: leastWaste
 # The toposched.io/group-cards of gangs that name none. 0 for none.
 atomicGpuGroupSize: 0
 
+# Whether pods of lower priority are evicted for a pod that finds no cards.
+preemption: false
+
 # Actions: ignore, avoid (lower the score) or isolate (take what the fault hits out of placement).
 faults:
   levels:
@@ -28,3 +31,5 @@ faults:
   codes: {}
   # Which pods heed NIC faults: all that request cards or RDMA, or only those that request rdma.
   nicFaultsApplyTo: all
+  # Whether running pods that an isolating fault hits are evicted, even if their job did not opt in.
+  evict: false

@@ -13,6 +13,7 @@ mod placement;
 mod policy;
 mod server;
 mod sim;
+mod telemetry;
 mod text;
 mod topology;
 mod vendor;

@@ -43,8 +43,10 @@ pub async fn burst(plane: &ControlPlane, rival: Option<Contender>, runs: u8) {
                 (config["clientConnection"]["qps"], config["clientConnection"]["burst"]) =
                     (json!(5000), json!(10_000));
                 if *contender != Contender::Toposched {
-                    config["extenders"] =
-                        json!([config["extenders"][0].take().and("prioritizeVerb", "")]);
+                    config["extenders"] = json!([config["extenders"][0].take()]);
+                }
+                if matches!(contender, Contender::Hami(_)) {
+                    config["extenders"][0]["prioritizeVerb"] = json!("");
                 }
             });
             let (bound, time) = time_binds(&api).await;
@@ -99,6 +101,7 @@ pub async fn queue(plane: &ControlPlane, rival: Option<Contender>, runs: u8) {
                 None => bare_loop(&api, &pods, &nodes[0]).await,
             };
             while kubelet.mounts().len() < QUEUE - failed {
+                assert!(start.elapsed() < LONGEST_BURST, "bound pods were never served");
                 tokio::time::sleep(Duration::from_millis(1)).await;
             }
             results.push([start.elapsed().as_secs_f64(), failed as f64]);
@@ -107,7 +110,7 @@ pub async fn queue(plane: &ControlPlane, rival: Option<Contender>, runs: u8) {
     for (contender, results) in contenders.iter().zip(&results) {
         report(
             contender.as_ref().map_or("bare loop", Contender::name),
-            ["seconds", "failed binds"],
+            ["seconds for those bound", "failed binds"],
             results,
         );
     }
@@ -120,7 +123,8 @@ async fn all_at_once(running: &Running, pods: &[Value], node: &str) -> usize {
     }
     let bind = async |pod: &Value| {
         let body = json!({"PodName": name(pod), "PodNamespace": "default", "PodUID": pod["metadata"]["uid"], "Node": node});
-        running.call("bind", &body).await.1["Error"].as_str().is_some_and(|error| !error.is_empty())
+        let (_, reply) = running.call("bind", &body).await;
+        reply.is_null() || reply["Error"].as_str().is_some_and(|error| !error.is_empty())
     };
     join_all(pods.iter().map(bind)).await.into_iter().filter(|&failed| failed).count()
 }

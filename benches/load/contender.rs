@@ -112,12 +112,15 @@ impl Running {
         (start.elapsed(), serde_json::from_slice(&bytes).unwrap_or_default())
     }
 
-    /// In MB; 0 where it cannot be read.
+    /// In MB; NaN where it cannot be read.
     pub fn memory(&self) -> f64 {
         #[cfg(target_os = "linux")]
-        return self.process.as_ref().map_or(0.0, |process| process.memory("VmRSS") as f64 / 1e6);
+        return self
+            .process
+            .as_ref()
+            .map_or(f64::NAN, |process| process.memory("VmRSS") as f64 / 1e6);
         #[cfg(not(target_os = "linux"))]
-        0.0
+        f64::NAN
     }
 }
 

@@ -6,12 +6,14 @@ use crate::harness::*;
 use crate::{percentile, report};
 
 const TIMED_PODS: usize = 100;
-/// A rival runs only on clusters up to this size, which keeps a run short.
-const RIVAL_LIMIT: usize = 1000;
+/// HAMi runs only on clusters up to this size, which keeps a run short.
+const HAMI_LIMIT: usize = 1000;
 
 pub async fn run(plane: &ControlPlane, sizes: &[u16], rival: Option<Contender>, runs: u8) {
     let (api, mut dice, mut created) = (plane.api().await, fastrand::Rng::with_seed(1), 0);
-    for size in sizes.iter().map(|&size| usize::from(size)) {
+    for size in
+        sizes.iter().map(|&size| usize::from(size)).collect::<std::collections::BTreeSet<_>>()
+    {
         let mut nodes = node_names(size);
         for batch in nodes[created..].chunks(100) {
             api.create_all(NODES, batch.iter().map(|name| plain_node(name))).await;
@@ -19,7 +21,9 @@ pub async fn run(plane: &ControlPlane, sizes: &[u16], rival: Option<Contender>, 
         }
         created = size;
         dice.shuffle(&mut nodes);
-        let rival = rival.clone().filter(|_| size <= RIVAL_LIMIT);
+        let rival = rival
+            .clone()
+            .filter(|rival| size <= HAMI_LIMIT || !matches!(rival, Contender::Hami(_)));
         let contenders: Vec<_> =
             [Contender::Toposched, Contender::Echo].into_iter().chain(rival).collect();
         let mut results = vec![Vec::new(); contenders.len()];
@@ -87,7 +91,10 @@ async fn time(api: &Api, running: &Running, nodes: &[String], recurring: bool) -
         assert!(passed[0].is_string(), "{reply}");
         // As the scheduler does. HAMi's filter leaves one node.
         if passed[1].is_string() {
-            time += running.call("prioritize", &json!({"Pod": pod, "NodeNames": passed})).await.0;
+            let (more, scores) =
+                running.call("prioritize", &json!({"Pod": pod, "NodeNames": passed})).await;
+            assert!(scores.is_array(), "{scores}");
+            time += more;
         }
         times.push(time.as_secs_f64() * 1000.0);
     }

@@ -1,5 +1,6 @@
 # For toposched's pod, labelled app.kubernetes.io/name: toposched, and run with
 #   --volcano-listen :9482 --webhook-listen :9443 --tls-cert FILE --tls-key FILE --publish-capacity
+#   --webhook-secret-file FILE
 apiVersion: v1
 kind: Service
 metadata:
@@ -19,9 +20,10 @@ metadata:
 webhooks:
   - name: binding.toposched.io
     admissionReviewVersions: [v1]
-    # Add the caBundle of the certificate, which must be for toposched.toposched.svc.
+    # Add the caBundle of the certificate, which must be for toposched.toposched.svc, and put
+    # the secret in the path.
     clientConfig:
-      service: {name: toposched, namespace: toposched, port: 9443, path: /admit/binding}
+      service: {name: toposched, namespace: toposched, port: 9443, path: /admit/binding/SECRET}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/binding]}
     # A Binding shows no pod spec, so it is told apart by who sends it.

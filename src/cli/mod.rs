@@ -50,11 +50,14 @@ pub fn main() -> ExitCode {
 
 fn run(command: Command) -> anyhow::Result<()> {
     let level = if matches!(command, Command::Serve(_)) { "warn,toposched=info" } else { "warn" };
-    tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::try_from_env("TOPOSCHED_LOG").unwrap_or_else(|_| level.into()))
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .init();
+    let filter = EnvFilter::try_from_env("TOPOSCHED_LOG").unwrap_or_else(|_| level.into());
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    match &command {
+        Command::Serve(args) if matches!(args.log_format, output::Format::Json) => {
+            logs.json().flatten_event(true).init()
+        }
+        _ => logs.with_ansi(std::io::stderr().is_terminal()).init(),
+    }
     tokio::runtime::Runtime::new()?.block_on(async {
         match command {
             Command::Serve(args) => serve::run(*args).await,

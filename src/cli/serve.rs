@@ -4,13 +4,15 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use anyhow::ensure;
 use clap::ArgAction;
 use clap::builder::BoolishValueParser;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::cluster::{Client, Cluster, Options};
+use super::output::Format;
+use crate::cluster::{Client, Cluster, Options, Peer};
 use crate::objects::{self, LabelSelector};
-use crate::server::{self, Certificate, Ports};
+use crate::server::{Certificate, Ports, Replica, Secret};
 use crate::vendor::hami::DeviceConfig;
 
 #[derive(clap::Args)]
@@ -37,12 +39,31 @@ pub struct Args {
     #[arg(long, env = "TOPOSCHED_PUBLISH_CAPACITY", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true", action = ArgAction::Set, value_name = "BOOL")]
     publish_capacity: bool,
+    /// Share a Lease with other replicas, so that exactly one grants cards.
+    #[arg(long, env = "TOPOSCHED_LEADER_ELECT", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true", action = ArgAction::Set, value_name = "BOOL")]
+    leader_elect: bool,
+    /// Where other replicas reach this one while it leads. Across hosts, give this host's own address.
+    #[arg(long, env = "TOPOSCHED_PEER_LISTEN", default_value = "127.0.0.1:0", value_name = "ADDRESS", value_parser = address)]
+    peer_listen: SocketAddr,
+    /// The scheduler that admission names in pods with cards.
+    #[arg(long, env = "TOPOSCHED_SCHEDULER_NAME", default_value = "toposched", value_name = "NAME", value_parser = name)]
+    scheduler_name: String,
+    /// Holds a secret that Volcano must put in its URL prefix: /volcano/SECRET.
+    #[arg(long, env = "TOPOSCHED_VOLCANO_SECRET_FILE", value_name = "FILE")]
+    volcano_secret_file: Option<PathBuf>,
+    /// Holds the secret of /admit/binding/SECRET. Without it, only loopback may review Bindings.
+    #[arg(long, env = "TOPOSCHED_WEBHOOK_SECRET_FILE", value_name = "FILE")]
+    webhook_secret_file: Option<PathBuf>,
+    /// How to write logs.
+    #[arg(long, env = "TOPOSCHED_LOG_FORMAT", value_enum, default_value_t = Format::Text, ignore_case = true)]
+    pub log_format: Format,
     #[command(flatten)]
     addresses: Addresses,
     /// Where Volcano's extender plugin calls. Off unless given.
     #[arg(long, env = "TOPOSCHED_VOLCANO_LISTEN", value_name = "ADDRESS", value_parser = address)]
     volcano_listen: Option<SocketAddr>,
-    /// Where the API server calls the Binding webhook, over TLS. Off unless given.
+    /// Where the API server calls the webhooks, over TLS. Off unless given.
     #[arg(long, env = "TOPOSCHED_WEBHOOK_LISTEN", value_name = "ADDRESS", value_parser = address, requires_all = ["tls_cert", "tls_key"])]
     webhook_listen: Option<SocketAddr>,
     /// The webhook's certificate chain, in PEM. Reloaded when it changes.
@@ -68,37 +89,64 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let options = Options {
         namespace: args.namespace,
         publish_capacity: args.publish_capacity,
+        scheduler_name: args.scheduler_name,
         hami_namespace: args.hami_namespace,
         hami_config: args.hami_config,
         node_selector: args.node_selector.unwrap_or_default(),
         policies: args.policy.as_deref().map(super::policy::load).transpose()?.unwrap_or_default(),
     };
+    let secret = |file: Option<PathBuf>| file.as_deref().map(Secret::read).transpose();
+    let (volcano_secret, webhook_secret) =
+        (secret(args.volcano_secret_file)?, secret(args.webhook_secret_file)?);
     let client = Client::connect(args.kubeconfig.as_deref()).await?;
-    let cluster = Cluster::new(Arc::new(client), options);
+    let cluster = Cluster::new(Arc::new(client.clone()), options.clone());
+    let replica = Replica::new(cluster.clone(), !args.leader_elect);
 
     let ports = Ports::default();
     let Addresses { listen, admin_listen } = args.addresses;
-    ports.open("extender", listen, server::extender_routes(cluster.clone())).await?;
-    ports.open("admin API", admin_listen, server::admin_routes(cluster.clone())).await?;
+    if !listen.ip().is_loopback() {
+        tracing::warn!("--listen is not on loopback; whoever reaches it can bind pods");
+    }
+    ports.open("extender", listen, replica.extender_routes(), None).await?;
+    ports.open("admin API", admin_listen, replica.admin_routes(), None).await?;
     if let Some(address) = args.volcano_listen {
-        ports.open("Volcano bridge", address, server::volcano_routes(cluster.clone())).await?;
+        ports.open("Volcano bridge", address, replica.volcano_routes(volcano_secret), None).await?;
     }
     if let (Some(address), Some(cert), Some(key)) =
         (args.webhook_listen, args.tls_cert, args.tls_key)
     {
         let certificate = Certificate::load(cert, key).await?;
         ports
-            .open_tls("webhook", address, server::webhook_routes(cluster.clone()), certificate)
+            .open("webhooks", address, replica.webhook_routes(webhook_secret), Some(certificate))
             .await?;
     } else if args.volcano_listen.is_some() {
         tracing::warn!("without --webhook-listen, the pods that Volcano binds get no cards");
     }
-    // Only now: a second process started by mistake must fail before it fences the first one's pods.
-    cluster.start();
 
-    stop.await;
+    if args.leader_elect {
+        ensure!(
+            !args.peer_listen.ip().is_unspecified(),
+            "--peer-listen must be an address that other replicas can call"
+        );
+        let token = Secret::random()?;
+        let address = ports
+            .open("other replicas", args.peer_listen, replica.peer_routes(token.clone()), None)
+            .await?;
+        replica
+            .take_turns(
+                &client,
+                &options,
+                &Peer { address: address.to_string(), token: token.reveal().into() },
+                stop,
+            )
+            .await;
+    } else {
+        // Only now: a second process started by mistake must fail before it fences the first one's pods.
+        cluster.start();
+        stop.await;
+        cluster.stop().await;
+    }
     tracing::info!("shutting down");
-    cluster.stop().await;
     ports.close().await;
     Ok(())
 }
@@ -115,7 +163,7 @@ pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     })
 }
 
-/// `host:port`, or `:port` for all interfaces.
+/// `host:port`, or `:port` for all interfaces. An IPv6 host needs no brackets.
 fn address(text: &str) -> Result<SocketAddr, String> {
     let full = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.to_owned() };
     let found = full.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());

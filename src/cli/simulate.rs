@@ -63,6 +63,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         names.len() == 1 || args.placements.is_none(),
         "--placements is for one --policy at a time"
     );
+    check_outputs(&args)?;
     let contenders = names
         .iter()
         .map(|name| contender(name, !args.no_cardless_scores))
@@ -74,6 +75,14 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         _ => Trace::generated(),
     };
     let replay = Replay::new(&trace, args.seed, args.churn)?;
+    let misfits = replay.misfits();
+    if let Some(first) = misfits.first() {
+        let (count, all) = (misfits.len(), trace.pods.len());
+        tracing::warn!(
+            "{count} of {all} pods fit no node by size or gpu_spec, such as {}",
+            text::quoted(first)
+        );
+    }
 
     let bar = ProgressBar::new((replay.arrivals() * names.len()) as u64);
     bar.set_style(ProgressStyle::with_template("{msg:30} {wide_bar} {percent:>3}%")?);
@@ -96,6 +105,38 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     }
     if let (Some(path), [(_, outcome)]) = (&args.placements, outcomes.as_slice()) {
         write_placements(path, &outcome.arrivals).with_context(|| cannot_write(path))?;
+    }
+    Ok(())
+}
+
+/// Before the run, so that neither its time nor an input is lost.
+fn check_outputs(args: &Args) -> anyhow::Result<()> {
+    let inputs = args
+        .nodes
+        .iter()
+        .chain(&args.pods)
+        .map(PathBuf::as_path)
+        .chain(args.policy.iter().map(Path::new));
+    let mut taken: Vec<PathBuf> = inputs.filter_map(|path| path.canonicalize().ok()).collect();
+    for path in args.plot.iter().chain(&args.placements) {
+        let absolute = std::path::absolute(path)?;
+        let in_directory = |_| {
+            absolute
+                .parent()
+                .unwrap_or(&absolute)
+                .canonicalize()
+                .map(|directory| directory.join(absolute.file_name().unwrap_or_default()))
+        };
+        let real = absolute
+            .canonicalize()
+            .or_else(in_directory)
+            .with_context(|| format!("cannot write {}", path.display()))?;
+        ensure!(
+            !taken.contains(&real),
+            "{} is named twice, and would be overwritten",
+            path.display()
+        );
+        taken.push(real);
     }
     Ok(())
 }

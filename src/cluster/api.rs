@@ -1,6 +1,6 @@
 //! Every request that we make of the API server.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use async_trait::async_trait;
 use futures::StreamExt;
@@ -10,7 +10,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::core::DynamicObject;
 use kube::runtime::watcher::Event;
 
-use crate::model::PodRef;
+use crate::model::{PodRef, Uid};
 use crate::objects::{ConfigMap, Node, Pod, Strings};
 use crate::vendor::hami::NodeLock;
 
@@ -57,10 +57,18 @@ pub struct StatusPatch {
 }
 
 #[derive(Clone, Debug)]
-pub struct Warning {
+pub struct Notice {
+    /// A Warning Event, and not a Normal one.
+    pub warns: bool,
     pub about: ObjectReference,
     pub reason: &'static str,
     pub message: String,
+}
+
+/// How many more of these pods may be disrupted.
+pub struct Budget {
+    pub allowed: usize,
+    pub pods: HashSet<Uid>,
 }
 
 #[async_trait]
@@ -99,6 +107,20 @@ pub trait Api: Send + Sync {
     /// The patched pod, or `None` if the pod with this UID is gone.
     async fn patch_pod(&self, pod: &PodRef, patch: PodPatch) -> Result<Option<Pod>, ApiError>;
 
+    /// Through the Eviction API. A pod that is gone already counts as evicted.
+    async fn evict(&self, _pod: &PodRef, _at_once: bool) -> Result<(), ApiError> {
+        Err(ApiError::Rejected("nothing is evicted from a copy of a cluster".into()))
+    }
+
+    async fn budgets(&self, _namespace: &str) -> Result<Vec<Budget>, ApiError> {
+        Ok(Vec::new())
+    }
+
+    /// Asks the API server whether this process still holds the lease, if it works under one.
+    async fn still_leads(&self) -> Result<bool, ApiError> {
+        Ok(true)
+    }
+
     /// Creates or replaces a ConfigMap; without data, deletes it.
     async fn store(
         &self,
@@ -107,7 +129,7 @@ pub trait Api: Send + Sync {
         data: Option<Strings>,
     ) -> Result<(), ApiError>;
 
-    async fn warn(&self, warning: Warning) -> Result<(), ApiError>;
+    async fn notify(&self, warning: Notice) -> Result<(), ApiError>;
 }
 
 /// The objects that a watch starts with.

@@ -6,24 +6,34 @@ use std::time::Duration;
 use anyhow::Context;
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::{Event, EventSource};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta, Time};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::core::{Selector, SelectorExt};
 use kube::runtime::watcher;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
-use super::api::{Api, ApiError, Binding, OptionalWatch, PodPatch, StatusPatch, Warning, Watch};
+use super::Election;
+use super::api::{
+    Api, ApiError, Binding, Budget, Notice, OptionalWatch, PodPatch, StatusPatch, Watch,
+};
 use super::watches::{watch, watch_optional};
 use crate::model::PodRef;
-use crate::objects::{ConfigMap, Node, Pod, Strings};
+use crate::objects::{ConfigMap, Node, Object, Pod, Strings};
 use crate::vendor::hami::NodeLock;
 
 const NAME: &str = "toposched";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct Client(kube::Client);
+#[derive(Clone)]
+pub struct Client {
+    pub(super) kube: kube::Client,
+    /// The lease's namespace, and the holder that we must still be.
+    pub(super) tenure: Option<(String, String)>,
+}
 
 impl Client {
     /// Without a path: `KUBECONFIG`, then `~/.kube/config`, then the pod's service account.
@@ -39,7 +49,7 @@ impl Client {
         };
         // Whether a write may be sent twice is for the hand-over to decide.
         config.default_retry = false;
-        Ok(Self(config.try_into()?))
+        Ok(Self { kube: config.try_into()?, tenure: None })
     }
 
     /// All objects at this path, a page at a time.
@@ -55,7 +65,7 @@ impl Client {
             let request = kube::core::Request::new(path)
                 .list(&params)
                 .map_err(|error| ApiError::Rejected(error.to_string()))?;
-            let page: Page<K> = call(self.0.request(request)).await?;
+            let page: Page<K> = call(self.kube.request(request)).await?;
             objects.extend(page.items.into_iter().flatten());
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
@@ -79,7 +89,7 @@ impl Client {
                 .body(steps.to_string().into_bytes())
                 .map_err(|error| ApiError::Rejected(error.to_string()))?;
         call(async {
-            self.0.request::<IgnoredAny>(request).await.map(drop).map_err(|error| match error {
+            self.kube.request::<IgnoredAny>(request).await.map(drop).map_err(|error| match error {
                 // A failed test is reported as an invalid patch.
                 kube::Error::Api(status) if status.code == 422 => {
                     kube::Error::Api(status.with_code(409).boxed())
@@ -91,15 +101,15 @@ impl Client {
     }
 
     fn pods(&self, namespace: &str) -> kube::Api<Pod> {
-        kube::Api::namespaced(self.0.clone(), namespace)
+        kube::Api::namespaced(self.kube.clone(), namespace)
     }
 
     fn nodes(&self) -> kube::Api<Node> {
-        kube::Api::all(self.0.clone())
+        kube::Api::all(self.kube.clone())
     }
 
     fn config_maps(&self, namespace: &str) -> kube::Api<ConfigMap> {
-        kube::Api::namespaced(self.0.clone(), namespace)
+        kube::Api::namespaced(self.kube.clone(), namespace)
     }
 }
 
@@ -112,7 +122,7 @@ impl Api for Client {
     fn watch_pods(&self) -> Watch<Pod> {
         let unfinished =
             watcher::Config::default().fields("status.phase!=Succeeded,status.phase!=Failed");
-        watch(kube::Api::all(self.0.clone()), unfinished)
+        watch(kube::Api::all(self.kube.clone()), unfinished)
     }
 
     fn watch_config_maps(&self, namespace: &str) -> Watch<ConfigMap> {
@@ -120,7 +130,7 @@ impl Api for Client {
     }
 
     fn watch_optional(&self, kind: &'static str) -> OptionalWatch {
-        watch_optional(self.0.clone(), kind)
+        watch_optional(self.kube.clone(), kind)
     }
 
     async fn node(&self, name: &str) -> Result<Option<Node>, ApiError> {
@@ -198,6 +208,57 @@ impl Api for Client {
         }
     }
 
+    async fn evict(&self, pod: &PodRef, at_once: bool) -> Result<(), ApiError> {
+        let options =
+            json!({"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": at_once.then_some(0)});
+        let body = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}, "deleteOptions": options});
+        let pods = self.pods(&pod.namespace);
+        call(async {
+            match pods
+                .create_subresource::<_, IgnoredAny>(
+                    "eviction",
+                    &pod.name,
+                    &PostParams::default(),
+                    &body,
+                )
+                .await
+            {
+                Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
+                outcome => outcome.map(drop),
+            }
+        })
+        .await
+    }
+
+    async fn budgets(&self, namespace: &str) -> Result<Vec<Budget>, ApiError> {
+        let budgets: Vec<PodDisruptionBudget> = self
+            .list(&format!("/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets"))
+            .await?;
+        if budgets.is_empty() {
+            return Ok(Vec::new());
+        }
+        let pods: Vec<Pod> = self.list(&format!("/api/v1/namespaces/{namespace}/pods")).await?;
+        let read = |budget: PodDisruptionBudget| {
+            let selector = Selector::try_from(budget.spec?.selector?).ok()?;
+            let covered = pods.iter().filter(|pod| selector.matches(pod.labels()));
+            let allowed = budget.status.map_or(0, |status| status.disruptions_allowed);
+            Some(Budget {
+                allowed: allowed.try_into().unwrap_or(0),
+                pods: covered.map(|pod| pod.reference().uid).collect(),
+            })
+        };
+        Ok(budgets.into_iter().filter_map(read).collect())
+    }
+
+    async fn still_leads(&self) -> Result<bool, ApiError> {
+        match &self.tenure {
+            Some((namespace, holder)) => {
+                Ok(Election::new(self, namespace).holder().await?.as_ref() == Some(holder))
+            }
+            None => Ok(true),
+        }
+    }
+
     async fn store(
         &self,
         namespace: &str,
@@ -212,9 +273,12 @@ impl Api for Client {
         call(maps.patch(name, &patch_params().force(), &Patch::Apply(body))).await.map(drop)
     }
 
-    async fn warn(&self, Warning { about, reason, message }: Warning) -> Result<(), ApiError> {
+    async fn notify(
+        &self,
+        Notice { warns, about, reason, message }: Notice,
+    ) -> Result<(), ApiError> {
         let events = kube::Api::<Event>::namespaced(
-            self.0.clone(),
+            self.kube.clone(),
             about.namespace.as_deref().unwrap_or("default"),
         );
         let now = Some(Time(Timestamp::now()));
@@ -224,7 +288,7 @@ impl Api for Client {
                 ..ObjectMeta::default()
             },
             involved_object: about,
-            type_: Some("Warning".into()),
+            type_: Some(if warns { "Warning" } else { "Normal" }.into()),
             reason: Some(reason.into()),
             message: Some(message),
             source: Some(EventSource { component: Some(NAME.into()), host: None }),
@@ -241,7 +305,7 @@ fn patch_params() -> PatchParams {
     PatchParams::apply(NAME)
 }
 
-async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+pub(super) async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
     match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
         Ok(Ok(answer)) => Ok(answer),
         Ok(Err(kube::Error::Api(status))) => Err(match status.code {

@@ -23,6 +23,7 @@ impl Cluster {
             let mirror = async {
                 if let Some(config) = config {
                     self.codecs.store(Arc::new(Codecs::new(&config)));
+                    self.apply_quotas();
                     let (listed, on_listed) = oneshot::channel();
                     tokio::join!(self.follow_nodes(listed), self.follow_pods(on_listed));
                 }
@@ -107,6 +108,16 @@ impl Cluster {
                 Sighting::WithoutCards(&membership)
             },
         );
+        if let Some((_, sent)) =
+            self.in_flight.remove(&reference.uid).filter(|(_, sent)| sent.claim.node == node)
+        {
+            self.tell_about_pod(
+                &reference,
+                false,
+                "CardsAssigned",
+                format!("on {node}: {}", sent.summary),
+            );
+        }
         self.no_longer_pending(&reference.uid);
         self.unlock_for_plugin(&node, pod);
         if newly_bound && !reading.missing_labels.is_empty() && self.gates.contains_key(&node) {

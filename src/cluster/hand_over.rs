@@ -13,6 +13,7 @@ use super::{Cluster, MAX_BINDS, Pending};
 use crate::ledger::{Claim, Denial, View};
 use crate::model::{PodRef, Reason, Refusal, Request};
 use crate::objects::{self, Object, Strings};
+use crate::telemetry::TELEMETRY;
 use crate::vendor::Order;
 use crate::vendor::hami::NodeLock;
 
@@ -36,6 +37,8 @@ pub enum BindError {
     TimedOut,
     #[error("more than {MAX_BINDS} binds are in progress; the scheduler will try again")]
     Crowded,
+    #[error("this replica no longer leads; the scheduler will try again")]
+    Deposed,
     #[error("toposched is shutting down; the scheduler will try again")]
     Stopping,
 }
@@ -51,6 +54,8 @@ pub(super) struct Admission {
     claim: Claim,
     lock: NodeLock,
     pub binding: Binding,
+    /// For the pod's Event.
+    summary: String,
 }
 
 /// Where to read a pod from.
@@ -105,7 +110,12 @@ impl Cluster {
         let permit = self.binds.clone().try_acquire_owned().map_err(|_| BindError::Crowded)?;
         let task = self.hand_overs.spawn(async move {
             let _permit = permit;
-            work.await
+            let outcome = work.await;
+            TELEMETRY
+                .binds
+                .get_or_create(&[("outcome", if outcome.is_ok() { "granted" } else { "refused" })])
+                .inc();
+            outcome
         });
         timeout(ANSWER_WITHIN, task)
             .await
@@ -190,6 +200,7 @@ impl Cluster {
                 .get(node)
                 .map(|gate| gate.clone())
                 .ok_or(Reason::UnknownNode.for_good())?;
+            let arrived = Instant::now();
             let _turn = patience.wait(async { Ok(gate.turn.lock().await) }).await?;
             let (revision, lock) = loop {
                 patience.wait(self.wait_until_clear(node, &gate)).await?;
@@ -202,6 +213,12 @@ impl Cluster {
                     break (revision, lock);
                 }
             };
+            TELEMETRY.hand_over_waits.observe(arrived.elapsed().as_secs_f64());
+            // Only now, under the lock: see `election`.
+            if !self.api.still_leads().await? {
+                let _ = self.unlock(node, &lock).await;
+                return Err(BindError::Deposed);
+            }
             // Should this fail, the lock is ours and names an unbound pod, so it is cleared next.
             let decision = self.engine.commit(&claim, request)?;
             let order = Order { decision: &decision, pod, node, now: self.api.now() };
@@ -212,7 +229,7 @@ impl Cluster {
                 node: node.into(),
                 annotations,
             };
-            Ok(Admission { claim: claim.clone(), lock, binding })
+            Ok(Admission { claim: claim.clone(), lock, binding, summary: decision.to_string() })
         };
         admitted.await.inspect_err(|_| self.engine.ledger.release(&claim))
     }
@@ -220,12 +237,18 @@ impl Cluster {
     pub(super) fn note_in_flight(&self, admission: &Admission, sent_by_another: bool) {
         let (claim, revision) =
             (admission.claim.clone(), admission.binding.revision.clone().unwrap_or_default());
-        self.in_flight.insert(claim.pod.uid.clone(), InFlight { claim, revision, sent_by_another });
+        self.in_flight.insert(
+            claim.pod.uid.clone(),
+            InFlight { claim, revision, sent_by_another, summary: admission.summary.clone() },
+        );
     }
 
     /// On success the claim stays until the watch replaces it. If the pod's fate cannot be learnt,
     /// claim and lock both stay, for upkeep to settle.
-    async fn send(&self, Admission { claim, lock, binding }: Admission) -> Result<(), BindError> {
+    async fn send(
+        &self,
+        Admission { claim, lock, binding, .. }: Admission,
+    ) -> Result<(), BindError> {
         let Err(error) = self.api.bind(binding).await else {
             return Ok(());
         };

@@ -1,8 +1,10 @@
 //! All talk with the API server: keeping the ledger true to it, and writing decisions into it.
 
+mod admission;
 pub mod api;
 mod capacity;
 mod client;
+mod election;
 mod fence;
 mod follow;
 mod gate;
@@ -12,6 +14,8 @@ mod last_good;
 mod model_test;
 mod nodes;
 mod optional;
+mod preemption;
+mod recovery;
 mod reports;
 mod review;
 mod settings;
@@ -19,7 +23,8 @@ mod site;
 mod upkeep;
 mod watches;
 
-use std::collections::BTreeSet;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
@@ -30,13 +35,15 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use client::Client;
+pub use election::{Election, Peer};
+pub use optional::optional_kinds;
 pub use review::Proposal;
 pub use settings::TOPOLOGY_NAME;
 pub use site::Site;
 
 use crate::engine::Engine;
 use crate::model::{NodeName, PodRef, Refusal, Request, Uid};
-use crate::objects::{LabelSelector, Object, Pod};
+use crate::objects::{LabelSelector, Object, Pod, Resources};
 use crate::policy::Policies;
 use crate::vendor::hami::DeviceConfig;
 use crate::vendor::{Codecs, workloads};
@@ -59,6 +66,8 @@ pub struct Options {
     /// In force while there is no policy ConfigMap.
     pub policies: Policies,
     pub publish_capacity: bool,
+    /// The name that admission gives pods with cards.
+    pub scheduler_name: String,
 }
 
 impl Default for Options {
@@ -70,6 +79,7 @@ impl Default for Options {
             node_selector: LabelSelector::default(),
             policies: Policies::default(),
             publish_capacity: false,
+            scheduler_name: "toposched".into(),
         }
     }
 }
@@ -84,6 +94,8 @@ pub struct Cluster {
     site: watch::Sender<Site>,
     /// The optional kinds that have not been read yet.
     unlisted_kinds: watch::Sender<BTreeSet<&'static str>>,
+    /// By `namespace/name`, each ResourceQuota's limits.
+    quotas: Mutex<BTreeMap<Arc<str>, Resources>>,
     node_sources: Mutex<nodes::NodeSources>,
     heartbeats: Mutex<reports::Heartbeats>,
     /// The unbound pods that want something of us, so that a bind need not fetch its pod.
@@ -120,6 +132,7 @@ impl Cluster {
             codecs: ArcSwap::default(),
             site: watch::Sender::default(),
             unlisted_kinds: watch::Sender::default(),
+            quotas: Mutex::default(),
             node_sources: Mutex::default(),
             heartbeats: Mutex::default(),
             pending: DashMap::new(),
@@ -159,18 +172,21 @@ impl Cluster {
 
     /// What the pod asks for, under this site's resource names.
     pub fn request(&self, pod: &Pod) -> Result<Request, Refusal> {
+        self.codecs.load().request(&self.with_inherited_labels(pod))
+    }
+
+    fn with_inherited_labels<'a>(&self, pod: &'a Pod) -> Cow<'a, Pod> {
         let group = pod
             .marker(workloads::VOLCANO_GROUP)
             .map(|name| workloads::key(pod.namespace_name(), name));
-        let Some(mut labels) =
+        let mut heir = Cow::Borrowed(pod);
+        if let Some(mut labels) =
             group.and_then(|group| self.engine.jobs.markers(workloads::VOLCANO, &group))
-        else {
-            return self.codecs.load().request(pod);
-        };
-        let mut heir = pod.clone();
-        labels.extend(pod.labels().clone());
-        heir.metadata.labels = Some(labels);
-        self.codecs.load().request(&heir)
+        {
+            labels.extend(pod.labels().clone());
+            heir.to_mut().metadata.labels = Some(labels);
+        }
+        heir
     }
 
     pub fn invalid_config_maps(&self) -> BTreeSet<(String, String)> {

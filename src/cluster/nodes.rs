@@ -8,7 +8,7 @@ use kube::runtime::watcher::Event;
 use tokio::sync::oneshot;
 
 use super::Cluster;
-use super::api::Warning;
+use super::api::Notice;
 use crate::model::{Closure, NodeName};
 use crate::objects::{Node, Object};
 use crate::topology::KEY;
@@ -116,7 +116,12 @@ impl Cluster {
             .map(|error| format!("{KEY}: {error}; the matrix is passed over there"));
         let changed = ledger.set_node(name, node, links, complaint.or(mismatch.clone()));
         if let Some(message) = mismatch.filter(|_| changed) {
-            self.warn(Warning { about: site.source, reason: "InvalidTopology", message });
+            self.notify(Notice {
+                warns: true,
+                about: site.source,
+                reason: "InvalidTopology",
+                message,
+            });
         }
     }
 

@@ -1,4 +1,4 @@
-//! Follows the kinds that a cluster need not have: workloads, and Volcano's HyperNodes.
+//! Follows the kinds that a cluster need not have or show us: workloads, HyperNodes and quotas.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -6,11 +6,18 @@ use std::sync::Arc;
 use futures::StreamExt;
 use kube::core::DynamicObject;
 use kube::runtime::watcher::Event;
+use serde::Deserialize;
 
 use super::Cluster;
-use crate::objects::Object;
+use crate::objects::{Object, Resources};
 use crate::vendor::fabric::{HYPER_NODES, HyperNode, HyperNodes};
 use crate::vendor::workloads;
+
+const QUOTAS: &str = "resourcequotas./v1";
+
+pub fn optional_kinds() -> impl Iterator<Item = &'static str> {
+    workloads::kinds().chain([HYPER_NODES, QUOTAS])
+}
 
 enum Change<T> {
     /// Everything there is; `None` if the cluster does not have the kind.
@@ -20,7 +27,7 @@ enum Change<T> {
 
 impl Cluster {
     pub(super) fn follow_optional_kinds(self: &Arc<Self>) {
-        self.unlisted_kinds.send_replace(workloads::kinds().chain([HYPER_NODES]).collect());
+        self.unlisted_kinds.send_replace(optional_kinds().collect());
         for kind in workloads::kinds() {
             let cluster = self.clone();
             self.spawn(async move {
@@ -34,6 +41,40 @@ impl Cluster {
             });
         }
         self.spawn(self.clone().follow_hyper_nodes());
+        self.spawn(self.clone().follow_quotas());
+    }
+
+    async fn follow_quotas(self: Arc<Self>) {
+        let read = |quota: &DynamicObject| {
+            Resources::deserialize(&quota.data["spec"]["hard"]).unwrap_or_default()
+        };
+        let apply = |change| {
+            let mut quotas = self.quotas.lock();
+            match change {
+                Change::All(all) => *quotas = all.into_iter().flatten().collect(),
+                // Its status changes with every pod.
+                Change::One(key, hard) if quotas.get(&key) == hard.as_ref() => return,
+                Change::One(key, Some(hard)) => drop(quotas.insert(key, hard)),
+                Change::One(key, None) => drop(quotas.remove(&key)),
+            }
+            drop(quotas);
+            self.apply_quotas();
+        };
+        self.follow_kind(QUOTAS, read, apply).await;
+    }
+
+    /// Also after the resource names have changed.
+    pub(super) fn apply_quotas(&self) {
+        let (quotas, mut limits) = (self.quotas.lock(), HashMap::<Arc<str>, Vec<_>>::new());
+        for (key, hard) in quotas.iter() {
+            for allowance in self.codecs.load().quotas(hard) {
+                limits
+                    .entry(key.split('/').next().unwrap_or_default().into())
+                    .or_default()
+                    .push(allowance);
+            }
+        }
+        self.engine.ledger.set_quotas(limits);
     }
 
     async fn follow_hyper_nodes(self: Arc<Self>) {

@@ -27,6 +27,8 @@ pub(super) struct InFlight {
     pub revision: String,
     /// We will not hear what becomes of it.
     pub sent_by_another: bool,
+    /// The cards, in words.
+    pub summary: String,
 }
 
 impl Cluster {

@@ -7,7 +7,7 @@ use futures::StreamExt;
 use kube::Resource;
 use kube::runtime::watcher::Event;
 
-use super::api::{self, Warning};
+use super::api::{self, Notice};
 use super::last_good::LastGood;
 use super::{Cluster, Site};
 use crate::model::NodeName;
@@ -238,7 +238,12 @@ impl<'a> Settings<'a> {
             (Some(map), Err(error)) => {
                 self.cluster.invalid_config_maps.lock().insert(id);
                 let message = format!("{error} (the last good version stays in force)");
-                self.cluster.warn(Warning { about: map.object_ref(&()), reason, message });
+                self.cluster.notify(Notice {
+                    warns: true,
+                    about: map.object_ref(&()),
+                    reason,
+                    message,
+                });
                 (last_good, Freshness::LastGood)
             }
             (_, parsed) => {

@@ -7,7 +7,7 @@ use futures::StreamExt;
 use k8s_openapi::api::core::v1::ObjectReference;
 use tokio::time::{Instant, sleep};
 
-use super::api::{ApiError, PodPatch, Warning};
+use super::api::{ApiError, Notice, PodPatch};
 use super::fence::Standing;
 use super::{Cluster, MAX_CHORES};
 use crate::ledger::HandOver;
@@ -38,6 +38,8 @@ impl Cluster {
         let this = &self;
         tokio::join!(
             this.every(ROUND, || this.wake_pods()),
+            this.every(ROUND, || this.preempt()),
+            this.keep_recovering(),
             this.every(SLOW_ROUND, || this.settle_unconfirmed()),
             this.every(SLOW_ROUND, || this.clear_stale_locks()),
             this.every(ROUND, || this.publish_capacity()),
@@ -115,15 +117,34 @@ impl Cluster {
             uid: Some(node.into()),
             ..ObjectReference::default()
         };
-        self.warn(Warning { about, reason, message });
+        self.notify(Notice { warns: true, about, reason, message });
     }
 
-    pub(super) fn warn(self: &Arc<Self>, warning: Warning) {
-        let name = warning.about.name.as_deref();
-        tracing::warn!(object = name, reason = warning.reason, details = ?warning.message);
+    pub(super) fn tell_about_pod(
+        self: &Arc<Self>,
+        pod: &PodRef,
+        warns: bool,
+        reason: &'static str,
+        message: String,
+    ) {
+        let about = ObjectReference {
+            kind: Some("Pod".into()),
+            api_version: Some("v1".into()),
+            namespace: Some(pod.namespace.to_string()),
+            name: Some(pod.name.to_string()),
+            uid: Some(pod.uid.to_string()),
+            ..ObjectReference::default()
+        };
+        self.notify(Notice { warns, about, reason, message });
+    }
+
+    pub(super) fn notify(self: &Arc<Self>, notice: Notice) {
+        if notice.warns {
+            tracing::warn!(object = notice.about.name.as_deref(), reason = notice.reason, details = ?notice.message);
+        }
         self.chore("record an Event", move |cluster| {
-            let warning = warning.clone();
-            async move { cluster.api.warn(warning).await }
+            let notice = notice.clone();
+            async move { cluster.api.notify(notice).await }
         });
     }
 

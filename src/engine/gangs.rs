@@ -7,7 +7,7 @@ use super::Engine;
 use super::jobs::Sighting;
 use super::ranking::Merit;
 use crate::ledger::{Commitment, NodeState, Steering, View};
-use crate::model::{NodeName, Reason, Refusal, Request, Uid, Workload, closeness};
+use crate::model::{NodeName, PodRef, Reason, Refusal, Request, Uid, Workload, closeness};
 use crate::placement::Goal;
 use crate::placement::gang::Party;
 use crate::policy::Policies;
@@ -50,7 +50,7 @@ impl Engine {
         let (policies, nodes) = (self.policies.load(), self.node_names());
         let nodes: Vec<&str> = nodes.iter().map(NodeName::as_str).collect();
         for (uid, request) in self.jobs.half_bound() {
-            if let Ok(goal) = self.goal(&uid, &request, &policies)
+            if let Ok(goal) = self.goal_in_job(&uid, &request, &policies)
                 && goal.party.as_ref().is_some_and(|party| party.all_or_nothing)
             {
                 self.ledger.steer(&uid, &goal, &nodes, Commitment::PodByPod);
@@ -65,6 +65,19 @@ impl Engine {
     }
 
     pub(super) fn goal<'a>(
+        &self,
+        pod: &PodRef,
+        request: &'a Request,
+        policies: &'a Policies,
+    ) -> Result<Goal<'a>, Refusal> {
+        let goal = self.goal_in_job(&pod.uid, request, policies)?;
+        Ok(Goal {
+            allowances: self.ledger.allowances(&pod.namespace, goal.own_holds(&pod.uid)),
+            ..goal
+        })
+    }
+
+    fn goal_in_job<'a>(
         &self,
         uid: &Uid,
         request: &'a Request,

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::ranking::Merit;
 use crate::ledger::{Ledger, NodeState, Stamp};
-use crate::model::{Membership, Reason, Refusal, Request};
+use crate::model::{Allowance, Membership, Reason, Refusal, Request};
 use crate::placement::{self, Goal};
 use crate::policy::Policies;
 
@@ -32,7 +32,7 @@ pub struct Memos(Mutex<VecDeque<Box<Memo>>>);
 
 struct Memo {
     digest: u64,
-    question: (Request, bool),
+    question: (Request, bool, Vec<Allowance>),
     policies: Arc<Policies>,
     /// By node number.
     entries: Vec<Entry>,
@@ -67,7 +67,7 @@ impl Memos {
         let essence =
             (request.host, request.cards.first().map(|way| (&way.containers, &way.selectors)));
         let digest = foldhash::fast::FixedState::default().hash_one(essence);
-        let question = (request, goal.multi_pod);
+        let question = (request, goal.multi_pod, goal.allowances.clone());
         let mut memos = self.0.lock();
         let is_it = |memo: &Memo| {
             memo.digest == digest

@@ -1,13 +1,16 @@
 //! The few operations that every front end calls. It does not know which scheduler is calling.
 
+mod evictions;
 mod gangs;
 mod jobs;
 mod memo;
 mod ranking;
 mod roster;
 mod trials;
+mod vetting;
 mod waiting;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -15,11 +18,13 @@ use arc_swap::ArcSwap;
 
 pub use jobs::Sighting;
 pub use ranking::Rank;
+pub use waiting::Refused;
 
 use crate::ledger::{Claim, Commitment, Denial, Ledger, Steering, View};
 use crate::model::{Decision, NodeName, PodRef, Reason, Refusal, Request};
 use crate::placement::{self, Goal, Placement};
 use crate::policy::Policies;
+use crate::telemetry::TELEMETRY;
 use jobs::Jobs;
 use memo::Memos;
 use ranking::Merit;
@@ -65,9 +70,10 @@ impl Engine {
         // Read first, so that room gained during the walk still counts as news to this pod.
         let seen = self.ledger.sequence();
         let policies = self.policies.load_full();
-        let goal = match self.goal(&pod.uid, request, &policies) {
+        let goal = match self.goal(pod, request, &policies) {
             Ok(goal) => goal,
             Err(refusal) => {
+                count_refusal([&refusal]);
                 self.waiting.add(pod, request, Offered::of(nodes), seen);
                 return Err(refusal.into());
             }
@@ -85,7 +91,10 @@ impl Engine {
             }
         }
         match fitting {
-            0 => self.waiting.add(pod, request, Offered::of(nodes), seen),
+            0 => {
+                count_refusal(refusals.iter().flatten());
+                self.waiting.add(pod, request, Offered::of(nodes), seen);
+            }
             _ => self.waiting.remove(&pod.uid),
         }
         Ok(refusals)
@@ -100,7 +109,7 @@ impl Engine {
     ) -> Result<Vec<Rank>, Denial> {
         self.ensure_ready()?;
         let policies = self.policies.load_full();
-        let goal = self.goal(&pod.uid, request, &policies)?;
+        let goal = self.goal(pod, request, &policies)?;
         self.ledger.start_over(&pod.uid)?;
         let mut merits = self.survey(pod, &goal, &policies, nodes, |verdict| verdict.ok());
         while let Some(best) = ranking::best(&merits) {
@@ -146,13 +155,13 @@ impl Engine {
     ) -> Result<Claim, Denial> {
         self.ensure_ready()?;
         self.waiting.remove(&pod.uid);
-        self.ledger.claim(pod, &self.goal(&pod.uid, request, &self.policies.load())?, node, view)
+        self.ledger.claim(pod, &self.goal(pod, request, &self.policies.load())?, node, view)
     }
 
     /// The last step before the Binding: see [`Ledger::commit`].
     pub fn commit(&self, claim: &Claim, request: &Request) -> Result<Decision, Denial> {
         self.ensure_ready()?;
-        self.ledger.commit(claim, &self.goal(&claim.pod.uid, request, &self.policies.load())?)
+        self.ledger.commit(claim, &self.goal(&claim.pod, request, &self.policies.load())?)
     }
 
     /// Has the pod woken as soon as it fits anywhere, as if it had just been refused everywhere.
@@ -168,8 +177,12 @@ impl Engine {
     /// Takes up to `limit` refused pods off the waiting list that fit a node which has gained room.
     pub fn take_wakeable(&self, limit: usize) -> Vec<(PodRef, Request)> {
         let policies = self.policies.load();
+        let eased = self.ledger.take_eased_namespaces();
+        if !eased.is_empty() {
+            self.waiting.reconsider_where(|pod, _| eased.contains(&pod.namespace));
+        }
         self.waiting.take_fitting(&self.ledger, limit, |(pod, request, offered), gained| {
-            let Ok(goal) = self.goal(&pod.uid, request, &policies) else { return false };
+            let Ok(goal) = self.goal(pod, request, &policies) else { return false };
             let steering =
                 Steering { bounds: self.ledger.bounds_of(&pod.uid, &goal), ..Steering::default() };
             let gang_fits = || {
@@ -194,10 +207,12 @@ impl Engine {
         nodes: &[&str],
         read: impl Fn(Result<Merit, &Refusal>) -> T,
     ) -> Vec<T> {
-        if goal.party.is_none() {
+        let nominee = self.ledger.nominee(&pod.uid);
+        if goal.party.is_none() && nominee.is_none() {
             return self.memos.judge(&self.ledger, goal, policies, nodes, read);
         }
-        let steering = self.ledger.steer(&pod.uid, goal, nodes, Commitment::PodByPod);
+        let mut steering = self.ledger.steer(&pod.uid, goal, nodes, Commitment::PodByPod);
+        steering.seat = steering.seat.or(nominee.map(|node| (node, Vec::new())));
         let verdicts =
             nodes.iter().map(|node| self.judge(&pod.uid, goal, &steering, View::Firm, node));
         verdicts.map(|verdict| read(verdict.as_ref().copied())).collect()
@@ -205,5 +220,15 @@ impl Engine {
 
     fn ensure_ready(&self) -> Result<(), Denial> {
         self.is_ready().then_some(()).ok_or(Denial::NotReady)
+    }
+}
+
+fn count_refusal<'a>(refusals: impl IntoIterator<Item = &'a Refusal>) {
+    let mut nodes = BTreeMap::<&'static str, usize>::new();
+    refusals
+        .into_iter()
+        .for_each(|refusal| *nodes.entry((&refusal.reason).into()).or_default() += 1);
+    if let Some((reason, _)) = nodes.into_iter().max_by_key(|&(_, nodes)| nodes) {
+        TELEMETRY.refusals.get_or_create(&[("reason", reason)]).inc();
     }
 }

@@ -12,7 +12,7 @@ impl Engine {
         self.ensure_ready()?;
         self.ledger.hear_from_round();
         let policies = self.policies.load();
-        let goal = self.goal(&pod.uid, request, &policies)?;
+        let goal = self.goal(pod, request, &policies)?;
         let steering =
             Steering { bounds: self.ledger.bounds_of(&pod.uid, &goal), ..Steering::default() };
         self.judge(&pod.uid, &goal, &steering, View::WithTrials, node)?;
@@ -30,7 +30,7 @@ impl Engine {
         self.ensure_ready()?;
         self.ledger.hear_from_round();
         let policies = self.policies.load();
-        let goal = self.goal(&pod.uid, request, &policies)?;
+        let goal = self.goal(pod, request, &policies)?;
         let steering = self.ledger.steer(&pod.uid, &goal, nodes, Commitment::InTrials);
         let merit =
             |node: &&str| self.judge(&pod.uid, &goal, &steering, View::WithTrials, node).ok();
@@ -39,6 +39,6 @@ impl Engine {
 
     pub fn start_trial(&self, pod: &PodRef, request: &Request, node: &str) -> Result<(), Denial> {
         self.ensure_ready()?;
-        self.ledger.start_trial(pod, &self.goal(&pod.uid, request, &self.policies.load())?, node)
+        self.ledger.start_trial(pod, &self.goal(pod, request, &self.policies.load())?, node)
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::hold::Plan;
 use super::node::is_own;
 use super::{Books, HandOver, Hold, Ledger, NodeState, RESERVATION_TTL, Stage, View};
-use crate::model::{Decision, NodeName, PodRef, Reason, Refusal};
+use crate::model::{Allowance, Decision, Grant, NodeName, PodRef, Reason, Refusal, amounts_of};
 use crate::placement::{self, Goal, Host};
 
 /// The right to bind one pod to one node, once.
@@ -29,7 +29,7 @@ pub enum Denial {
     Overtaken,
     #[error("another pod is being handed over on this node")]
     NodeBusy,
-    #[error("toposched is not ready: it is still reading the cluster")]
+    #[error("toposched is not ready: it is reading the cluster, or waiting for a leader")]
     NotReady,
 }
 
@@ -38,7 +38,9 @@ impl Ledger {
     pub fn start_over(&self, uid: &str) -> Result<(), Denial> {
         let mut books = self.books.lock();
         self.ensure_unclaimed(&books, uid)?;
-        self.give_up(&mut books, uid);
+        if self.nominee_of(&books, uid).is_none() {
+            self.give_up(&mut books, uid);
+        }
         Ok(())
     }
 
@@ -86,6 +88,11 @@ impl Ledger {
         let (inventory, request) =
             inventory.zip(goal.request.cards.get(plan.way).cloned()).ok_or(Denial::Overtaken)?;
         let assignment = plan.assignment.clone();
+        let ring = |grants: &Vec<Grant>| {
+            let cards = inventory.matching(|card| grants.iter().any(|grant| grant.card == card.id));
+            self.read(&claim.node, |state| state.host().links.ring(cards)).flatten()
+        };
+        let rings = assignment.iter().map(ring).collect();
         let membership = &goal.request.membership;
         let rank_matters = membership.rank.or(membership.post.index).is_none()
             && goal.party.as_ref().is_some_and(|party| !party.runs.is_empty());
@@ -93,6 +100,7 @@ impl Ledger {
             request,
             assignment,
             inventory,
+            rings,
             multi_pod: goal.multi_pod,
             rank: goal.rank,
             rank_matters,
@@ -165,6 +173,14 @@ impl Ledger {
         };
         let node = state.key().clone();
         drop(state);
+        if let Some(cards) = goal.request.cards.get(way) {
+            let allowances = self.allowances_in(books, &pod.namespace, goal.own_holds(&pod.uid));
+            Allowance::check(
+                &allowances,
+                &cards.kind,
+                amounts_of(&placement::grants_of(goal.request, way, &assignment)),
+            )?;
+        }
 
         let seat = goal.party.as_ref().map(|party| self.vacate_seat(books, party, &stage));
         let plan =

@@ -1,7 +1,9 @@
 use std::sync::Arc;
 
 use super::Time;
-use crate::model::{Assignment, Contract, Grant, HostShare, PodRef, Request};
+use crate::model::{
+    Amounts, Assignment, Contract, Grant, HostShare, Kind, PodRef, Request, Standing,
+};
 
 /// What one pod has on one node.
 #[derive(Clone, Debug)]
@@ -11,6 +13,8 @@ pub struct Hold {
     /// The most that the pod uses of each card at any moment.
     pub grants: Vec<Grant>,
     pub host: HostShare,
+    /// What it counts for under a quota. Set when it enters the ledger.
+    pub(super) charge: Option<(Kind, Amounts)>,
     /// Kept until the pod is bound; from then on its record speaks for it.
     pub(super) plan: Option<Arc<Plan>>,
 }
@@ -31,6 +35,8 @@ pub enum Stage {
     Planned { firm: bool },
     /// The scheduler is trying the pod here, and may never bind it. See [`super::trial`].
     Trial { until: Time, firm: bool, round_over: bool },
+    /// The cards are kept for a preemptor. Until its victims are gone, they hold them too.
+    Nominated { until: Time },
     /// We named this node the winner, and the scheduler may never act on it.
     Reserved { until: Time },
     /// A bind owns the hold. Only its ticket, or the watch, can end it.
@@ -43,6 +49,7 @@ pub enum Stage {
         records: Vec<(&'static Contract, Option<Arc<str>>)>,
         /// The device plugin has said which cards it gave.
         reported: bool,
+        standing: Standing,
     },
 }
 
@@ -51,6 +58,7 @@ impl Stage {
         match self {
             Self::Planned { .. } => "planned",
             Self::Trial { .. } => "trial",
+            Self::Nominated { .. } => "nominated",
             Self::Reserved { .. } => "reserved",
             Self::Binding { .. } => "binding",
             Self::Bound { .. } => "bound",
@@ -61,24 +69,27 @@ impl Stage {
 impl Hold {
     pub(super) fn of_plan(pod: PodRef, stage: Stage, plan: Arc<Plan>) -> Self {
         let grants = crate::placement::grants_of(&plan.request, plan.way, &plan.assignment);
-        Self { pod, stage, grants, host: plan.request.host, plan: Some(plan) }
+        Self { pod, stage, grants, host: plan.request.host, charge: None, plan: Some(plan) }
     }
 
     /// When the pod's hand-over should be over, if one has begun and not ended.
     pub(super) fn hand_over_due(&self) -> Option<Time> {
         match self.stage {
-            Stage::Planned { .. } | Stage::Trial { .. } | Stage::Reserved { .. } => None,
+            Stage::Planned { .. }
+            | Stage::Nominated { .. }
+            | Stage::Trial { .. }
+            | Stage::Reserved { .. } => None,
             Stage::Binding { sent, .. } => sent.map(|at| at + super::HAND_OVER_LIMIT),
             Stage::Bound { plugin_due, .. } => plugin_due,
         }
     }
 
     pub(super) fn has_expired(&self, now: Time) -> bool {
-        matches!(self.stage, Stage::Trial { until, .. } | Stage::Reserved { until } if until <= now)
+        matches!(self.stage, Stage::Trial { until, .. } | Stage::Reserved { until } | Stage::Nominated { until } if until <= now)
     }
 
     pub(super) fn is_restless(&self) -> bool {
-        matches!(self.stage, Stage::Trial { .. } | Stage::Reserved { .. })
+        matches!(self.stage, Stage::Trial { .. } | Stage::Reserved { .. } | Stage::Nominated { .. })
             || self.hand_over_due().is_some()
     }
 

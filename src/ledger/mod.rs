@@ -8,7 +8,9 @@ mod forecast;
 mod grant;
 mod hold;
 mod node;
+mod nomination;
 mod observe;
+mod quota;
 mod seats;
 mod trial;
 
@@ -26,7 +28,7 @@ pub use hold::{Hold, Stage};
 pub use node::{HandOver, NodeState, View};
 pub use seats::{Commitment, Steering};
 
-use crate::model::{Closure, NodeName, Uid};
+use crate::model::{Closure, NodeName, PodRef, Uid, amounts_of};
 use crate::topology::Shapes;
 
 /// How long the cards of a named winner wait for its bind.
@@ -66,6 +68,7 @@ struct Books {
     claims: u64,
     rounds: trial::Rounds,
     gangs: seats::Gangs,
+    quotas: quota::Quotas,
     forecast: forecast::Forecast,
     /// Nodes whose trouble may be new and has not been reported yet.
     newly_troubled: HashSet<NodeName>,
@@ -89,6 +92,11 @@ impl Ledger {
         for entry in self.nodes.iter().filter(|entry| entry.node.is_some()) {
             visit(entry.key(), entry.value());
         }
+    }
+
+    pub fn bound_pod(&self, uid: &str) -> Option<PodRef> {
+        let (_, hold) = self.find(&self.books.lock(), uid)?;
+        matches!(hold.stage, Stage::Bound { .. }).then_some(hold.pod)
     }
 
     pub fn epoch(&self) -> u64 {
@@ -171,29 +179,41 @@ impl Ledger {
     }
 
     /// Gives the pod this hold in place of any that it has.
-    fn put(&self, books: &mut Books, node: &NodeName, hold: Hold) {
+    fn put(&self, books: &mut Books, node: &NodeName, mut hold: Hold) {
         let uid = hold.pod.uid.clone();
         if books.homes.get(&uid).is_some_and(|home| home != node) {
             self.remove(books, &uid);
         }
+        let amounts =
+            Some(amounts_of(&hold.grants)).filter(|amounts| *amounts != [0; 2] && !hold.is_wish());
+        hold.charge =
+            self.read(node, |state| Some((state.inventory()?.kind().clone(), amounts?))).flatten();
+        books.quotas.charge(&hold);
+        let mut old = None;
         // One step, so that a reader never sees the cards free in between.
         self.change(books, node, |state| {
-            let old = state.take(&uid);
-            let shrank =
-                old.is_some_and(|old| old.is_firm() && !(hold.is_firm() && hold.covers(&old)));
+            old = state.take(&uid);
+            let shrank = old
+                .as_ref()
+                .is_some_and(|old| old.is_firm() && !(hold.is_firm() && hold.covers(old)));
             state.holds.push(hold);
             if shrank { Room::Gained } else { Room::NotGained }
         });
+        old.iter().for_each(|old| books.quotas.refund(old));
         books.homes.insert(uid, node.clone());
         self.displace_trials(books, node);
     }
 
     fn remove(&self, books: &mut Books, uid: &str) {
         let Some(node) = books.homes.remove(uid) else { return };
-        self.change(books, &node, |state| match state.take(uid) {
-            Some(hold) if hold.is_firm() && !hold.grants.is_empty() => Room::Gained,
-            _ => Room::NotGained,
+        let mut old = None;
+        self.change(books, &node, |state| {
+            old = state.take(uid);
+            let had_cards =
+                old.as_ref().is_some_and(|hold| hold.is_firm() && !hold.grants.is_empty());
+            if had_cards { Room::Gained } else { Room::NotGained }
         });
+        old.iter().for_each(|old| books.quotas.refund(old));
     }
 
     fn remove_where(&self, books: &mut Books, node: &str, doomed: impl Fn(&Hold) -> bool) {

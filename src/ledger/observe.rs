@@ -93,11 +93,11 @@ impl Ledger {
             plugin_due = plugin_due.and(old_due);
             news = false;
         }
-        let stage = Stage::Bound { plugin_due, records, reported };
+        let stage = Stage::Bound { plugin_due, records, reported, standing: bound.standing };
         self.put(
             &mut books,
             &bound.node,
-            Hold { pod: bound.pod, stage, grants, host: bound.host, plan: None },
+            Hold { pod: bound.pod, stage, grants, host: bound.host, charge: None, plan: None },
         );
         news
     }

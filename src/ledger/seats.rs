@@ -11,9 +11,12 @@ use std::time::Duration;
 
 use super::hold::Plan;
 use super::{Books, Hold, Ledger, NodeState, Sequence, Stage, Time, View};
-use crate::model::{Address, CardSet, Gang, Labels, Member, NodeName, PodRef, Refusal, Usage};
+use crate::model::{
+    Address, Allowance, CardSet, Gang, Labels, Member, NodeName, PodRef, Reason, Refusal, Uid,
+    Usage, amounts_of,
+};
 use crate::placement::gang::{self, Bounds, Candidate, Party, seat_id};
-use crate::placement::{Goal, Host};
+use crate::placement::{Goal, Host, grants_of};
 
 /// How long seats wait after they were planned or a member was last bound.
 const SEAT_TTL: Duration = Duration::from_secs(60);
@@ -238,10 +241,13 @@ impl Ledger {
         });
         let aside = others_wish.then(|| self.plan_in_view(books, arrival, true).ok()).flatten();
         aside.map_or_else(|| self.plan_in_view(books, arrival, false), Ok).inspect_err(|refusal| {
-            books.gangs.misfits.insert(
-                gang.name.clone(),
-                Misfit { gang: gang.clone(), basis, refusal: refusal.clone() },
-            );
+            // A quota can change with no gain on any node.
+            if !matches!(refusal.reason, Reason::Quota { .. }) {
+                books.gangs.misfits.insert(
+                    gang.name.clone(),
+                    Misfit { gang: gang.clone(), basis, refusal: refusal.clone() },
+                );
+            }
         })
     }
 
@@ -303,6 +309,9 @@ impl Ledger {
             &missing,
             firm || spare_wishes,
         )?;
+        if firm {
+            self.check_quota(books, gang, &seats)?;
+        }
         let plan = |seat: gang::Seat| {
             let request = gang.shapes[seat.shape].clone();
             let plan = Plan {
@@ -314,6 +323,30 @@ impl Ledger {
             (states[seat.node].1.key().clone(), plan)
         };
         Ok(seats.into_iter().map(plan).collect())
+    }
+
+    fn check_quota(&self, books: &Books, gang: &Gang, seats: &[gang::Seat]) -> Result<(), Refusal> {
+        let namespace = gang.name.split('/').next().unwrap_or_default().into();
+        let held: Vec<Uid> = books
+            .gangs
+            .seatings
+            .get(&gang.name)
+            .iter()
+            .flat_map(|seating| &seating.ranks)
+            .map(|&rank| seat_id(&gang.name, rank))
+            .collect();
+        let allowances = self.allowances_in(books, &namespace, &held);
+        for kind in allowances.iter().map(|allowance| &allowance.kind) {
+            let of_kind =
+                seats.iter().filter(|seat| gang.shapes[seat.shape].cards[seat.way].kind == *kind);
+            let grants: Vec<_> = of_kind
+                .flat_map(|seat| grants_of(&gang.shapes[seat.shape], seat.way, &seat.assignment))
+                .collect();
+            if !grants.is_empty() {
+                Allowance::check(&allowances, kind, amounts_of(&grants))?;
+            }
+        }
+        Ok(())
     }
 
     fn put_seat(&self, books: &mut Books, node: &NodeName, plan: Arc<Plan>) {

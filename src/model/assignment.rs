@@ -1,6 +1,8 @@
+use std::fmt;
+
 use serde::Serialize;
 
-use super::{CardId, CardRequest, Inventory, Lifetime, Share, Sharing};
+use super::{CardId, CardRequest, Inventory, Lifetime, Link, Share, Sharing};
 
 /// A part of one card.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -26,11 +28,43 @@ pub struct Decision {
     pub request: CardRequest,
     pub assignment: Assignment,
     pub inventory: Inventory,
+    /// For each container of several cards, the slowest link of their best ring.
+    pub rings: Vec<Option<Link>>,
     /// The pod's job has other pods with cards.
     pub multi_pod: bool,
     pub rank: u32,
     /// We made the rank up and the gang's layout rests on it, so it must outlast a restart.
     pub rank_matters: bool,
+}
+
+impl fmt::Display for Decision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let describe = |(grants, ring): (&Vec<Grant>, &Option<Link>)| {
+            let cards = self
+                .inventory
+                .cards()
+                .iter()
+                .filter(|card| grants.iter().any(|grant| grant.card == card.id));
+            let mut text = match &self.request.pool {
+                Some(pool) => format!("{} of {pool}, picked by the device plugin", grants.len()),
+                None => format!(
+                    "cards {}",
+                    cards.map(|card| card.index.to_string()).collect::<Vec<_>>().join(",")
+                ),
+            };
+            let memory = grants.first().map(|grant| grant.share).filter(|share| share.memory > 0);
+            text.extend(
+                memory.map(|share| {
+                    format!(" with {} MiB and {} cores each", share.memory, share.cores)
+                }),
+            );
+            text.extend(ring.map(|ring| format!(" (slowest link of their ring: {ring})")));
+            text
+        };
+        f.write_str(
+            &self.assignment.iter().zip(&self.rings).map(describe).collect::<Vec<_>>().join("; "),
+        )
+    }
 }
 
 /// The most that a pod uses of each card at any moment, given its containers in starting order.

@@ -21,6 +21,9 @@ pub struct Fault {
     pub level: FaultLevel,
     /// When it was first seen, in Unix seconds, if the source says.
     pub since: Option<i64>,
+    /// It keeps new pods away, and those that run may stay.
+    #[serde(skip)]
+    pub spares_running: bool,
     #[serde(flatten)]
     pub scope: FaultScope,
 }
@@ -55,7 +58,18 @@ pub enum FaultScope {
 impl Fault {
     pub fn new(code: &str, level: FaultLevel, scope: FaultScope) -> Self {
         let code = if code.trim().is_empty() { "unknown" } else { code.trim() };
-        Self { code: crate::text::printable(code).into(), level, since: None, scope }
+        Self {
+            code: crate::text::printable(code).into(),
+            level,
+            since: None,
+            spares_running: false,
+            scope,
+        }
+    }
+
+    /// `level` is the source's own name for it.
+    pub fn sparing_if_precaution(self, level: &str) -> Self {
+        Self { spares_running: level.starts_with("PreSeparate"), ..self }
     }
 }
 

@@ -11,6 +11,7 @@ mod kind;
 mod link;
 mod node;
 mod pod;
+mod quota;
 mod refusal;
 mod request;
 mod rules;
@@ -28,7 +29,8 @@ pub use inventory::{Estimate, Inventory};
 pub use kind::{Contract, Kind};
 pub use link::{Link, LinkMatrix};
 pub use node::{Closure, HostShare, Labels, Node, NodeName};
-pub use pod::{BoundPod, PodRef, Record, Uid};
+pub use pod::{BoundPod, PodRef, Record, Standing, Uid};
+pub use quota::{Allowance, Amounts, amounts_of};
 pub use refusal::{Reason, Refusal};
 pub use request::{
     CardRequest, ContainerRequest, FillWeights, Lifetime, Memory, Packing, Request, Selector,

@@ -47,4 +47,13 @@ pub struct BoundPod {
     pub reported: bool,
     /// How long the pod has waited for its device plugin, if it still does.
     pub awaiting_plugin: Option<Duration>,
+    pub standing: Standing,
+}
+
+/// How readily a bound pod gives way to another.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Standing {
+    pub priority: i32,
+    /// It is being deleted already.
+    pub leaving: bool,
 }

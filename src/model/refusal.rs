@@ -15,7 +15,7 @@ pub struct Refusal {
 
 /// Schedulers group nodes by the text of their reason, so a reason holds the pod's numbers and
 /// next to nothing that varies from node to node.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 pub enum Reason {
     /// The pod can run nowhere as it is written.
     InvalidRequest(Arc<str>),
@@ -59,6 +59,11 @@ pub enum Reason {
         run: u32,
     },
     GangSizeUnknown,
+    Quota {
+        needed: u64,
+        left: u64,
+        unit: &'static str,
+    },
 }
 
 impl Reason {
@@ -136,6 +141,9 @@ impl fmt::Display for Reason {
                 write!(f, "the {pods} pods of the gang that need a place do not all fit")?;
                 level.iter().try_for_each(|level| write!(f, " in one {}", printable(level)))?;
                 if *run > 1 { write!(f, " with each {run} ranks in one group") } else { Ok(()) }
+            }
+            Self::Quota { needed, left, unit } => {
+                write!(f, "needs {needed} {unit}, but the namespace's quota leaves {left}")
             }
             Self::GangSizeUnknown => f.write_str("the gang's PodGroup does not exist"),
         }

@@ -26,6 +26,8 @@ pub struct Request {
     pub node_selector: Labels,
     /// The scheduler will not put two such pods on one node.
     pub solitary: bool,
+    /// Its priority, unless it must never preempt.
+    pub may_preempt_below: Option<i32>,
 }
 
 impl Request {

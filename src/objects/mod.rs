@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1 as full;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference, Time};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
@@ -65,6 +65,9 @@ pub struct Pod {
 pub struct PodSpec {
     pub node_name: Option<String>,
     pub node_selector: Strings,
+    pub scheduler_name: String,
+    pub priority: i32,
+    pub preemption_policy: String,
     pub init_containers: Vec<Container>,
     pub containers: Vec<Container>,
     pub overhead: Resources,
@@ -80,12 +83,19 @@ pub struct Container {
     pub restart_policy: Option<String>,
     pub env: Vec<Variable>,
     pub ports: Vec<Port>,
+    pub security_context: SecurityContext,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Port {
     pub host_port: u32,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct SecurityContext {
+    pub privileged: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -232,6 +242,7 @@ fn slim_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMet
         resource_version: Option<String>,
         creation_timestamp: Option<Time>,
         deletion_timestamp: Option<Time>,
+        owner_references: Option<Vec<OwnerReference>>,
         labels: Option<Strings>,
         annotations: Option<Strings>,
     }
@@ -243,6 +254,7 @@ fn slim_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMet
         resource_version,
         creation_timestamp,
         deletion_timestamp,
+        owner_references,
         labels,
         annotations,
     } = Slim::deserialize(deserializer)?;
@@ -253,6 +265,7 @@ fn slim_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMet
         resource_version,
         creation_timestamp,
         deletion_timestamp,
+        owner_references,
         labels,
         annotations,
         ..ObjectMeta::default()

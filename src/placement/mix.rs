@@ -17,6 +17,7 @@ const HALF_LIFE: f32 = 16_000.0;
 /// Outlooks are drawn up at doubling numbers of pods, and then this often: while the cluster fills,
 /// and in a steady state.
 const LONGEST_INTERVAL: [u64; 2] = [2000, 4000];
+const FEW_DEPARTURES: u64 = 64;
 const MAX_SHAPES: usize = 4096;
 const MAX_LARGE_PODS: usize = 12;
 /// Until it is known better, pods of these numbers of whole cards are expected, one card's worth each.
@@ -132,7 +133,11 @@ impl Mix {
     /// Whether enough has been learnt since the last time to draw up new outlooks.
     pub fn review(&mut self) -> bool {
         let news = self.arrivals - self.reviewed;
-        if news < self.reviewed.clamp(1, LONGEST_INTERVAL[usize::from(self.turnover > 0.5)]) {
+        let is_steady = self.turnover > 0.5;
+        // A restart sees only arrivals at first, and should not act as if the cluster were filling for long.
+        let has_settled =
+            !is_steady && self.departures >= FEW_DEPARTURES && 2 * self.departures > news;
+        if !has_settled && news < self.reviewed.clamp(1, LONGEST_INTERVAL[usize::from(is_steady)]) {
             return false;
         }
         self.turnover = (self.departures as f32 / news as f32).min(1.0);

@@ -12,7 +12,10 @@ mod prices;
 mod score;
 #[cfg(test)]
 mod tests;
+pub mod victims;
 pub mod waste;
+
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
@@ -21,8 +24,9 @@ pub use score::Terms;
 pub use waste::Outlook;
 
 use crate::model::{
-    Assignment, CardRequest, CardSet, Closure, Domain, FaultReport, FillWeights, Grant, HostShare,
-    Inventory, Packing, Reason, Refusal, Request, RuleSet, Sharing, Usage, footprint,
+    Allowance, Assignment, CardRequest, CardSet, Closure, Domain, FaultReport, FillWeights, Grant,
+    HostShare, Inventory, Packing, Reason, Refusal, Request, RuleSet, Sharing, Uid, Usage,
+    amounts_of, footprint,
 };
 use crate::policy::{Policies, Policy, Weights};
 use crate::topology::{Links, Quality};
@@ -45,15 +49,17 @@ pub struct Host<'a> {
 /// A request with its policy, resolved once for all nodes.
 pub struct Goal<'a> {
     pub request: &'a Request,
-    policies: &'a Policies,
+    pub policies: &'a Policies,
     pub policy: &'a Policy,
-    weights: Weights,
+    pub weights: Weights,
     /// Set for a pod that is placed with its gang.
     pub party: Option<Party>,
     /// The pod's job has other pods with cards.
     pub multi_pod: bool,
     /// In its job.
     pub rank: u32,
+    /// What its namespace's quotas leave.
+    pub allowances: Vec<Allowance>,
 }
 
 impl<'a> Goal<'a> {
@@ -69,9 +75,15 @@ impl<'a> Goal<'a> {
             policy,
             party: None,
             rank: 0,
+            allowances: Vec::new(),
             weights: score::weights_for(policy.weights, request.node_packing),
             multi_pod,
         })
+    }
+
+    /// The holds that the pod's new one would replace.
+    pub fn own_holds<'s>(&'s self, uid: &'s Uid) -> impl Iterator<Item = &'s Uid> {
+        [uid].into_iter().chain(self.party.as_ref().map(|party| &party.seat))
     }
 }
 
@@ -109,6 +121,12 @@ pub fn place(host: Host, goal: &Goal) -> Result<Placement, Refusal> {
             // The scheduler counts CPU and memory itself, but not those of pods to come.
             Some(Ok(_)) if host.usage.awaits_gang && !has_host_room(host, goal) => {
                 return Err(Reason::KeptForGang.for_good());
+            }
+            Some(Ok(placed)) if !goal.allowances.is_empty() => {
+                let needed =
+                    amounts_of(&grants_of(goal.request, way, &placed.assignment(host, goal)));
+                return Allowance::check(&goal.allowances, &goal.request.cards[way].kind, needed)
+                    .map(|()| placed);
             }
             Some(placed) => return placed,
             None => {}
@@ -148,6 +166,17 @@ fn place_among(site: &Site, allowed: CardSet) -> Option<Placement> {
 
 fn has_host_room(host: Host, goal: &Goal) -> bool {
     host.usage.host.plus(goal.request.host).within(host.allocatable)
+}
+
+/// The code of a fault that a running pod must mind, on its node or on these cards that it has.
+pub fn isolating_fault(host: Host, goal: &Goal, cards: CardSet) -> Option<Arc<str>> {
+    let mut faults = host.faults.to_vec();
+    faults.iter_mut().for_each(|report| report.faults.retain(|fault| !fault.spares_running));
+    match Health::assess(Host { faults: &faults, ..host }, goal).map_err(|refusal| refusal.reason) {
+        Ok(health) => health.code_for(cards).cloned(),
+        Err(Reason::NodeFault(code) | Reason::RdmaFault(code)) => Some(code),
+        Err(_) => None,
+    }
 }
 
 /// Whether cards chosen earlier may still be handed over. The host's usage includes them.

@@ -33,6 +33,8 @@ struct Document {
     cards: Maybe<Packing>,
     /// The group-cards of gangs that name none; 0 for none.
     atomic_gpu_group_size: Option<u32>,
+    /// Evict pods of lower priority for a pod that finds no cards.
+    preemption: Option<bool>,
     faults: Maybe<FaultChanges>,
     /// Named variants, which pods pick with the annotation toposched.io/policy.
     #[schemars(with = "Option<BTreeMap<String, Option<Changes>>>")]
@@ -47,6 +49,8 @@ pub struct Changes {
     cards: Maybe<Packing>,
     /// The group-cards of gangs that name none; 0 for none.
     atomic_gpu_group_size: Option<u32>,
+    /// Evict pods of lower priority for a pod that finds no cards.
+    preemption: Option<bool>,
     faults: Maybe<FaultChanges>,
 }
 
@@ -67,6 +71,8 @@ struct FaultChanges {
     levels: Maybe<LevelChanges>,
     codes: Option<BTreeMap<String, AnyCase<Action>>>,
     nic_faults_apply_to: Maybe<Audience>,
+    /// Evict the pods that an isolating fault hits, if a controller owns them.
+    evict: Option<bool>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -83,8 +89,15 @@ impl File {
     }
 
     pub fn parse(text: &str) -> Result<Self, yaml::Error> {
-        let AnyCase(Document { version, weights, cards, atomic_gpu_group_size, faults, policies }) =
-            yaml::parse(text)?;
+        let AnyCase(Document {
+            version,
+            weights,
+            cards,
+            atomic_gpu_group_size,
+            preemption,
+            faults,
+            policies,
+        }) = yaml::parse(text)?;
         yaml::check_version(version)?;
         let mut variants = BTreeMap::new();
         for (name, changes) in policies.unwrap_or_default() {
@@ -94,7 +107,10 @@ impl File {
                 return Err(twice);
             }
         }
-        Ok(Self { top: Changes { weights, cards, atomic_gpu_group_size, faults }, variants })
+        Ok(Self {
+            top: Changes { weights, cards, atomic_gpu_group_size, preemption, faults },
+            variants,
+        })
     }
 }
 
@@ -118,9 +134,11 @@ impl Changes {
             }
         }
         set(&mut policy.cards, self.cards);
+        set(&mut policy.preemption, self.preemption.map(AnyCase));
         set(&mut policy.atomic_gpu_group_size, self.atomic_gpu_group_size.map(AnyCase));
         if let Some(AnyCase(changes)) = &self.faults {
             let rules = &mut policy.faults;
+            set(&mut rules.evict, changes.evict.map(AnyCase));
             set(&mut rules.nic_faults_apply_to, changes.nic_faults_apply_to);
             if let Some(AnyCase(levels)) = &changes.levels {
                 set(&mut rules.levels.notice, levels.notice);

@@ -35,6 +35,8 @@ pub struct Policy {
     pub cards: Packing,
     /// For gangs that name no `group-cards`. 0 for none.
     pub atomic_gpu_group_size: u32,
+    /// Pods under this policy may have others of lower priority evicted.
+    pub preemption: bool,
     pub faults: FaultRules,
 }
 
@@ -56,6 +58,8 @@ pub struct FaultRules {
     /// Keyed in upper case, since codes are hexadecimal.
     codes: BTreeMap<Arc<str>, Action>,
     pub nic_faults_apply_to: Audience,
+    /// Evict the pods that an isolating fault hits, even if their job has not asked for that.
+    pub evict: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]

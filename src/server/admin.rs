@@ -1,4 +1,4 @@
-//! The read-only port: probes, metrics and the ledger.
+//! The read-only view of the ledger.
 
 use std::sync::Arc;
 
@@ -8,27 +8,14 @@ use axum::routing::get;
 use axum::{Json, Router};
 use serde::Serialize;
 
-use super::metrics;
 use crate::cluster::Cluster;
-use crate::ledger::NodeState;
+use crate::ledger::{Denial, NodeState};
 use crate::model::{
     Address, CardId, Closure, FaultReport, Grant, HostShare, NodeName, PodRef, Share,
 };
 
 pub fn routes(cluster: Arc<Cluster>) -> Router {
-    Router::new()
-        .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(ready))
-        .route("/metrics", get(metrics::scrape))
-        .route("/api/v1/nodes", get(nodes))
-        .with_state(cluster)
-}
-
-async fn ready(State(cluster): State<Arc<Cluster>>) -> (StatusCode, &'static str) {
-    match cluster.is_ready() {
-        true => (StatusCode::OK, "ok\n"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
-    }
+    Router::new().route("/api/v1/nodes", get(nodes)).with_state(cluster)
 }
 
 #[derive(Serialize)]
@@ -61,16 +48,22 @@ struct HoldView {
     cards: Vec<Grant>,
 }
 
-async fn nodes(State(cluster): State<Arc<Cluster>>) -> Json<Vec<NodeView>> {
+async fn nodes(
+    State(cluster): State<Arc<Cluster>>,
+) -> Result<Json<Vec<NodeView>>, (StatusCode, String)> {
+    if !cluster.engine.is_ready() {
+        return Err((StatusCode::SERVICE_UNAVAILABLE, Denial::NotReady.to_string()));
+    }
     let mut nodes = Vec::new();
     cluster.engine.ledger.for_each_node(|name, state| nodes.push(view(name, state)));
     nodes.sort_by(|a, b| a.name.cmp(&b.name));
-    Json(nodes)
+    Ok(Json(nodes))
 }
 
 fn view(name: &NodeName, state: &NodeState) -> NodeView {
     let cards = state.inventory().into_iter().flat_map(|inventory| inventory.cards());
-    let cards = cards.zip(&state.usage.cards).map(|(card, load)| CardView {
+    let promised = state.promised();
+    let cards = cards.zip(&promised.cards).map(|(card, load)| CardView {
         id: card.id.clone(),
         index: card.index,
         model: card.model.clone(),

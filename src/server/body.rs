@@ -23,6 +23,10 @@ impl BadRequest {
     pub fn new(message: impl Into<String>) -> Self {
         Self(StatusCode::BAD_REQUEST, message.into())
     }
+
+    pub fn unavailable(message: String) -> Self {
+        Self(StatusCode::SERVICE_UNAVAILABLE, message)
+    }
 }
 
 impl IntoResponse for BadRequest {
@@ -72,7 +76,7 @@ pub async fn answer(
     let reply = if bytes.len() < MIB {
         answer(&bytes)?
     } else {
-        let interrupted = |_| BadRequest(StatusCode::SERVICE_UNAVAILABLE, "shutting down".into());
+        let interrupted = |_| BadRequest::unavailable("shutting down".into());
         tokio::task::spawn_blocking(move || answer(&bytes)).await.map_err(interrupted)??
     };
     Ok(([(CONTENT_TYPE, "application/json")], reply).into_response())

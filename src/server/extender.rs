@@ -1,6 +1,7 @@
 //! kube-scheduler's extender verbs.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::body::Body;
@@ -17,11 +18,11 @@ use super::{judge, replies};
 use crate::cluster::Cluster;
 use crate::engine::Rank;
 use crate::ledger::Denial;
-use crate::model::PodRef;
+use crate::model::{PodRef, Uid};
 use crate::objects::Pod;
 
 /// Room for 5,000 whole nodes of 25 KB each.
-const MAX_BODY: usize = 128 * MIB;
+pub const MAX_BODY: usize = 128 * MIB;
 const MAX_BIND_BODY: usize = MIB;
 
 pub fn routes(cluster: Arc<Cluster>) -> Router {
@@ -29,6 +30,7 @@ pub fn routes(cluster: Arc<Cluster>) -> Router {
         .route("/filter", post(filter))
         .route("/prioritize", post(prioritize))
         .route("/bind", post(bind))
+        .route("/preempt", post(preempt))
         .route("/cardless/prioritize", post(prioritize_cardless))
         .with_state(cluster)
 }
@@ -144,6 +146,53 @@ async fn prioritize_cardless(
             .ok()
             .and_then(|request| cluster.engine.rank_without_cards(&request, &names));
         Ok(replies::priorities(&names, &ranks.unwrap_or_default()))
+    })
+    .await
+}
+
+/// Drops the nodes where the victims that the scheduler proposes would not free the pod's cards.
+async fn preempt(State(cluster): State<Arc<Cluster>>, body: Body) -> Result<Response, BadRequest> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Args {
+        pod: Pod,
+        node_name_to_victims: Option<BTreeMap<String, Victims>>,
+        node_name_to_meta_victims: Option<BTreeMap<String, Victims>>,
+    }
+    #[derive(Deserialize)]
+    struct Victims {
+        #[serde(rename = "Pods")]
+        pods: Option<Vec<Victim>>,
+        #[serde(rename = "NumPDBViolations", default)]
+        violations: i64,
+    }
+    /// A UID alone, or a whole pod.
+    #[derive(Deserialize)]
+    struct Victim {
+        #[serde(rename = "UID", alias = "uid")]
+        uid: Option<Uid>,
+        metadata: Option<Box<Victim>>,
+    }
+
+    body::answer(body, MAX_BODY, move |bytes| {
+        let Args { pod, node_name_to_victims: whole, node_name_to_meta_victims: brief } =
+            body::parse(bytes)?;
+        let mut kept = serde_json::Map::new();
+        for (node, Victims { pods, violations }) in whole.into_iter().chain(brief).flatten() {
+            let uids: Vec<Uid> = pods
+                .into_iter()
+                .flatten()
+                .filter_map(|victim| victim.uid.or_else(|| victim.metadata?.uid))
+                .collect();
+            let helps = judge(&cluster, &pod, |pod, request| {
+                Ok(cluster.engine.would_fit_without(pod, request, &node, &uids))
+            })?;
+            if matches!(helps, Ok(None | Some(true))) {
+                let pods: Vec<Value> = uids.iter().map(|uid| json!({"UID": uid})).collect();
+                kept.insert(node, json!({"Pods": pods, "NumPDBViolations": violations}));
+            }
+        }
+        Ok(json!({"NodeNameToMetaVictims": kept}).to_string().into())
     })
     .await
 }

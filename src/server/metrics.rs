@@ -1,26 +1,42 @@
-//! Metrics, read from the ledger at each scrape so that they cannot disagree with it.
+//! The metrics page. Gauges are read from the ledger at each scrape, so they cannot disagree with it.
 
-use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
-use axum::extract::State;
-use axum::http::StatusCode;
-use axum::http::header::CONTENT_TYPE;
-use axum::response::IntoResponse;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use crate::cluster::Cluster;
+use crate::ledger::NodeState;
+use crate::model::WHOLE;
+use crate::telemetry::TELEMETRY;
 
-const FORMAT: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+pub const FORMAT: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 type Gauges = Family<Vec<(&'static str, String)>, Gauge>;
+type Fractions = Family<Vec<(&'static str, String)>, Gauge<f64, AtomicU64>>;
 
-pub async fn scrape(State(cluster): State<Arc<Cluster>>) -> Result<impl IntoResponse, StatusCode> {
-    let ready = Gauge::<i64>::default();
-    ready.set(cluster.is_ready().into());
+pub fn page(cluster: &Cluster, leads: bool) -> Result<String, std::fmt::Error> {
+    let mut registry = Registry::default();
+    let own = registry.sub_registry_with_prefix("toposched");
+    for (name, help, is) in [
+        ("ready", "1 while cards are being granted", cluster.is_ready()),
+        ("leader", "1 on the replica that grants cards", leads),
+    ] {
+        let gauge = Gauge::<i64>::default();
+        gauge.set(is.into());
+        own.register(name, help, gauge);
+    }
+    register_ledger(own, cluster);
+    register_counts(own);
+    register_hami(registry.sub_registry_with_prefix("hami"), cluster);
+    let mut text = String::new();
+    prometheus_client::encoding::text::encode(&mut text, &registry).map(|()| text)
+}
 
-    let (closed, holds, invalid) = (Gauges::default(), Gauges::default(), Gauges::default());
+fn register_ledger(registry: &mut Registry, cluster: &Cluster) {
+    let [closed, holds, faults, invalid, stale] = [(); 5].map(|()| Gauges::default());
+    let free = Fractions::default();
     cluster.engine.ledger.for_each_node(|_, state| {
         if let Some(closure) = state.closure {
             closed.get_or_create(&vec![("reason", closure.name().into())]).inc();
@@ -28,29 +44,120 @@ pub async fn scrape(State(cluster): State<Arc<Cluster>>) -> Result<impl IntoResp
         for hold in state.holds.iter().filter(|hold| !hold.grants.is_empty() && !hold.is_wish()) {
             holds.get_or_create(&vec![("stage", hold.stage.name().into())]).inc();
         }
+        for (report, fault) in state
+            .faults
+            .iter()
+            .flat_map(|report| report.faults.iter().map(move |fault| (report, fault)))
+        {
+            faults
+                .get_or_create(&vec![
+                    ("source", inert(&report.source)),
+                    ("level", format!("{:?}", fault.level)),
+                ])
+                .inc();
+        }
+        for (place, cards) in free_cards(state) {
+            free.get_or_create(&vec![("on", place.into())]).inc_by(cards);
+        }
     });
-    // The API server allows only DNS names here, so they need no escaping.
     for (namespace, name) in cluster.invalid_config_maps() {
-        invalid.get_or_create(&vec![("namespace", namespace), ("name", name)]).set(1);
+        invalid
+            .get_or_create(&vec![("namespace", inert(&namespace)), ("name", inert(&name))])
+            .set(1);
     }
-
-    let stale = Gauges::default();
     for (source, nodes) in cluster.stale_sources() {
-        stale.get_or_create(&vec![("source", source.to_string())]).set(nodes);
+        stale.get_or_create(&vec![("source", inert(&source))]).set(nodes);
     }
-
-    let mut registry = Registry::with_prefix("toposched");
-    registry.register("ready", "1 while cards are being granted", ready);
     registry.register("closed_nodes", "Nodes that take no new accelerator pods", closed);
+    registry.register("holds", "Pods that hold cards", holds);
+    registry.register("faults", "Faults that are being reported", faults);
+    registry.register("free_cards", "Free capacity in cards, by how fragmented it is", free);
+    registry.register("invalid_configmap", "1 for each ConfigMap that cannot be read", invalid);
     registry.register(
         "stale_fault_reports",
         "Nodes about which a fault source has fallen silent",
         stale,
     );
-    registry.register("holds", "Pods that hold cards", holds);
-    registry.register("invalid_configmap", "1 for each ConfigMap that cannot be read", invalid);
-    let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, &registry)
-        .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
-    Ok(([(CONTENT_TYPE, FORMAT)], text))
+}
+
+fn free_cards(state: &NodeState) -> [(&'static str, f64); 2] {
+    let in_service = state.inventory().map(|inventory| inventory.in_service()).unwrap_or_default();
+    let usage = &state.usage;
+    let parts: usize = (in_service - usage.idle).iter().map(|card| usage.cards[card].free()).sum();
+    let place = if usage.idle.len() == usage.cards.len() { "idle_nodes" } else { "idle_cards" };
+    [(place, (in_service & usage.idle).len() as f64), ("shared_cards", parts as f64 / WHOLE as f64)]
+}
+
+fn register_counts(registry: &mut Registry) {
+    let counts = &*TELEMETRY;
+    registry.register(
+        "call_duration_seconds",
+        "Time to answer a scheduler or the API server",
+        counts.calls.clone(),
+    );
+    registry.register(
+        "refusals",
+        "Pods that no node would take, by the commonest reason",
+        counts.refusals.clone(),
+    );
+    registry.register("binds", "Binds and admitted Bindings", counts.binds.clone());
+    registry.register(
+        "hand_over_wait_seconds",
+        "Time that a bind waited for its node",
+        counts.hand_over_waits.clone(),
+    );
+    registry.register("evictions", "Pods evicted", counts.evictions.clone());
+    registry.register(
+        "recovery_halted",
+        "1 while too many nodes have faults to evict for them",
+        counts.recovery_halted.clone(),
+    );
+}
+
+/// The scheduler's series in HAMi's dashboard, with its labels and its scales.
+fn register_hami(registry: &mut Registry, cluster: &Cluster) {
+    const MIB: f64 = 1_048_576.0;
+    let [limit, sharers, cores, ratio, allocated] = [(); 5].map(|()| Fractions::default());
+    cluster.engine.ledger.for_each_node(|node, state| {
+        let cards = state.inventory().into_iter().flat_map(|inventory| inventory.cards());
+        for (card, load) in
+            cards.zip(&state.promised().cards).filter(|(card, _)| card.capacity.memory > 0)
+        {
+            let mut labels = vec![
+                ("zone", "vGPU".into()),
+                ("node", inert(node)),
+                ("device_uuid", inert(&card.id)),
+                ("device_index", card.index.to_string()),
+                ("device_type", inert(&card.model)),
+            ];
+            let (used, capacity) = (f64::from(load.used.memory), f64::from(load.capacity.memory));
+            limit.get_or_create(&labels).set(capacity * MIB);
+            sharers.get_or_create(&labels).set(load.used.slots.into());
+            cores.get_or_create(&labels).set(load.used.cores.into());
+            ratio.get_or_create(&labels).set(used / capacity);
+            labels.push(("device_cores", load.capacity.cores.to_string()));
+            allocated.get_or_create(&labels).set(used * MIB);
+        }
+    });
+    registry.register("gpu_memory_limit_bytes", "A card's memory", limit);
+    registry.register("gpu_shared_count", "Containers on a card", sharers);
+    registry.register(
+        "gpu_core_allocated_ratio",
+        "Percent of a card's cores that are promised",
+        cores,
+    );
+    registry.register(
+        "node_gpu_memory_allocated_ratio",
+        "The share of a card's memory that is promised",
+        ratio,
+    );
+    registry.register("gpu_memory_allocated_bytes", "Promised memory of a card", allocated);
+}
+
+/// Foreign text that cannot end its label.
+fn inert(text: &str) -> String {
+    text.chars()
+        .take(253)
+        .map(|c| if c.is_control() || c == '"' || c == '\\' { '?' } else { c })
+        .collect()
 }

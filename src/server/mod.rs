@@ -3,19 +3,20 @@
 mod admin;
 mod body;
 mod extender;
+mod fronts;
 mod metrics;
 mod ports;
+mod replica;
 mod replies;
+mod secret;
 mod tls;
 mod volcano;
 mod webhook;
 
-pub use admin::routes as admin_routes;
-pub use extender::routes as extender_routes;
 pub use ports::Ports;
+pub use replica::Replica;
+pub use secret::Secret;
 pub use tls::Certificate;
-pub use volcano::routes as volcano_routes;
-pub use webhook::routes as webhook_routes;
 
 use crate::cluster::Cluster;
 use crate::ledger::Denial;

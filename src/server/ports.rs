@@ -1,21 +1,42 @@
-//! Listening, and closing down.
+//! Listening, within limits, and closing down.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use axum::Router;
-use axum::serve::ListenerExt;
+use axum::{Extension, Router};
 use axum_server::accept::NoDelayAcceptor;
 use axum_server::tls_rustls::RustlsAcceptor;
+use hyper_util::rt::TokioTimer;
 use tokio::net::TcpListener;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tower::Layer;
 
 use super::Certificate;
 
 /// How long open requests get to finish once the ports are closed.
 const DRAIN: Duration = Duration::from_secs(5);
+/// On each port; twice the binds that may wait.
+const MAX_CONNECTIONS: usize = 8192;
+const FIRST_REQUEST_WITHIN: Duration = Duration::from_secs(10);
+/// Longer than Go's clients keep an idle connection, so that they are the ones to close it.
+const NEXT_REQUEST_WITHIN: Duration = Duration::from_secs(120);
+
+/// The other end of a connection, which counts against the limit for as long as this lives.
+#[derive(Clone)]
+pub struct Caller {
+    address: SocketAddr,
+    _place: Arc<OwnedSemaphorePermit>,
+}
+
+impl Caller {
+    pub fn is_local(&self) -> bool {
+        self.address.ip().to_canonical().is_loopback()
+    }
+}
 
 /// The ports of one process, which close together.
 #[derive(Default)]
@@ -31,36 +52,54 @@ impl Ports {
         what: &str,
         address: SocketAddr,
         routes: Router,
+        certificate: Option<Certificate>,
     ) -> anyhow::Result<SocketAddr> {
-        let listener = listen(what, address).await?;
+        let listener = TcpListener::bind(address).await;
+        let listener =
+            listener.with_context(|| format!("cannot listen on {address} for the {what}"))?;
         let address = listener.local_addr()?;
-        // The scheduler's loop waits for every reply, so none may sit in a send buffer.
-        let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-        let server = axum::serve(listener, routes)
-            .with_graceful_shutdown(self.closing.clone().cancelled_owned());
-        self.tasks.spawn(server.into_future());
-        Ok(address)
-    }
+        tracing::info!("serving the {what} on {address}");
 
-    pub async fn open_tls(
-        &self,
-        what: &str,
-        address: SocketAddr,
-        routes: Router,
-        certificate: Certificate,
-    ) -> anyhow::Result<()> {
-        let listener = listen(what, address).await?.into_std()?;
-        let acceptor =
-            RustlsAcceptor::new(certificate.config.clone()).acceptor(NoDelayAcceptor::new());
+        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        let connect = tower::service_fn(move |address: SocketAddr| {
+            let caller = places
+                .clone()
+                .try_acquire_owned()
+                .map(|place| Caller { address, _place: Arc::new(place) });
+            std::future::ready(caller.map(|caller| Extension(caller).layer(routes.clone())))
+        });
         let handle = axum_server::Handle::new();
-        let server = axum_server::from_tcp(listener)?.acceptor(acceptor).handle(handle.clone());
-        self.tasks.spawn(server.serve(routes.into_make_service()));
+        let mut server = axum_server::from_tcp(listener.into_std()?)?
+            .handle(handle.clone())
+            .first_request_timeout(FIRST_REQUEST_WITHIN);
+        server
+            .http_builder()
+            .http1()
+            .timer(TokioTimer::new())
+            .header_read_timeout(NEXT_REQUEST_WITHIN);
+        // The scheduler's loop waits for every reply, so none may sit in a send buffer.
+        let no_delay = NoDelayAcceptor::new();
+        match certificate {
+            None => drop(self.tasks.spawn(server.acceptor(no_delay).serve(connect))),
+            Some(certificate) => {
+                self.tasks.spawn(
+                    server
+                        .acceptor(
+                            RustlsAcceptor::new(certificate.config.clone()).acceptor(no_delay),
+                        )
+                        .serve(connect),
+                );
+                self.tasks.spawn(
+                    self.closing.clone().run_until_cancelled_owned(certificate.keep_fresh()),
+                );
+            }
+        }
         let closing = self.closing.clone();
         self.tasks.spawn(async move {
-            closing.run_until_cancelled(certificate.keep_fresh()).await;
+            closing.cancelled().await;
             handle.graceful_shutdown(None);
         });
-        Ok(())
+        Ok(address)
     }
 
     pub async fn close(self) {
@@ -70,12 +109,4 @@ impl Ports {
             tracing::warn!("dropping connections that are still open");
         }
     }
-}
-
-async fn listen(what: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
-    let listener = TcpListener::bind(address).await;
-    let listener =
-        listener.with_context(|| format!("cannot listen on {address} for the {what}"))?;
-    tracing::info!("serving the {what} on {}", listener.local_addr()?);
-    Ok(listener)
 }

@@ -20,7 +20,7 @@ use crate::model::PodRef;
 use crate::objects::Pod;
 
 /// Prioritize carries every pod of every node that fits.
-const MAX_PRIORITIZE_BODY: usize = 1024 * MIB;
+pub const MAX_PRIORITIZE_BODY: usize = 1024 * MIB;
 const MAX_BODY: usize = 64 * MIB;
 
 /// Volcano's own plugins add up to about 1,200.

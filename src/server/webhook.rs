@@ -1,4 +1,4 @@
-//! The mutating webhook on `pods/binding`, for schedulers that bind pods themselves.
+//! The mutating webhooks: on new pods, and on the Bindings of schedulers that bind pods themselves.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,14 +14,47 @@ use serde_json::json;
 use super::body::{self, BadRequest, MIB};
 use crate::cluster::api::Binding;
 use crate::cluster::{Cluster, Proposal};
+use crate::ledger::Denial;
 use crate::model::PodRef;
 use crate::text::printable;
 
-/// A Binding carries its pod's annotations, which the API server limits to 256 KiB.
+/// The API server takes no object over 3 MiB.
 const MAX_BODY: usize = 4 * MIB;
 
 pub fn routes(cluster: Arc<Cluster>) -> Router {
-    Router::new().route("/admit/binding", post(admit_binding)).with_state(cluster)
+    Router::new()
+        .route("/admit/pod", post(admit_pod))
+        .route("/admit/binding", post(admit_binding))
+        .with_state(cluster)
+}
+
+async fn read(body: Body) -> Result<AdmissionRequest<DynamicObject>, BadRequest> {
+    let review: AdmissionReview<DynamicObject> = body::parse(&body::read(body, MAX_BODY).await?)?;
+    review.try_into().map_err(|_| BadRequest::new("the review has no request"))
+}
+
+async fn admit_pod(
+    State(cluster): State<Arc<Cluster>>,
+    body: Body,
+) -> Result<Json<AdmissionReview<DynamicObject>>, BadRequest> {
+    let request = read(body).await?;
+    // A failure and not a denial, so that the webhook's failurePolicy decides.
+    if !cluster.is_ready() {
+        return Err(BadRequest::unavailable(Denial::NotReady.to_string()));
+    }
+    let submitted =
+        json!(request.object.as_ref().ok_or_else(|| BadRequest::new("the review has no pod"))?);
+    let (mut amended, response) = (submitted.clone(), AdmissionResponse::from(&request));
+    let response =
+        match cluster.admit_pod(request.namespace.as_deref().unwrap_or_default(), &mut amended) {
+            Err(why) => response.deny(why),
+            Ok(()) if amended == submitted => response,
+            Ok(()) => response
+                .clone()
+                .with_patch(json_patch::diff(&submitted, &amended))
+                .unwrap_or_else(|error| response.deny(error)),
+        };
+    Ok(Json(response.into_review()))
 }
 
 async fn admit_binding(
@@ -29,9 +62,7 @@ async fn admit_binding(
     RawQuery(query): RawQuery,
     body: Body,
 ) -> Result<Json<AdmissionReview<DynamicObject>>, BadRequest> {
-    let review: AdmissionReview<DynamicObject> = body::parse(&body::read(body, MAX_BODY).await?)?;
-    let request: AdmissionRequest<_> =
-        review.try_into().map_err(|_| BadRequest::new("the review has no request"))?;
+    let request = read(body).await?;
     let binding = binding(&request)
         .ok_or_else(|| BadRequest::new("the review is not of a Binding with a target"))?;
     let proposal = Proposal {

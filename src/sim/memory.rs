@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::Snapshot;
 use crate::cluster::api::{
-    Api, ApiError, Binding, OptionalWatch, PodPatch, StatusPatch, Warning, Watch,
+    Api, ApiError, Binding, Notice, OptionalWatch, PodPatch, StatusPatch, Watch,
 };
 use crate::model::PodRef;
 use crate::objects::{ConfigMap, Node, Object, Pod, Strings};
@@ -238,7 +238,7 @@ impl Api for MemoryApi {
     }
 
     /// Nobody reads Events here, and every warning is logged as well.
-    async fn warn(&self, _: Warning) -> Result<(), ApiError> {
+    async fn notify(&self, _: Notice) -> Result<(), ApiError> {
         Ok(())
     }
 }

@@ -20,6 +20,7 @@ pub use snapshot::Snapshot;
 use crate::cluster::api::Api;
 use crate::cluster::{Cluster, Options};
 use crate::objects::Object;
+use crate::server::Replica;
 
 pub struct Sandbox {
     pub(crate) api: Arc<MemoryApi>,
@@ -47,11 +48,11 @@ impl Sandbox {
     }
 
     pub fn extender(&self) -> Router {
-        crate::server::extender_routes(self.cluster.clone())
+        Replica::new(self.cluster.clone(), true).extender_routes()
     }
 
     pub fn volcano(&self) -> Router {
-        crate::server::volcano_routes(self.cluster.clone())
+        Replica::new(self.cluster.clone(), true).volcano_routes(None)
     }
 
     /// A function that chooses this pod's cards on this node, and tells whether it fits.

@@ -6,10 +6,9 @@ use std::sync::Arc;
 use anyhow::Context;
 
 use super::{MemoryApi, Sandbox};
-use crate::cluster::{Client, Options, TOPOLOGY_NAME};
+use crate::cluster::{Client, Options, TOPOLOGY_NAME, optional_kinds};
 use crate::objects::{ConfigMap, Node, Object, Pod};
-use crate::vendor::fabric::HYPER_NODES;
-use crate::vendor::{faults, workloads};
+use crate::vendor::faults;
 
 #[derive(Default)]
 pub struct Snapshot {
@@ -39,12 +38,13 @@ impl Snapshot {
                 maps.with_context(|| format!("cannot list the ConfigMaps in {namespace}"))?,
             );
         }
-        for kind in workloads::kinds().chain([HYPER_NODES]) {
+        for kind in optional_kinds() {
             let (name, version) = kind.split_once('/').unwrap_or_default();
             let (plural, group) = name.split_once('.').unwrap_or_default();
+            let root = if group.is_empty() { "/api".into() } else { format!("/apis/{group}") };
             snapshot.others.extend(
                 client
-                    .list(&format!("/apis/{group}/{version}/{plural}"))
+                    .list(&format!("{root}/{version}/{plural}"))
                     .await
                     .map(|objects| (kind, objects)),
             );

@@ -85,6 +85,15 @@ impl Links {
         }
     }
 
+    /// The slowest link of the best ring through two or more cards.
+    pub fn ring(&self, cards: CardSet) -> Option<Link> {
+        let mut best = None;
+        if cards.len() > 1 {
+            self.best_sets(cards.len(), cards, |_, quality| best = best.max(Some(quality.ring)));
+        }
+        best
+    }
+
     pub fn capacity(&self, set: CardSet) -> u32 {
         match &self.method {
             Method::Uniform(link) => link.bandwidth() * pairs(set.len()),

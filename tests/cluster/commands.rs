@@ -115,3 +115,14 @@ fn simulate_writes_placements_that_add_up_to_its_figures() {
             .contains("did you mean `best-fit`?")
     );
 }
+
+#[test]
+fn simulate_overwrites_no_input() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("policy.yaml");
+    std::fs::write(&path, "cards: spread").unwrap();
+    let file = path.to_str().unwrap();
+    let error = toposched(&["simulate", "--policy", file, "--placements", file], "").unwrap_err();
+    assert!(error.contains("would be overwritten"), "{error}");
+    assert_eq!(std::fs::read_to_string(path).unwrap(), "cards: spread");
+}

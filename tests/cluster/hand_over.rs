@@ -43,7 +43,7 @@ async fn an_uncontended_bind_is_three_writes_of_what_the_plugin_and_monitor_read
         .proxy
         .take_requests()
         .into_iter()
-        .filter(|request| !request.starts_with("GET"))
+        .filter(|request| !request.starts_with("GET") && !request.ends_with("/events"))
         .collect();
     assert_eq!(
         writes,

@@ -6,13 +6,18 @@ mod harness;
 
 mod ascend;
 mod bad_input;
+mod chaos;
+mod chart;
 mod commands;
+mod evictions;
+mod failover;
 mod faults;
 mod gangs;
 mod hand_over;
 mod ledger;
 mod metax;
 mod mixed;
+mod quotas;
 mod scheduler;
 mod settings;
 mod slices;

@@ -14,7 +14,7 @@ use axum::response::Response;
 use super::output::{Output, table};
 use super::serve::{Addresses, stop_signal};
 use crate::objects::Pod;
-use crate::server::{self, Ports};
+use crate::server::{Ports, Replica};
 use crate::sim::{MemoryApi, Sandbox};
 use scheduler::{Outcome, Scheduler};
 
@@ -32,9 +32,14 @@ pub async fn run(Args { addresses, output }: Args) -> anyhow::Result<()> {
     let routes =
         sandbox.extender().layer(from_fn_with_state(sandbox.api.clone(), create_offered_pod));
     let ports = Ports::default();
-    let extender = ports.open("extender", addresses.listen, routes).await?;
+    let extender = ports.open("extender", addresses.listen, routes, None).await?;
     let admin = ports
-        .open("admin API", addresses.admin_listen, server::admin_routes(sandbox.cluster.clone()))
+        .open(
+            "admin API",
+            addresses.admin_listen,
+            Replica::new(sandbox.cluster.clone(), true).admin_routes(),
+            None,
+        )
         .await?;
 
     let scheduler =

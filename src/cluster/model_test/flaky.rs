@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use crate::cluster::api::{
-    Api, ApiError, Binding, OptionalWatch, PodPatch, StatusPatch, Warning, Watch,
+    Api, ApiError, Binding, Notice, OptionalWatch, PodPatch, StatusPatch, Watch,
 };
 use crate::model::PodRef;
 use crate::objects::{ConfigMap, Node, Pod, Strings};
@@ -181,7 +181,7 @@ impl Api for Flaky {
         self.world.truth.store(namespace, name, data).await
     }
 
-    async fn warn(&self, warning: Warning) -> Result<(), ApiError> {
-        self.world.truth.warn(warning).await
+    async fn notify(&self, warning: Notice) -> Result<(), ApiError> {
+        self.world.truth.notify(warning).await
     }
 }

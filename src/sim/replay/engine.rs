@@ -150,6 +150,7 @@ impl Placer for Driver<'_> {
             records,
             reported: false,
             awaiting_plugin: None,
+            standing: Default::default(),
         };
         self.engine.ledger.set_bound(bound);
         Some(Spot { node, cards })

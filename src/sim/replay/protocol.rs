@@ -103,6 +103,18 @@ impl<'a> Replay<'a> {
         })
     }
 
+    /// The names of the pods that not even an empty node could hold.
+    pub fn misfits(&self) -> Vec<&'a str> {
+        let fits = |shape| self.nodes.iter().any(|node| node.fits(shape));
+        let fitting: Vec<bool> = self.trace.shapes.iter().map(fits).collect();
+        self.trace
+            .pods
+            .iter()
+            .filter(|(_, shape)| !fitting[*shape])
+            .map(|(name, _)| &**name)
+            .collect()
+    }
+
     pub fn arrivals(&self) -> usize {
         self.arrivals.len()
     }

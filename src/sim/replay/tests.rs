@@ -57,8 +57,18 @@ fn columns_are_found_by_name_and_bad_cells_by_line() {
             "line 2: cpu_milli is `12.000`",
         ),
         ("name,cpu_milli,memory_mib,num_gpu,gpu_milli\na,1,1,0,0", "no pod wants a card"),
+        (
+            "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec\n\n\na,1,1,1,1,\"T4\nb,1,1,1,1,",
+            "line 4: a quote is not closed",
+        ),
     ] {
         let error = format!("{:#}", Trace::read_pods(text).unwrap_err());
         assert!(error.contains(expected), "{error}");
     }
+}
+
+#[test]
+fn a_total_is_no_node() {
+    let text = "sn,cpu_milli,memory_mib,gpu\na,1,2,4\nb,1,2,4\nTotal,2,4,8";
+    assert!(Trace::read_nodes(text).unwrap_err().to_string().contains("is a total"));
 }

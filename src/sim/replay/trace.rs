@@ -85,6 +85,13 @@ impl Trace {
             })
         })?;
         ensure!(nodes.iter().any(|node| node.cards > 0), "no node has a card");
+        if let [others @ .., last] = &nodes[..] {
+            let amounts = |node: &Machine| [node.cpu.into(), node.memory.into(), node.cards as u64];
+            let sums: [u64; 3] =
+                std::array::from_fn(|at| others.iter().map(|node| amounts(node)[at]).sum());
+            let is_total = last.name.to_lowercase().contains("total") && amounts(last) == sums;
+            ensure!(!is_total, "the last row is a total; remove it");
+        }
         Ok(nodes)
     }
 
@@ -201,15 +208,25 @@ fn rows<T>(
             && cells.get(0).is_none_or(|first| first.is_empty() || first.starts_with(['#', '`']));
         if !is_note && names(&cells) != header {
             ensure!(rows.len() < limit, "more than {limit} rows");
-            let line = cells.position().map_or(0, csv::Position::line);
+            // A record's position is that of the blank lines before it.
+            let line = cells.position().map_or(0, |at| {
+                at.line()
+                    + text
+                        .bytes()
+                        .skip(at.byte() as usize)
+                        .take_while(|&byte| byte == b'\n')
+                        .count() as u64
+            });
+            let row = Row { header: &header, cells: &cells };
+            ensure!(
+                !["gpu_spec", "model"].iter().any(|column| row.text(column).contains('\n')),
+                "line {line}: a quote is not closed"
+            );
             ensure!(
                 cells.iter().skip(header.len()).all(str::is_empty),
                 "line {line}: more cells than the header has"
             );
-            rows.push(
-                read(Row { header: &header, cells: &cells })
-                    .with_context(|| format!("line {line}"))?,
-            );
+            rows.push(read(row).with_context(|| format!("line {line}"))?);
         }
     }
     Ok(rows)

@@ -1,4 +1,4 @@
-//! Finds or installs etcd and the Kubernetes programs.
+//! Finds or installs etcd, the Kubernetes programs and Helm.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -11,17 +11,28 @@ const PROGRAMS: [&str; 4] = ["etcd", "kube-apiserver", "kube-scheduler", "kubect
 
 static DIRECTORY: LazyLock<Result<PathBuf, String>> = LazyLock::new(locate);
 
+/// `HELM_BIN`, or conda-forge's. If there is none, the test is skipped as by [`available`].
+pub fn helm() -> Option<PathBuf> {
+    let installed = || Ok(install("helm", &["kubernetes-helm"])?.join("helm"));
+    let found = env::var_os("HELM_BIN").map_or_else(installed, |path| Ok(path.into()));
+    is_there(&found).then(|| found.unwrap())
+}
+
 pub fn program(name: &str) -> PathBuf {
     DIRECTORY.as_ref().unwrap().join(name)
 }
 
 /// Says loudly that the test is skipped if they are not to be had; under `CI=true`, fails it.
 pub fn available() -> bool {
-    if let Err(why) = &*DIRECTORY {
-        assert!(env::var("CI").as_deref() != Ok("true"), "no control plane: {why}");
+    is_there(&DIRECTORY)
+}
+
+fn is_there(found: &Result<PathBuf, String>) -> bool {
+    if let Err(why) = found {
+        assert!(env::var("CI").as_deref() != Ok("true"), "a program is missing: {why}");
         announce_skip(why);
     }
-    DIRECTORY.is_ok()
+    found.is_ok()
 }
 
 /// Writes past the test runner's capture, which hides the output of a test that passes.
@@ -33,7 +44,9 @@ pub fn announce_skip(why: &str) {
 
 fn locate() -> Result<PathBuf, String> {
     let Some(assets) = env::var_os("KUBEBUILDER_ASSETS").map(PathBuf::from) else {
-        return install();
+        let [server, client] =
+            ["server", "client"].map(|part| format!("kubernetes-{part}={VERSION}"));
+        return install(&format!("kubernetes-{VERSION}"), &[&server, &client, "etcd"]);
     };
     match PROGRAMS.iter().find(|program| !assets.join(program).exists()) {
         Some(missing) => Err(format!("KUBEBUILDER_ASSETS has no {missing}")),
@@ -41,7 +54,7 @@ fn locate() -> Result<PathBuf, String> {
     }
 }
 
-fn install() -> Result<PathBuf, String> {
+fn install(name: &str, packages: &[&str]) -> Result<PathBuf, String> {
     let cache = env::var_os("XDG_CACHE_HOME")
         .map(PathBuf::from)
         .or_else(|| Some(env::home_dir()?.join(".cache")));
@@ -50,7 +63,7 @@ fn install() -> Result<PathBuf, String> {
     let lock = fs::File::create(cache.join("lock")).unwrap();
     lock.lock().unwrap();
 
-    let prefix = cache.join(format!("kubernetes-{VERSION}"));
+    let prefix = cache.join(name);
     let marker = prefix.join("installed");
     if !marker.exists() {
         let _ = fs::remove_dir_all(&prefix);
@@ -65,18 +78,14 @@ fn install() -> Result<PathBuf, String> {
                     "--prefix",
                 ])
                 .arg(&prefix)
-                .args([
-                    &format!("kubernetes-server={VERSION}"),
-                    &format!("kubernetes-client={VERSION}"),
-                    "etcd",
-                ])
+                .args(packages)
                 .stdin(Stdio::null())
                 .output()
                 .ok()
         };
         let output = ["micromamba", "mamba", "conda"].into_iter().find_map(create);
-        let output =
-            output.ok_or("set KUBEBUILDER_ASSETS, or install micromamba, mamba or conda")?;
+        let output = output
+            .ok_or("set KUBEBUILDER_ASSETS and HELM_BIN, or install micromamba, mamba or conda")?;
         if !output.status.success() {
             return Err(format!("the install failed: {}", String::from_utf8_lossy(&output.stderr)));
         }

@@ -3,6 +3,9 @@
 
 use std::collections::BTreeMap;
 
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Pod;
+use kube::runtime::watcher::{self, Event, watcher};
 use serde_json::Value;
 
 use super::kubelet::{Mounts, containers, device_request, mount_key};
@@ -37,6 +40,39 @@ pub async fn check(api: &Api, mounts: &Mounts) -> Amounts {
             add(&mut promised, &peak_use(&pod, node, mounts));
         }
     }
+    within_capacity(promised, &nodes)
+}
+
+/// Checks the cards of a pod's node at each change of any pod, until it is dropped.
+pub async fn keep_checking(api: &Api) {
+    let nodes = api.list(NODES).await;
+    let bound = watcher::Config::default().fields("spec.nodeName!=");
+    let mut events = watcher(kube::Api::<Pod>::all(api.0.clone()), bound).boxed();
+    let mut held = BTreeMap::<(String, String), Amounts>::new();
+    let key = |pod: &Pod| {
+        (pod.spec.as_ref().unwrap().node_name.clone().unwrap(), pod.metadata.uid.clone().unwrap())
+    };
+    while let Some(event) = events.next().await {
+        match event {
+            Ok(Event::Apply(pod) | Event::InitApply(pod)) => {
+                let key = key(&pod);
+                let node = nodes.iter().find(|node| name(node) == key.0).unwrap();
+                held.insert(key, peak_use(&serde_json::json!(pod), node, &Mounts::new()));
+                let mut promised = Amounts::new();
+                held.iter()
+                    .filter(|((on, _), _)| on == name(node))
+                    .for_each(|(_, amounts)| add(&mut promised, amounts));
+                within_capacity(promised, std::slice::from_ref(node));
+            }
+            Ok(Event::Delete(pod)) => drop(held.remove(&key(&pod))),
+            Ok(Event::Init) => held.clear(),
+            Ok(Event::InitDone) => {}
+            Err(_) => tokio::time::sleep(std::time::Duration::from_millis(100)).await,
+        }
+    }
+}
+
+fn within_capacity(mut promised: Amounts, nodes: &[Value]) -> Amounts {
     let capacities: Amounts = nodes.iter().flat_map(capacities).collect();
     // A card may have left its node's inventory since; but it must have been that node's.
     promised.retain(|card, _| capacities.contains_key(card) || card.contains('/'));

@@ -51,6 +51,8 @@ impl ControlPlane {
     pub async fn give_back(self) {
         let api = self.api().await;
         api.delete_all("/api/v1/nodes").await;
+        api.delete_all("/apis/policy/v1/namespaces/default/poddisruptionbudgets").await;
+        api.delete_all("/apis/coordination.k8s.io/v1/namespaces/toposched/leases").await;
         for resource in [
             "validatingadmissionpolicybindings",
             "validatingadmissionpolicies",
@@ -59,7 +61,7 @@ impl ControlPlane {
             api.delete_all(&format!("{ADMISSION}/{resource}")).await;
         }
         for namespace in ["default", "toposched", "kube-system", "mindx-dl"] {
-            for resource in ["pods", "events", "configmaps"] {
+            for resource in ["pods", "events", "configmaps", "resourcequotas"] {
                 api.delete_all(&format!("/api/v1/namespaces/{namespace}/{resource}")).await;
             }
         }

@@ -15,7 +15,7 @@ use super::checker::{Amounts, add, card_key};
 use super::process::{Process, free_port};
 use super::{eventually, name, repository};
 
-const PROGRAM: &str = env!("CARGO_BIN_EXE_toposched");
+pub const PROGRAM: &str = env!("CARGO_BIN_EXE_toposched");
 
 pub struct Extender {
     pub process: Process,
@@ -66,6 +66,11 @@ impl Extender {
 
     pub async fn admin(&self, path: &str) -> (u16, String) {
         http(Request::get(format!("{}{path}", self.admin_url)).body(Body::empty()).unwrap()).await
+    }
+
+    /// Whether it has caught up and grants cards, as a standby never does.
+    pub async fn grants(&self) -> bool {
+        self.admin("/metrics").await.1.contains("\ntoposched_ready 1")
     }
 
     pub async fn ledger(&self) -> Vec<Value> {

@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 
 pub use api::{ADMISSION, Api, NODES, PODS, annotation, name};
 pub use control_plane::VOLCANO_USER;
-pub use extender::{Extender, Verdict, http, post_json, toposched};
+pub use extender::{Extender, PROGRAM, Verdict, http, post_json, toposched};
 pub use kinds::*;
 pub use manifests::*;
 pub use process::{Process, free_port};

@@ -22,6 +22,10 @@ pub struct Trouble {
     pub watch_generation: u32,
     /// Bindings are answered with a gateway timeout, and kept to be sent later.
     pub bindings_swallowed: bool,
+    /// Writes are made, and answered this much later.
+    pub reply_delay: Duration,
+    /// Writes are made, and answered with a gateway timeout.
+    pub replies_dropped: bool,
 }
 
 pub struct Proxy {
@@ -86,7 +90,8 @@ async fn forward(State(shared): State<Arc<Shared>>, request: Request) -> Respons
             .push((head.uri.path().into(), serde_json::from_slice(&body).unwrap()));
         return StatusCode::GATEWAY_TIMEOUT.into_response();
     }
-    if head.method != Method::GET {
+    let is_write = head.method != Method::GET;
+    if is_write {
         tokio::time::sleep(trouble.write_delay).await;
     }
     head.headers.remove("host");
@@ -94,6 +99,12 @@ async fn forward(State(shared): State<Arc<Shared>>, request: Request) -> Respons
     let Ok(response) = shared.upstream.0.send(Request::from_parts(head, body.into())).await else {
         return StatusCode::BAD_GATEWAY.into_response();
     };
+    if is_write {
+        tokio::time::sleep(trouble.reply_delay).await;
+        if trouble.replies_dropped {
+            return StatusCode::GATEWAY_TIMEOUT.into_response();
+        }
+    }
     let (head, body) = response.into_parts();
     let body = if is_watch {
         meddle(Body::new(body), shared.trouble.subscribe(), trouble.watch_generation)

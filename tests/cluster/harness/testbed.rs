@@ -66,6 +66,18 @@ impl Testbed {
         }
     }
 
+    /// Another replica with the same kubeconfig. Both need `--leader-elect`.
+    pub async fn start_replica(&self) -> Extender {
+        let (directory, kubeconfig) =
+            (self.plane.path().join("replica"), self.plane.path().join("extender.kubeconfig"));
+        std::fs::create_dir_all(&directory).unwrap();
+        Extender::start(
+            &directory,
+            &["serve", "--leader-elect", "--kubeconfig", kubeconfig.to_str().unwrap()],
+        )
+        .await
+    }
+
     /// Runs the real kube-scheduler on the shipped configuration.
     pub fn start_scheduler(&mut self) {
         self.start_scheduler_with(|_| ());
@@ -213,7 +225,10 @@ impl Testbed {
         })
         .await;
         let before = self.extender.ledger().await;
-        self.extender.restart().await;
+        // A dead leader's Lease would take 15 s to run out.
+        self.extender.respawn();
+        self.api.delete_all("/apis/coordination.k8s.io/v1/namespaces/toposched/leases").await;
+        eventually("a new leader", async || self.extender.grants().await).await;
         assert_eq!(self.extender.ledger().await, before, "a restart changed the ledger");
 
         self.api.delete_all(PODS).await;

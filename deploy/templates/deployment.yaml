@@ -1,0 +1,119 @@
+{{- $ports := .Values.ports }}
+{{- $everywhere := ternary "[::]" "" .Values.ipv6 }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: toposched-scheduler
+  namespace: {{ .Release.Namespace }}
+data:
+  config.yaml: |
+    {{- include "toposched.schedulerConfig" . | nindent 4 }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "toposched.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  selector:
+    matchLabels:
+      {{- include "toposched.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "toposched.selector" . | nindent 8 }}
+      annotations:
+        checksum/scheduler: {{ include "toposched.schedulerConfig" . | sha256sum | quote }}
+    spec:
+      serviceAccountName: toposched
+      priorityClassName: {{ .Values.priorityClassName | quote }}
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      # The Service's variables would begin with TOPOSCHED_, as our own do.
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "toposched.selector" . | nindent 14 }}
+      containers:
+        - name: toposched
+          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          args:
+            - serve
+            - --leader-elect
+            - --log-format=json
+            - --namespace={{ .Release.Namespace }}
+            - --scheduler-name={{ .Values.scheduler.name }}
+            - --hami-namespace={{ .Values.hami.namespace }}
+            - --hami-config={{ .Values.hami.config }}
+            {{- with .Values.managedNodes }}
+            - {{ printf "--node-selector=%s" . | quote }}
+            {{- end }}
+            - --listen=127.0.0.1:{{ $ports.extender }}
+            - --admin-listen={{ $everywhere }}:{{ $ports.admin }}
+            - --peer-listen=$(POD_IP):{{ $ports.peer }}
+            - --webhook-listen={{ $everywhere }}:{{ $ports.webhook }}
+            - --tls-cert=/etc/toposched/tls/tls.crt
+            - --tls-key=/etc/toposched/tls/tls.key
+            - --webhook-secret-file=/etc/toposched/secrets/webhook
+            {{- if .Values.volcano.enabled }}
+            - --volcano-listen={{ $everywhere }}:{{ $ports.volcano }}
+            - --volcano-secret-file=/etc/toposched/secrets/volcano
+            - --publish-capacity
+            {{- end }}
+          env:
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+          ports:
+            {{- range $name, $port := omit $ports "extender" }}
+            - {name: {{ $name }}, containerPort: {{ $port }}}
+            {{- end }}
+          livenessProbe:
+            httpGet: {path: /healthz, port: admin}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: admin}
+            periodSeconds: 2
+          resources: {{ toJson .Values.resources }}
+          volumeMounts:
+            - {name: tls, mountPath: /etc/toposched/tls, readOnly: true}
+            - {name: secrets, mountPath: /etc/toposched/secrets, readOnly: true}
+          {{- include "toposched.confinement" . | nindent 10 }}
+        - name: kube-scheduler
+          {{- $version := regexFind "^v[0-9]+[.][0-9]+[.][0-9]+" .Capabilities.KubeVersion.Version }}
+          image: "{{ .Values.scheduler.image.repository }}:{{ .Values.scheduler.image.tag | default $version }}"
+          command: [kube-scheduler]
+          args:
+            - --config=/etc/toposched/scheduler/config.yaml
+            - --authentication-skip-lookup
+          livenessProbe:
+            httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
+            initialDelaySeconds: 15
+            timeoutSeconds: 5
+          resources: {{ toJson .Values.scheduler.resources }}
+          volumeMounts:
+            - {name: scheduler, mountPath: /etc/toposched/scheduler, readOnly: true}
+          {{- include "toposched.confinement" . | nindent 10 }}
+      volumes:
+        - {name: tls, secret: {secretName: toposched-tls}}
+        - {name: secrets, secret: {secretName: toposched}}
+        - {name: scheduler, configMap: {name: toposched-scheduler}}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "toposched.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      {{- include "toposched.selector" . | nindent 6 }}

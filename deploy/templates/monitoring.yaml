@@ -1,0 +1,21 @@
+{{- if .Values.serviceMonitor.enabled }}
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  {{- include "toposched.metadata" . | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "toposched.selector" . | nindent 6 }}
+  endpoints:
+    - {port: admin, honorLabels: true}
+{{- end }}
+{{- if .Values.alerts.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  {{- include "toposched.metadata" . | nindent 2 }}
+spec:
+  {{- .Files.Get "alerts.yaml" | nindent 2 }}
+{{- end }}

@@ -1,0 +1,79 @@
+//! Completes pods with cards as they are created, and turns away those that can never run.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Cluster;
+use crate::ledger::NodeState;
+use crate::model::Request;
+use crate::objects::{Object, Pod};
+use crate::text::printable;
+use crate::vendor::{Amendment, containers};
+
+const OPT_OUTS: [&str; 2] = ["toposched.io/webhook", "hami.io/webhook"];
+const VOLCANO: &str = "volcano";
+const HAMI: &str = "hami-scheduler";
+
+impl Cluster {
+    /// Changes `manifest` as needed. An error is the reason to deny the pod, with its fix.
+    pub fn admit_pod(&self, namespace: &str, manifest: &mut Value) -> Result<(), String> {
+        let read = |manifest: &Value| {
+            Pod::deserialize(manifest)
+                .map_err(|error| format!("cannot read the pod: {}", printable(&error.to_string())))
+        };
+        let pod = read(manifest)?;
+        let scheduler = &*pod.spec.scheduler_name;
+        let is_unclaimed = matches!(scheduler, "" | "default-scheduler");
+        let is_ours =
+            is_unclaimed || [&*self.options.scheduler_name, HAMI, VOLCANO].contains(&scheduler);
+        if !is_ours || OPT_OUTS.iter().any(|key| pod.label(key) == Some("ignore")) {
+            return Ok(());
+        }
+        self.codecs.load().amend(&mut Amendment {
+            pod: &pod,
+            manifest,
+            sparing: scheduler == VOLCANO || pod.node().is_some(),
+        })?;
+        let request =
+            self.request(&read(manifest)?).map_err(|refusal| refusal.reason.to_string())?;
+        if !request.concerns_us() {
+            return Ok(());
+        }
+        if let Some(node) = pod.node() {
+            return self.check_pinned(&request, node);
+        }
+        // Where the plugin confines containers, a privileged one would see every card.
+        let privileged =
+            containers(&pod).find(|(_, container)| container.security_context.privileged);
+        if let Some((_, container)) =
+            privileged.filter(|_| self.engine.is_always_confined(&request))
+        {
+            return Err(format!(
+                "container {} is privileged, and would see every card; remove `privileged`",
+                printable(&container.name)
+            ));
+        }
+        self.engine.could_ever_run(namespace, &request)?;
+        if is_unclaimed {
+            json_patch::merge(
+                manifest,
+                &json!({"spec": {"schedulerName": self.options.scheduler_name}}),
+            );
+        }
+        Ok(())
+    }
+
+    /// A pod that names its node is never scheduled, so it can have only cards that the kubelet picks.
+    fn check_pinned(&self, request: &Request, node: &str) -> Result<(), String> {
+        let needs_us = |state: &NodeState| {
+            let kind = state.inventory().map(|inventory| inventory.kind());
+            request.cards.iter().any(|way| Some(&way.kind) == kind && way.pool.is_none())
+        };
+        let unknown_node =
+            || !request.cards.is_empty() && request.cards.iter().all(|way| way.pool.is_none());
+        match self.engine.ledger.read(node, needs_us).unwrap_or_else(unknown_node) {
+            true => Err("a pod with nodeName skips the scheduler, and would get no cards; use a nodeSelector on kubernetes.io/hostname".into()),
+            false => Ok(()),
+        }
+    }
+}

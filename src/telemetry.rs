@@ -1,0 +1,28 @@
+//! What the process counts as it goes. All other metrics are read from the ledger at a scrape.
+
+use std::sync::LazyLock;
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+
+pub type Label = [(&'static str, &'static str); 1];
+
+pub static TELEMETRY: LazyLock<Telemetry> = LazyLock::new(|| Telemetry {
+    calls: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.000_25, 2.0, 18))),
+    refusals: Family::default(),
+    binds: Family::default(),
+    hand_over_waits: Histogram::new(exponential_buckets(0.002, 2.0, 15)),
+    evictions: Family::default(),
+    recovery_halted: Gauge::default(),
+});
+
+pub struct Telemetry {
+    pub calls: Family<Label, Histogram, fn() -> Histogram>,
+    pub refusals: Family<Label, Counter>,
+    pub binds: Family<Label, Counter>,
+    pub hand_over_waits: Histogram,
+    pub evictions: Family<Label, Counter>,
+    pub recovery_halted: Gauge,
+}
