@@ -128,8 +128,8 @@ fn give_ranks(pods: &mut [(&Uid, &mut Enrolment)], workload: Option<&Workload>) 
             .fold(0, |sum: u32, (_, &length)| sum.saturating_add(length));
         post.copy.checked_mul(per_copy)?.checked_add(post.index?)?.checked_add(earlier)
     };
-    let claims: [&dyn Fn(&Enrolment) -> Option<u32>; 3] =
-        [&|pod| pod.membership.rank, &by_post, &|pod| pod.given_rank];
+    type Claim<'a> = &'a dyn Fn(&Enrolment) -> Option<u32>;
+    let claims: [Claim; 3] = [&|pod| pod.membership.rank, &by_post, &|pod| pod.given_rank];
     let (mut taken, mut ranks) = (HashSet::new(), vec![None; pods.len()]);
     for claim in claims {
         for ((_, pod), rank) in pods.iter().zip(&mut ranks).filter(|(_, rank)| rank.is_none()) {

@@ -58,6 +58,7 @@ impl Ledger {
             self.reshape(name, |state| {
                 state.faults.retain(|old| &*old.source != source);
                 state.faults.extend(report);
+                state.faults.sort_by(|a, b| a.source.cmp(&b.source));
             });
         }
     }

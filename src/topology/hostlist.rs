@@ -6,6 +6,8 @@ use crate::model::NodeName;
 use crate::text::quoted;
 use crate::yaml::{Error, Texts};
 
+type LineAndColumn = (u64, u64);
+
 const MAX_NAME_LENGTH: usize = 253;
 
 /// Expands the hostlists of one file, within one limit for them all.
@@ -26,7 +28,7 @@ impl Hostlists {
     pub fn read(
         &mut self,
         lists: Option<&Spanned<Texts>>,
-    ) -> Result<Vec<(NodeName, (u64, u64))>, Error> {
+    ) -> Result<Vec<(NodeName, LineAndColumn)>, Error> {
         let mut names = Vec::new();
         for (text, place) in lists.into_iter().flat_map(Texts::items) {
             let expanded =

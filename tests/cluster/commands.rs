@@ -14,7 +14,7 @@ async fn the_demo_places_its_pods_and_keeps_serving() {
         outcomes.as_array().unwrap().iter().map(|outcome| outcome["node"].as_str()).collect();
     assert_eq!(
         nodes,
-        [Some("hgx-1"), Some("dgx-1"), Some("dgx-1"), Some("dgx-1"), Some("hgx-2"), None]
+        [Some("hgx-1"), Some("dgx-1"), Some("hgx-2"), Some("hgx-2"), Some("pcie-1"), None]
     );
     assert!(outcomes[5]["why"].to_string().contains("fault 21000024"));
 

@@ -152,7 +152,9 @@ impl<'a> Planner<'a, '_> {
         floors.into_iter().find_map(|floor| {
             let spots =
                 rooms.iter().enumerate().map(|(node, room)| self.spot(node, room, floor, &[]));
-            let mut tree = self.tree(spots, terms);
+            // A node with no room for this squad may be the only place for another.
+            let mut tree =
+                self.tree(spots.filter(|spot| spot.matters() || !others.is_empty()), terms);
             let mut scopes = tree.scopes(ranks.len());
             if !others.is_empty() && scopes.len() > MAX_SCOPES {
                 let widest = scopes.split_off(scopes.len() - MAX_SCOPES / 2);
@@ -185,7 +187,7 @@ impl<'a> Planner<'a, '_> {
                 let gained = draft.get(&node).map_or(&[][..], |(_, ranks)| ranks);
                 self.spot(node, &self.room(node, *shape, terms, draft), f32::MIN, gained)
             };
-            let mut tree = self.tree(nodes.iter().map(spot), terms);
+            let mut tree = self.tree(nodes.iter().map(spot).filter(Spot::matters), terms);
             let demand = Demand { ranks, more_to_come: position + 1 < squads.len() };
             let layout = tree
                 .scopes(ranks.len())

@@ -75,10 +75,7 @@ impl Party {
     }
 
     /// `anchor` finds a node that the gang has among the ranks that pass its test.
-    pub fn bounds(
-        &self,
-        anchor: impl Fn(&dyn Fn(u32) -> bool) -> Option<(NodeName, Address)>,
-    ) -> Bounds {
+    pub fn bounds(&self, anchor: impl Fn(&dyn Fn(u32) -> bool) -> Option<Anchor>) -> Bounds {
         let whole = self.required.iter().map(|level| (Some(level.clone()), anchor(&|_| true)));
         let hard = self.runs.iter().filter(|run| !run.soft);
         let runs = hard.map(|run| {
@@ -125,7 +122,9 @@ fn runs(blocks: &[Block], default_cards: u32, per_pod: u32) -> Result<Vec<Run>, 
 
 /// Levels that the pod's node must have, each with a node whose group there it must share.
 #[derive(Default)]
-pub struct Bounds(Vec<(Option<SmolStr>, Option<(NodeName, Address)>)>);
+pub struct Bounds(Vec<(Option<SmolStr>, Option<Anchor>)>);
+
+type Anchor = (NodeName, Address);
 
 impl Bounds {
     pub fn admit(&self, node: &str, address: &[Domain]) -> Result<(), Refusal> {

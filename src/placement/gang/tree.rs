@@ -20,6 +20,12 @@ pub struct Spot<'a> {
     pub placed: Vec<u32>,
 }
 
+impl Spot<'_> {
+    pub fn matters(&self) -> bool {
+        self.room > 0 || !self.placed.is_empty()
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Demand<'a> {
     /// In rising order.
@@ -78,7 +84,7 @@ impl Tree {
         let root = Group { tier: u8::MAX, confined: levels.is_empty(), run: 1, ..Group::default() };
         let mut tree = Self { groups: vec![root], layout: Vec::new() };
         let mut known = HashMap::default();
-        for spot in spots.filter(|spot| spot.room > 0 || !spot.placed.is_empty()) {
+        for spot in spots {
             tree.add(spot, levels, runs, &mut known);
         }
         for id in (0..tree.groups.len()).rev() {

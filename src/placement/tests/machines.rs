@@ -194,8 +194,9 @@ fn mindclusters_preferences_fall_out_of_the_general_scoring() {
     prefers("atlas-800-910", 4, &whole(2), &[2, 4, 3]);
     prefers("atlas-200t-box16", 8, &whole(2), &[2, 3, 4, 5, 6, 7, 8]);
     prefers("atlas-350-mesh", 4, &whole(1), &[1, 2, 3, 4]);
-    // MindCluster takes the fewest free here; this keeps a pair for a pod of two.
-    prefers("atlas-300i-310", 4, &whole(1), &[1, 3, 2, 4]);
+    // Between 2 and 3 free, the mix of requests decides.
+    prefers("atlas-300i-310", 4, &whole(1), &[1, 2, 4]);
+    prefers("atlas-300i-310", 4, &whole(1), &[1, 3, 4]);
     let on_one_card = |count| labelled(count, &[("npu-310-strategy", "card")]);
     prefers("atlas-300i-310", 4, &on_one_card(2), &[2, 3, 4]);
     prefers("atlas-300i-310", 4, &on_one_card(3), &[3, 4]);
