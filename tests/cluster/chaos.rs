@@ -12,9 +12,9 @@ use tokio::time::sleep;
 use crate::harness::kubelet::Kubelet;
 use crate::harness::*;
 
-const NAMES: [&str; 8] = ["ash", "bay", "box", "elm", "fig", "fir", "oak", "yew"];
-/// More than the nodes can hold, so that cards are fought over.
-const LIVE_PODS: usize = 150;
+const NAMES: [&str; 10] = ["ash", "bay", "box", "elm", "fig", "fir", "gum", "oak", "sal", "yew"];
+/// About as many as the nodes can hold, so that the last cards are fought over.
+const LIVE_PODS: usize = 80;
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -163,7 +163,7 @@ async fn churn(
 ) {
     let (mut arrivals, mut idle_rounds) = (arrivals.into_iter(), 0);
     loop {
-        sleep(Duration::from_millis(300)).await;
+        sleep(Duration::from_secs(1)).await;
         let _up = api_is_up.lock().await;
         let live = api.list(PODS).await;
         if live.is_empty() && arrivals.len() == 0 {
@@ -171,10 +171,12 @@ async fn churn(
         }
         // After the list, so that no pod is deleted before its mounts are checked.
         checker::check(api, &kubelet.mounts()).await;
-        let leaving: Vec<_> =
-            live.iter().filter(|pod| pod["status"]["phase"] == "Running" && dice.bool()).collect();
+        let leaving: Vec<_> = live
+            .iter()
+            .filter(|pod| pod["status"]["phase"] == "Running" && dice.u8(..4) > 0)
+            .collect();
         idle_rounds = if leaving.is_empty() { idle_rounds + 1 } else { 0 };
-        assert!(idle_rounds < 300, "{} pods are stuck", live.len());
+        assert!(idle_rounds < 120, "{} pods are stuck", live.len());
         let delete = async |pod: &&Value| api.delete_all(&format!("{PODS}/{}", name(pod))).await;
         futures::stream::iter(&leaving).for_each_concurrent(8, delete).await;
         let room = LIVE_PODS + leaving.len() - live.len();

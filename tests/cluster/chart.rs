@@ -68,6 +68,7 @@ async fn the_chart_installs_and_its_pod_admits_places_and_guards() {
     places_pods_of_every_scheduler(&plane).await;
     refuses_what_can_never_run(&api).await;
     guards_records(&plane).await;
+    reviews_no_binding_without_the_secret(&plane).await;
     checker::check(&api, &kubelet.mounts()).await;
 
     let config = decode(
@@ -207,4 +208,24 @@ async fn guards_records(plane: &ControlPlane) {
         assert!(error.to_string().contains("cannot be edited"), "{error}");
     }
     plugin.annotate_pod("ant", "hami.io/bind-phase", "failed").await;
+}
+
+async fn reviews_no_binding_without_the_secret(plane: &ControlPlane) {
+    let (api, path) =
+        (plane.api().await, format!("{ADMISSION}/mutatingwebhookconfigurations/toposched"));
+    let mut hooks = api.get(&path).await["webhooks"].take();
+    hooks.as_array_mut().unwrap().last_mut().unwrap()["clientConfig"]["service"]["path"] =
+        json!("/admit/binding/guess");
+    api.patch(&path, json!({"webhooks": hooks})).await;
+    let volcano = Api::connect(&plane.kubeconfig_of(VOLCANO_USER)).await;
+    let eel =
+        api.create(PODS, &pod("eel", slice(1000)).with("schedulerName", json!("volcano"))).await;
+    let (path, binding) = (format!("{PODS}/eel/binding?dryRun=All"), binding_of(&eel, "oak"));
+    eventually("the guess to be turned away", async || {
+        volcano
+            .send("POST", &path, Some(&binding))
+            .await
+            .is_err_and(|error| error.to_string().contains("needs its secret"))
+    })
+    .await;
 }
