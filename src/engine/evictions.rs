@@ -150,14 +150,10 @@ fn victims_on(
     permitted: &dyn Fn(&[&Uid]) -> bool,
     thorough: bool,
 ) -> Option<(Cost, Vec<PodRef>)> {
-    let evictable = |hold: &'_ Hold| match hold.stage {
-        Stage::Bound { standing, .. } if !standing.leaving && !hold.grants.is_empty() => {
-            Some((standing.priority, hold.pod.clone())).filter(|_| {
-                Some(standing.priority) < goal.request.may_preempt_below
-                    && permitted(&[&hold.pod.uid])
-            })
-        }
-        _ => None,
+    let evictable = |hold: &Hold| {
+        let priority = running_priority(hold)?;
+        (Some(priority) < goal.request.may_preempt_below && permitted(&[&hold.pod.uid]))
+            .then(|| (priority, hold.pod.clone()))
     };
     let mut candidates: Vec<(i32, PodRef)> = state.holds.iter().filter_map(evictable).collect();
     candidates.sort();
@@ -178,11 +174,19 @@ fn victims_on(
 }
 
 fn hit_by(state: &NodeState, hold: &Hold, goal: &Goal) -> Option<Arc<str>> {
-    let is_running = matches!(hold.stage, Stage::Bound { standing, .. } if !standing.leaving)
-        && !hold.grants.is_empty();
+    running_priority(hold)?;
     let cards = state
-        .inventory()
-        .filter(|_| is_running)?
+        .inventory()?
         .matching(|card| hold.grants.iter().any(|grant| card.answers_to(&grant.card)));
     placement::isolating_fault(state.host(), goal, cards)
+}
+
+/// `None` unless the pod runs on cards and is not on its way out.
+fn running_priority(hold: &Hold) -> Option<i32> {
+    match hold.stage {
+        Stage::Bound { standing, .. } if !standing.leaving && !hold.grants.is_empty() => {
+            Some(standing.priority)
+        }
+        _ => None,
+    }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use futures::StreamExt;
+use strum::VariantArray;
 use tokio::sync::Mutex;
 use tokio::time::sleep;
 
@@ -16,7 +17,7 @@ const NAMES: [&str; 10] = ["ash", "bay", "box", "elm", "fig", "fir", "gum", "oak
 /// About as many as the nodes can hold, so that the last cards are fought over.
 const LIVE_PODS: usize = 80;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, VariantArray)]
 enum Fault {
     KillLeader,
     PauseLeader,
@@ -28,20 +29,6 @@ enum Fault {
     FlipReports,
 }
 
-const FAULTS: [Fault; 8] = {
-    use Fault::*;
-    [
-        KillLeader,
-        PauseLeader,
-        StopLeader,
-        RestartApiServer,
-        DropReplies,
-        DelayReplies,
-        StallWatches,
-        FlipReports,
-    ]
-};
-
 fn setting(name: &str, default: usize) -> usize {
     std::env::var(name).map_or(default, |text| text.parse().unwrap())
 }
@@ -50,7 +37,8 @@ fn setting(name: &str, default: usize) -> usize {
 async fn no_card_is_over_promised_swapped_or_leaked() {
     let setup = Setup { proxied: true, ..Setup::args(&["--leader-elect"]) };
     let mut bed = testbed!(NAMES.map(|name| node(name, 4, 24_000)), setup);
-    let (pods, faults) = (setting("CHAOS_PODS", 500), setting("CHAOS_FAULTS", FAULTS.len()));
+    let (pods, faults) =
+        (setting("CHAOS_PODS", 500), setting("CHAOS_FAULTS", Fault::VARIANTS.len()));
     let mut dice = Rng::with_seed(setting("CHAOS_SEED", 1) as u64);
     let mut second = bed.start_replica().await;
     for url in [bed.extender.url.clone(), second.url.clone()] {
@@ -65,7 +53,7 @@ async fn no_card_is_over_promised_swapped_or_leaked() {
         (Cell::new(0), Mutex::new(()), mixed_pods("pod", pods, dice.u64(..)));
     let churn = churn(&bed.api, &bed.kubelet, arrivals, &created, &api_is_up, dice.fork());
     let trouble = async {
-        let mut order = FAULTS;
+        let mut order = Fault::VARIANTS.to_vec();
         for number in 0..faults {
             if number % order.len() == 0 {
                 dice.shuffle(&mut order);
