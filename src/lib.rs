@@ -6,6 +6,7 @@
 mod cli;
 mod cluster;
 mod engine;
+mod files;
 mod ledger;
 mod model;
 mod objects;

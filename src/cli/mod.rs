@@ -1,9 +1,11 @@
 //! The commands.
 
 mod demo;
+mod flags;
 mod output;
 mod policy;
 mod serve;
+mod signal;
 mod simulate;
 mod source;
 mod topology;

@@ -1,17 +1,18 @@
 //! `toposched serve`.
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::ensure;
 use clap::ArgAction;
 use clap::builder::BoolishValueParser;
-use tokio::signal::unix::{SignalKind, signal};
 
+use super::flags::{Addresses, address, name};
 use super::output::Format;
+use super::signal::stop_signal;
 use crate::cluster::{Client, Cluster, Options, Peer};
-use crate::objects::{self, LabelSelector};
+use crate::objects::LabelSelector;
 use crate::server::{Certificate, Ports, Replica, Secret};
 use crate::vendor::hami::DeviceConfig;
 
@@ -72,16 +73,6 @@ pub struct Args {
     /// The webhook's private key, in PEM.
     #[arg(long, env = "TOPOSCHED_TLS_KEY", value_name = "FILE")]
     tls_key: Option<PathBuf>,
-}
-
-#[derive(clap::Args)]
-pub struct Addresses {
-    /// Where kube-scheduler calls. Whoever can reach it can bind pods.
-    #[arg(long, env = "TOPOSCHED_LISTEN", default_value = "127.0.0.1:9480", value_name = "ADDRESS", value_parser = address)]
-    pub listen: SocketAddr,
-    /// Where probes, metrics and the read-only API are served.
-    #[arg(long, env = "TOPOSCHED_ADMIN_LISTEN", default_value = "127.0.0.1:9481", value_name = "ADDRESS", value_parser = address)]
-    pub admin_listen: SocketAddr,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
@@ -149,27 +140,4 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     tracing::info!("shutting down");
     ports.close().await;
     Ok(())
-}
-
-/// Listens from now on, and completes at the first SIGTERM or SIGINT.
-pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
-}
-
-/// `host:port`, or `:port` for all interfaces. An IPv6 host needs no brackets.
-fn address(text: &str) -> Result<SocketAddr, String> {
-    let full = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.to_owned() };
-    let found = full.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
-    found.ok_or_else(|| "expected host:port, such as 127.0.0.1:9480".into())
-}
-
-pub fn name(text: &str) -> Result<String, &'static str> {
-    objects::is_name(text).then(|| text.to_owned()).ok_or("not a Kubernetes name")
 }

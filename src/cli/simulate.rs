@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::output::{Output, table};
 use crate::policy::Policies;
 use crate::sim::replay::{self, Arrival, Baseline, Contender, Figures, Outcome, Replay, Trace};
-use crate::{text, yaml};
+use crate::{files, text};
 
 const MAX_FILE: usize = 128 << 20;
 
@@ -161,7 +161,7 @@ fn contender(name: &str, scores_cardless: bool) -> anyhow::Result<Contender> {
 }
 
 fn read<T>(path: &Path, parse: fn(&str) -> anyhow::Result<T>) -> anyhow::Result<T> {
-    yaml::read_up_to(path, MAX_FILE)
+    files::read_up_to(path, MAX_FILE)
         .and_then(|text| parse(&text))
         .with_context(|| path.display().to_string())
 }

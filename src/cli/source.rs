@@ -11,7 +11,7 @@ pub struct Source {
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// The namespace of toposched's own ConfigMaps.
-    #[arg(long, env = "TOPOSCHED_NAMESPACE", default_value = "toposched", value_name = "NAME", value_parser = super::serve::name)]
+    #[arg(long, env = "TOPOSCHED_NAMESPACE", default_value = "toposched", value_name = "NAME", value_parser = super::flags::name)]
     toposched_namespace: String,
 }
 

@@ -3,6 +3,7 @@
 mod admission;
 pub mod api;
 mod capacity;
+mod chores;
 mod client;
 mod election;
 mod fence;
@@ -14,6 +15,7 @@ mod last_good;
 mod model_test;
 mod nodes;
 mod optional;
+mod options;
 mod preemption;
 mod recovery;
 mod reports;
@@ -37,14 +39,14 @@ use tokio_util::task::TaskTracker;
 pub use client::Client;
 pub use election::{Election, Peer};
 pub use optional::optional_kinds;
+pub use options::{Options, Role, TOPOLOGY_NAME};
 pub use review::Proposal;
-pub use settings::TOPOLOGY_NAME;
 pub use site::Site;
 
 use crate::engine::Engine;
 use crate::model::{NodeName, PodRef, Refusal, Request, Uid};
-use crate::objects::{LabelSelector, Object, Pod, Resources};
-use crate::policy::Policies;
+use crate::objects::{Object, Pod, Resources};
+
 use crate::vendor::hami::DeviceConfig;
 use crate::vendor::{Codecs, workloads};
 use api::{Api, StatusPatch};
@@ -56,33 +58,6 @@ use review::InFlight;
 const MAX_BINDS: usize = 4096;
 /// Background writes in flight at once, so that they never crowd out a bind.
 const MAX_CHORES: usize = 16;
-
-#[derive(Clone)]
-pub struct Options {
-    pub namespace: String,
-    pub hami_namespace: String,
-    pub hami_config: String,
-    pub node_selector: LabelSelector,
-    /// In force while there is no policy ConfigMap.
-    pub policies: Policies,
-    pub publish_capacity: bool,
-    /// The name that admission gives pods with cards.
-    pub scheduler_name: String,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            namespace: "toposched".into(),
-            hami_namespace: "kube-system".into(),
-            hami_config: DeviceConfig::USUAL_NAME.into(),
-            node_selector: LabelSelector::default(),
-            policies: Policies::default(),
-            publish_capacity: false,
-            scheduler_name: "toposched".into(),
-        }
-    }
-}
 
 pub struct Cluster {
     pub engine: Engine,

@@ -141,9 +141,6 @@ fn opted_in(pod: &Pod, policy_evicts: bool) -> bool {
         .map_or(policy_evicts && has_controller, |wish| matches!(wish, "grace" | "force"))
 }
 
-/// The workers of a plain Job are placed together, but need not depend on one another.
 fn goes_alone(pod: &Pod, request: &Request) -> bool {
-    let only_a_job =
-        request.membership.job.as_ref().is_some_and(|job| job.split('/').nth(1) == Some("job"));
-    only_a_job || pod.label("pod-rescheduling") == Some("on")
+    request.membership.loose || pod.label("pod-rescheduling") == Some("on")
 }

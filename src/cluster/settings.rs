@@ -9,23 +9,19 @@ use kube::runtime::watcher::Event;
 
 use super::api::{self, Notice};
 use super::last_good::LastGood;
-use super::{Cluster, Site};
+use super::{Cluster, Role, Site};
 use crate::model::NodeName;
 use crate::objects::{ConfigMap, Object, Strings};
 use crate::policy::{self, Policies};
 use crate::topology::{self, Topology};
-use crate::vendor::faults::{self, Bulletin, Source};
+use crate::vendor::faults::Bulletin;
 use crate::vendor::hami::DeviceConfig;
 use crate::yaml;
-
-const POLICY_NAME: &str = "toposched-policy";
-pub const TOPOLOGY_NAME: &str = "toposched-topology";
 
 pub async fn follow(cluster: Arc<Cluster>) {
     let options = &cluster.options;
     let own = options.namespace.as_str();
-    let namespaces: BTreeSet<&str> =
-        [own, &options.hami_namespace].into_iter().chain(faults::NAMESPACES).collect();
+    let namespaces = options.namespaces();
     let watch =
         |namespace| cluster.api.watch_config_maps(namespace).map(move |event| (namespace, event));
     let mut settings = Settings {
@@ -70,20 +66,13 @@ struct Settings<'a> {
     reported_nodes: HashMap<String, HashSet<NodeName>>,
 }
 
-enum Role<'n> {
-    Policy,
-    DeviceConfig,
-    Topology,
-    Faults(Source<'n>),
-}
-
 impl<'a> Settings<'a> {
     async fn handle(&mut self, namespace: &'a str, event: Event<ConfigMap>) {
         match event {
             Event::Apply(map) => self.apply(namespace, map.name(), Some(&map)).await,
             Event::Delete(map) => self.apply(namespace, map.name(), None).await,
             Event::Init => drop(self.listing.remove(namespace)),
-            Event::InitApply(map) if self.role(namespace, map.name()).is_some() => {
+            Event::InitApply(map) if self.cluster.options.role(namespace, map.name()).is_some() => {
                 self.listing.entry(namespace).or_default().push(map);
             }
             Event::InitApply(map) => {
@@ -117,23 +106,9 @@ impl<'a> Settings<'a> {
         self.unlisted.remove(namespace);
     }
 
-    /// Only these namespaces count, so that a tenant cannot steer us with a namesake of their own.
-    fn role<'n>(&self, namespace: &str, name: &'n str) -> Option<Role<'n>> {
-        let options = &self.cluster.options;
-        let ours = namespace == options.namespace;
-        match name {
-            POLICY_NAME if ours => Some(Role::Policy),
-            _ if name == options.hami_config && (ours || namespace == options.hami_namespace) => {
-                Some(Role::DeviceConfig)
-            }
-            TOPOLOGY_NAME if ours => Some(Role::Topology),
-            _ => Source::of(namespace, name).map(Role::Faults),
-        }
-    }
-
     /// `map` is `None` once the ConfigMap is gone.
     async fn apply(&mut self, namespace: &'a str, name: &str, map: Option<&ConfigMap>) {
-        let Some(role) = self.role(namespace, name) else { return };
+        let Some(role) = self.cluster.options.role(namespace, name) else { return };
         let id = (namespace, name.to_owned());
         let earlier = match map {
             Some(map) => self.revisions.insert(id, map.revision().into()),

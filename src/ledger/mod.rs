@@ -10,6 +10,7 @@ mod hold;
 mod node;
 mod nomination;
 mod observe;
+mod planning;
 mod quota;
 mod seats;
 mod trial;

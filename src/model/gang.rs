@@ -24,6 +24,8 @@ pub struct Membership {
     pub rank: Option<u32>,
     pub post: Post,
     pub all_or_nothing: bool,
+    /// Its pods are placed together, but need not depend on one another.
+    pub loose: bool,
     pub locality: Locality,
 }
 

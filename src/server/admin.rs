@@ -2,20 +2,21 @@
 
 use std::sync::Arc;
 
+use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::get;
-use axum::{Json, Router};
 use serde::Serialize;
 
+use super::Routes;
 use crate::cluster::Cluster;
 use crate::ledger::{Denial, NodeState};
 use crate::model::{
     Address, CardId, Closure, FaultReport, Grant, HostShare, NodeName, PodRef, Share,
 };
 
-pub fn routes(cluster: Arc<Cluster>) -> Router {
-    Router::new().route("/api/v1/nodes", get(nodes)).with_state(cluster)
+pub fn routes() -> Routes {
+    vec![("/api/v1/nodes", get(nodes))]
 }
 
 #[derive(Serialize)]

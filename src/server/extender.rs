@@ -4,17 +4,18 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::response::Response;
 use axum::routing::post;
-use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::body::{self, BadRequest, MIB, Nodes};
-use super::{judge, replies};
+use super::{Routes, judge, replies};
+
 use crate::cluster::Cluster;
 use crate::engine::Rank;
 use crate::ledger::Denial;
@@ -25,14 +26,14 @@ use crate::objects::Pod;
 pub const MAX_BODY: usize = 128 * MIB;
 const MAX_BIND_BODY: usize = MIB;
 
-pub fn routes(cluster: Arc<Cluster>) -> Router {
-    Router::new()
-        .route("/filter", post(filter))
-        .route("/prioritize", post(prioritize))
-        .route("/bind", post(bind))
-        .route("/preempt", post(preempt))
-        .route("/cardless/prioritize", post(prioritize_cardless))
-        .with_state(cluster)
+pub fn routes() -> Routes {
+    vec![
+        ("/filter", post(filter)),
+        ("/prioritize", post(prioritize)),
+        ("/bind", post(bind)),
+        ("/preempt", post(preempt)),
+        ("/cardless/prioritize", post(prioritize_cardless)),
+    ]
 }
 
 /// With `nodeCacheCapable` the scheduler sends names; without it, whole nodes.

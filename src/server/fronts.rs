@@ -6,31 +6,32 @@ use axum::extract::{Path, Request, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{MethodFilter, get, on, post};
 use axum::{Extension, Router};
 
 use super::ports::Caller;
-use super::{Replica, Secret, metrics};
+use super::{Replica, Routes, Secret, admin, extender, metrics, volcano};
 
-const EXTENDER: [&str; 5] = ["/filter", "/prioritize", "/bind", "/preempt", "/cardless/prioritize"];
-const VOLCANO: [&str; 5] = [
-    "/volcano/predicate",
-    "/volcano/prioritize",
-    "/volcano/allocate",
-    "/volcano/deallocate",
-    "/volcano/close",
-];
 const ADMIT_BINDING: &str = "/admit/binding";
 
 type Answerer = State<Arc<Replica>>;
 
+fn paths(routes: Routes) -> impl Iterator<Item = &'static str> {
+    routes.into_iter().map(|(path, _)| path)
+}
+
+fn offer(
+    routes: Router<Arc<Replica>>,
+    method: MethodFilter,
+    path: &'static str,
+) -> Router<Arc<Replica>> {
+    let answer =
+        async move |State(replica): Answerer, request: Request| replica.answer(path, request).await;
+    routes.route(path, on(method, answer))
+}
+
 fn open(routes: Router<Arc<Replica>>, path: &'static str) -> Router<Arc<Replica>> {
-    routes.route(
-        path,
-        post(async move |State(replica): Answerer, request: Request| {
-            replica.answer(path, request).await
-        }),
-    )
+    offer(routes, MethodFilter::POST, path)
 }
 
 /// Serves `path` at `pattern`, which has a place for the secret.
@@ -55,7 +56,7 @@ fn forbidden() -> Response {
 
 impl Replica {
     pub fn extender_routes(self: &Arc<Self>) -> Router {
-        EXTENDER.into_iter().fold(Router::new(), open).with_state(self.clone())
+        paths(extender::routes()).fold(Router::new(), open).with_state(self.clone())
     }
 
     /// Volcano sends no headers, so a secret goes after `/volcano`.
@@ -69,7 +70,7 @@ impl Replica {
             ),
             None => open(routes, path),
         };
-        VOLCANO.into_iter().fold(Router::new(), add).with_state(self.clone())
+        paths(volcano::routes()).fold(Router::new(), add).with_state(self.clone())
     }
 
     /// A review of a Binding takes cards and a lock, so it needs the secret, or else loopback.
@@ -91,14 +92,11 @@ impl Replica {
     }
 
     pub fn admin_routes(self: &Arc<Self>) -> Router {
-        let nodes = async |State(replica): Answerer, request: Request| {
-            replica.answer("/api/v1/nodes", request).await
-        };
-        Router::new()
+        paths(admin::routes())
+            .fold(Router::new(), |routes, path| offer(routes, MethodFilter::GET, path))
             .route("/healthz", get(async || "ok\n"))
             .route("/readyz", get(ready))
             .route("/metrics", get(scrape))
-            .route("/api/v1/nodes", get(nodes))
             .with_state(self.clone())
     }
 }

@@ -13,6 +13,10 @@ mod tls;
 mod volcano;
 mod webhook;
 
+use std::sync::Arc;
+
+use axum::routing::MethodRouter;
+
 pub use ports::Ports;
 pub use replica::Replica;
 pub use secret::Secret;
@@ -23,6 +27,9 @@ use crate::ledger::Denial;
 use crate::model::{PodRef, Request};
 use crate::objects::Pod;
 use body::BadRequest;
+
+/// One port's routes, each with what answers it on the leader.
+type Routes = Vec<(&'static str, MethodRouter<Arc<Cluster>>)>;
 
 /// Reads the pod of a call and puts it to `operation`. `None` for a pod that wants nothing of us.
 fn judge<T>(

@@ -41,14 +41,11 @@ pub(super) struct Role {
 
 impl Role {
     fn new(cluster: Arc<Cluster>, leads: bool) -> Self {
-        let routes = [extender::routes, volcano::routes, webhook::routes, admin::routes]
-            .map(|routes| routes(cluster.clone()));
-        Self {
-            cluster,
-            routes: routes.into_iter().fold(Router::new(), Router::merge),
-            leads,
-            leader: None,
-        }
+        let routes = [extender::routes(), volcano::routes(), webhook::routes(), admin::routes()];
+        let add = |router: Router<_>, (path, handler)| router.route(path, handler);
+        let routes =
+            routes.into_iter().flatten().fold(Router::new(), add).with_state(cluster.clone());
+        Self { cluster, routes, leads, leader: None }
     }
 }
 
@@ -106,7 +103,12 @@ impl Replica {
         let Role { routes, leader, .. } = changes.borrow_and_update().clone();
         let (mut head, mut body) = request.into_parts();
         let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
-        head.uri = format!("{path}{query}").parse().unwrap_or_default();
+        let has_parameters = path.contains('{');
+        head.uri = format!("{}{query}", if has_parameters { head.uri.path() } else { path })
+            .parse()
+            .unwrap_or_default();
+        // The port's router has left its own parameters there.
+        head.extensions.clear();
         if let Some(leader) = leader {
             let limit = if path.starts_with("/volcano") {
                 volcano::MAX_PRIORITIZE_BODY

@@ -18,7 +18,7 @@ impl Secret {
     }
 
     pub fn read(path: &Path) -> anyhow::Result<Self> {
-        let text = crate::yaml::read_text(path)
+        let text = crate::files::read_text(path)
             .with_context(|| format!("cannot read {}", path.display()))?;
         let secret = text.trim();
         let fits_a_url =

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use axum::Router;
 use axum::body::Body;
 use axum::extract::State;
 use axum::response::Response;
@@ -13,7 +12,8 @@ use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 
 use super::body::{self, BadRequest, MIB, Nodes};
-use super::judge;
+use super::{Routes, judge};
+
 use crate::cluster::Cluster;
 use crate::ledger::Denial;
 use crate::model::PodRef;
@@ -34,14 +34,14 @@ const CODE_ERROR: u8 = 1;
 const CODE_UNSCHEDULABLE: u8 = 2;
 const CODE_UNRESOLVABLE: u8 = 3;
 
-pub fn routes(cluster: Arc<Cluster>) -> Router {
-    Router::new()
-        .route("/volcano/predicate", verb(MAX_BODY, predicate))
-        .route("/volcano/prioritize", verb(MAX_PRIORITIZE_BODY, prioritize))
-        .route("/volcano/allocate", verb(MAX_BODY, allocate))
-        .route("/volcano/deallocate", verb(MAX_BODY, deallocate))
-        .route("/volcano/close", verb(MIB, close))
-        .with_state(cluster)
+pub fn routes() -> Routes {
+    vec![
+        ("/volcano/predicate", verb(MAX_BODY, predicate)),
+        ("/volcano/prioritize", verb(MAX_PRIORITIZE_BODY, prioritize)),
+        ("/volcano/allocate", verb(MAX_BODY, allocate)),
+        ("/volcano/deallocate", verb(MAX_BODY, deallocate)),
+        ("/volcano/close", verb(MIB, close)),
+    ]
 }
 
 fn verb(

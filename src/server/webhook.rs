@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Json;
 use axum::body::Body;
 use axum::extract::{RawQuery, State};
 use axum::routing::post;
-use axum::{Json, Router};
 use kube::core::DynamicObject;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
 use serde_json::json;
 
+use super::Routes;
 use super::body::{self, BadRequest, MIB};
 use crate::cluster::api::Binding;
 use crate::cluster::{Cluster, Proposal};
@@ -21,11 +22,8 @@ use crate::text::printable;
 /// The API server takes no object over 3 MiB.
 const MAX_BODY: usize = 4 * MIB;
 
-pub fn routes(cluster: Arc<Cluster>) -> Router {
-    Router::new()
-        .route("/admit/pod", post(admit_pod))
-        .route("/admit/binding", post(admit_binding))
-        .with_state(cluster)
+pub fn routes() -> Routes {
+    vec![("/admit/pod", post(admit_pod)), ("/admit/binding", post(admit_binding))]
 }
 
 async fn read(body: Body) -> Result<AdmissionRequest<DynamicObject>, BadRequest> {

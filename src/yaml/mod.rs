@@ -5,7 +5,7 @@ mod texts;
 mod tidy;
 
 use std::fmt;
-use std::io::Read;
+
 use std::path::Path;
 
 use anyhow::Context;
@@ -17,10 +17,8 @@ pub use any_case::AnyCase;
 pub use texts::Texts;
 pub use tidy::tidy;
 
+use crate::files::{MAX_BYTES, read_text, too_large};
 use crate::text;
-
-/// The API server stores no larger ConfigMap.
-const MAX_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
@@ -73,22 +71,6 @@ pub fn parse<T: DeserializeOwned + Default>(text: &str) -> Result<T, Error> {
     Ok(parsed?.unwrap_or_default())
 }
 
-/// Reads a file, or standard input for `-`.
-pub fn read_text(path: &Path) -> anyhow::Result<String> {
-    read_up_to(path, MAX_BYTES)
-}
-
-pub fn read_up_to(path: &Path, limit: usize) -> anyhow::Result<String> {
-    let source: Box<dyn Read> = match path.to_str() {
-        Some("-") => Box::new(std::io::stdin()),
-        _ => Box::new(std::fs::File::open(path)?),
-    };
-    let mut bytes = Vec::new();
-    source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
-    anyhow::ensure!(bytes.len() <= limit, too_large(limit));
-    Ok(tidy::decode(&bytes))
-}
-
 /// As [`read_text`]; but of a whole ConfigMap, only its `key`.
 pub fn read_document(path: &Path, key: &str) -> anyhow::Result<String> {
     #[derive(Default, Deserialize)]
@@ -107,10 +89,6 @@ pub fn read_document(path: &Path, key: &str) -> anyhow::Result<String> {
         }
         _ => Ok(text),
     }
-}
-
-fn too_large(limit: usize) -> String {
-    format!("the file is larger than the limit of {} MiB", limit >> 20)
 }
 
 impl Error {

@@ -1,14 +1,5 @@
 //! Undoes what editors, terminals and chat windows do to a file. Line numbers stay as they were.
 
-use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
-
-/// Honours a byte order mark, and takes what is not UTF-8 for the Windows default.
-pub fn decode(bytes: &[u8]) -> String {
-    let fallback = if std::str::from_utf8(bytes).is_ok() { UTF_8 } else { WINDOWS_1252 };
-    let encoding = Encoding::for_bom(bytes).map_or(fallback, |(encoding, _)| encoding);
-    encoding.decode(bytes).0.into_owned()
-}
-
 pub fn tidy(text: &str) -> String {
     let text = (crate::text::without_styles(text).replace("\r\n", "\n").replace('\r', "\n"))
         .replace(['\u{feff}', '\u{200b}', '\u{1a}'], "")

@@ -11,8 +11,9 @@ use axum::http::StatusCode;
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 
+use super::flags::Addresses;
 use super::output::{Output, table};
-use super::serve::{Addresses, stop_signal};
+use super::signal::stop_signal;
 use crate::objects::Pod;
 use crate::server::{Ports, Replica};
 use crate::sim::{MemoryApi, Sandbox};

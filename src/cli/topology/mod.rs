@@ -13,7 +13,7 @@ use super::source::Source;
 use crate::cluster::Site;
 use crate::topology::{self, Hostlists, Matrix, Topology};
 use crate::vendor::Codecs;
-use crate::yaml;
+use crate::{files, yaml};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -46,7 +46,7 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Check { file, source, output } => check(&file, &source, output).await,
         Command::Import { file, nodes, output } => {
-            let read = || anyhow::Ok(Matrix::parse(&yaml::read_text(&file)?)?);
+            let read = || anyhow::Ok(Matrix::parse(&files::read_text(&file)?)?);
             let matrix = read().with_context(|| file.display().to_string())?;
             output.print(&matrix, || {
                 let rows: String =

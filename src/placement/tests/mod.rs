@@ -6,7 +6,8 @@ mod waste;
 
 use super::*;
 use crate::model::{
-    Card, ContainerRequest, Contract, HostShare, Lifetime, Link, LinkMatrix, Memory, Share,
+    Card, CardRequest, ContainerRequest, Contract, HostShare, Lifetime, Link, LinkMatrix, Memory,
+    Packing, Share,
 };
 
 static TEST: Contract = Contract { vendor: "Ascend", cards: "cards", plugin_unlocks: true };
