@@ -5,8 +5,10 @@
 
 mod cli;
 mod cluster;
+mod doctor;
 mod engine;
 mod files;
+mod inspect;
 mod ledger;
 mod model;
 mod objects;
@@ -14,6 +16,7 @@ mod placement;
 mod policy;
 mod server;
 mod sim;
+mod snapshot;
 mod telemetry;
 mod text;
 mod topology;

@@ -18,6 +18,45 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
+/// With nothing that steers a terminal or turns the reading order.
+pub fn inert(text: &str) -> String {
+    let steers = |c: char| {
+        matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+            || (c.is_control() && c != '\n' && c != '\t')
+    };
+    text.replace(steers, "?")
+}
+
+/// Foreign text that is worth showing at length, on one line.
+pub fn line(text: &str) -> String {
+    const LONGEST: usize = 600;
+    let cut = text.chars().nth(LONGEST).map_or("", |_| "...");
+    inert(&text.chars().take(LONGEST).chain(cut.chars()).collect::<String>())
+        .replace(['\n', '\t'], " ")
+}
+
+/// Schedulers quote our URL when a call fails, and it may hold a secret.
+pub fn without_secrets(text: &str) -> Cow<'_, str> {
+    static SECRET: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"(/volcano|/admit/binding)/[\w-]{16,}|(//)[^/\s]+@"));
+    SECRET.replace_all(text, "$1$2")
+}
+
+/// Such as `1 pod` or `2 pods`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// The first `most` items, and how many more there are.
+pub fn some_of(items: impl IntoIterator<Item: AsRef<str>>, most: usize) -> String {
+    let mut items = items.into_iter();
+    let shown: Vec<String> = items.by_ref().take(most).map(|item| line(item.as_ref())).collect();
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
 pub fn quoted(text: &str) -> String {
     format!("`{}`", printable(text))
 }

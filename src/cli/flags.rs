@@ -24,3 +24,11 @@ pub fn address(text: &str) -> Result<SocketAddr, String> {
 pub fn name(text: &str) -> Result<String, &'static str> {
     objects::is_name(text).then(|| text.to_owned()).ok_or("not a Kubernetes name")
 }
+
+/// kubectl passes it to any plugin.
+#[derive(clap::Args)]
+pub struct AnyNamespace {
+    /// Has no effect, since cards are shared by all namespaces.
+    #[arg(short, long, value_name = "NAME", hide = true)]
+    namespace: Option<String>,
+}

@@ -1,15 +1,20 @@
 //! The commands.
 
 mod demo;
+mod doctor;
+mod explain;
 mod flags;
 mod output;
 mod policy;
 mod serve;
 mod signal;
 mod simulate;
+mod snapshot;
 mod source;
+mod status;
 mod topology;
 
+use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
@@ -30,6 +35,14 @@ enum Command {
     Serve(Box<serve::Args>),
     /// Run the extender on a built-in cluster, and place a few pods there.
     Demo(demo::Args),
+    /// Show each card's use and health, and how many pods still fit.
+    Status(status::Args),
+    /// Say whether a pod fits, where, why not, and what would help.
+    Explain(explain::Args),
+    /// Check the chain from the hardware to the schedulers. Exits 1 on an error.
+    Doctor(doctor::Args),
+    /// Save what the engine knows to a file, with no variables or secrets.
+    Snapshot(snapshot::Args),
     /// Replay a workload through the engine, and compare policies.
     Simulate(simulate::Args),
     /// Work with policy files.
@@ -41,17 +54,36 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    match run(Cli::parse().command) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
+    run(Cli::parse_from(subcommand_first(std::env::args_os().collect())).command).unwrap_or_else(
+        |error| {
+            eprintln!("error: {}", crate::text::inert(&format!("{error:#}")));
             ExitCode::FAILURE
-        }
-    }
+        },
+    )
 }
 
-fn run(command: Command) -> anyhow::Result<()> {
-    let level = if matches!(command, Command::Serve(_)) { "warn,toposched=info" } else { "warn" };
+/// kubectl's users also write its flags before the command.
+fn subcommand_first(mut words: Vec<OsString>) -> Vec<OsString> {
+    let mut at = 1;
+    while let Some(word) = words.get(at).and_then(|word| word.to_str()) {
+        let (flag, has_value) =
+            word.split_once('=').map_or((word, false), |(flag, _)| (flag, true));
+        if !["-n", "--namespace", "--context", "--kubeconfig", "-o", "--output"].contains(&flag) {
+            words[1..=at].rotate_right(1);
+            break;
+        }
+        at += if has_value { 1 } else { 2 };
+    }
+    words
+}
+
+fn run(command: Command) -> anyhow::Result<ExitCode> {
+    let level = match command {
+        Command::Serve(_) => "warn,toposched=info",
+        // What the engine would warn of is their finding, and the client's errors are theirs to report.
+        Command::Doctor(_) | Command::Snapshot(_) => "off",
+        _ => "warn,kube_client=off",
+    };
     let filter = EnvFilter::try_from_env("TOPOSCHED_LOG").unwrap_or_else(|_| level.into());
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     match &command {
@@ -64,9 +96,14 @@ fn run(command: Command) -> anyhow::Result<()> {
         match command {
             Command::Serve(args) => serve::run(*args).await,
             Command::Demo(args) => demo::run(args).await,
-            Command::Simulate(args) => simulate::run(args),
+            Command::Status(args) => status::run(args).await,
+            Command::Explain(args) => explain::run(args).await,
+            Command::Doctor(args) => return doctor::run(args).await,
+            Command::Snapshot(args) => snapshot::run(args).await,
+            Command::Simulate(args) => simulate::run(args).await,
             Command::Policy(command) => policy::run(command),
             Command::Topology(command) => topology::run(command).await,
         }
+        .map(|()| ExitCode::SUCCESS)
     })
 }

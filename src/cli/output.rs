@@ -32,11 +32,16 @@ impl Output {
 }
 
 pub fn print_json(result: &impl Serialize) -> anyhow::Result<()> {
-    print_text(&serde_json::to_string_pretty(result)?)
+    write_out(|out| writeln!(out, "{}", serde_json::to_string_pretty(result)?))
 }
 
 pub fn print_text(text: &str) -> anyhow::Result<()> {
-    match writeln!(std::io::stdout(), "{text}") {
+    write_out(|out| writeln!(out, "{}", crate::text::inert(text)))
+}
+
+pub fn write_out(write: impl FnOnce(&mut dyn Write) -> std::io::Result<()>) -> anyhow::Result<()> {
+    let mut out = std::io::BufWriter::new(std::io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
         // The reader, such as `head`, has all that it wants.
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => Ok(written?),
@@ -54,4 +59,15 @@ pub fn table<const N: usize>(
         column.set_padding((0, 2));
     });
     table.trim_fmt()
+}
+
+/// A heading, and under it these lines, indented. Nothing if there are none.
+pub fn section(heading: &str, lines: impl IntoIterator<Item = String>) -> Option<String> {
+    let body: String =
+        lines.into_iter().map(|line| format!("\n  {}", line.replace('\n', "\n  "))).collect();
+    (!body.is_empty()).then(|| format!("{heading}{body}"))
+}
+
+pub fn paragraphs(parts: impl IntoIterator<Item = Option<String>>) -> String {
+    parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
 }

@@ -89,7 +89,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let secret = |file: Option<PathBuf>| file.as_deref().map(Secret::read).transpose();
     let (volcano_secret, webhook_secret) =
         (secret(args.volcano_secret_file)?, secret(args.webhook_secret_file)?);
-    let client = Client::connect(args.kubeconfig.as_deref()).await?;
+    let client = Client::connect(args.kubeconfig.as_deref(), None).await?;
     let cluster = Cluster::new(Arc::new(client.clone()), options.clone());
     let replica = Replica::new(cluster.clone(), !args.leader_elect);
 

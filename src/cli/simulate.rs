@@ -8,7 +8,9 @@ use serde::Serialize;
 
 use super::output::{Output, table};
 use crate::policy::Policies;
+use crate::sim::Sandbox;
 use crate::sim::replay::{self, Arrival, Baseline, Contender, Figures, Outcome, Replay, Trace};
+use crate::snapshot::Settings;
 use crate::{files, text};
 
 const MAX_FILE: usize = 128 << 20;
@@ -21,6 +23,9 @@ pub struct Args {
     /// Pods, with the columns name, cpu_milli, memory_mib, num_gpu, gpu_milli and gpu_spec.
     #[arg(long, value_name = "CSV", requires = "nodes")]
     pods: Option<PathBuf>,
+    /// Take the nodes and the mix of pods from a snapshot, or from the output of kubectl get.
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["nodes", "pods"])]
+    snapshot: Option<PathBuf>,
     /// A built-in policy, a policy file, or a reimplemented baseline: fgd, best-fit or hami.
     /// Repeatable. Without it: default and the baselines.
     #[arg(long, value_name = "NAME|FILE")]
@@ -51,7 +56,7 @@ struct Row<'a> {
     figures: Figures,
 }
 
-pub fn run(args: Args) -> anyhow::Result<()> {
+pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut names: Vec<&str> = args.policy.iter().map(String::as_str).collect();
     if names.is_empty() {
         names.push("default");
@@ -68,8 +73,14 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         .iter()
         .map(|name| contender(name, !args.no_cardless_scores))
         .collect::<anyhow::Result<Vec<_>>>()?;
-    let trace = match (&args.nodes, &args.pods) {
-        (Some(nodes), Some(pods)) => {
+    let trace = match (&args.snapshot, &args.nodes, &args.pods) {
+        (Some(path), ..) => {
+            let snapshot = super::source::read_file(path, Settings::default())?;
+            let pods = snapshot.pods.clone();
+            Trace::observed(&*Sandbox::still(snapshot).await?, &pods)
+                .with_context(|| path.display().to_string())?
+        }
+        (None, Some(nodes), Some(pods)) => {
             Trace::new(read(nodes, Trace::read_nodes)?, read(pods, Trace::read_pods)?)
         }
         _ => Trace::generated(),
@@ -115,6 +126,7 @@ fn check_outputs(args: &Args) -> anyhow::Result<()> {
         .nodes
         .iter()
         .chain(&args.pods)
+        .chain(&args.snapshot)
         .map(PathBuf::as_path)
         .chain(args.policy.iter().map(Path::new));
     let mut taken: Vec<PathBuf> = inputs.filter_map(|path| path.canonicalize().ok()).collect();

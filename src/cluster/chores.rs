@@ -37,6 +37,7 @@ impl Cluster {
         reason: &'static str,
         message: String,
     ) {
+        self.note(pod, reason, &message);
         let about = ObjectReference {
             kind: Some("Pod".into()),
             api_version: Some("v1".into()),

@@ -37,13 +37,19 @@ pub struct Client {
 
 impl Client {
     /// Without a path: `KUBECONFIG`, then `~/.kube/config`, then the pod's service account.
-    pub async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Self> {
+    pub async fn connect(
+        kubeconfig: Option<&Path>,
+        context: Option<String>,
+    ) -> anyhow::Result<Self> {
+        let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
         let mut config = match kubeconfig {
             Some(path) => {
                 let describe = || format!("cannot use the kubeconfig {}", path.display());
                 let file = Kubeconfig::read_from(path).with_context(describe)?;
-                let options = KubeConfigOptions::default();
                 kube::Config::from_custom_kubeconfig(file, &options).await.with_context(describe)?
+            }
+            None if options.context.is_some() => {
+                kube::Config::from_kubeconfig(&options).await.context("cannot use that context")?
             }
             None => kube::Config::infer().await.context("found no cluster; pass --kubeconfig")?,
         };
@@ -52,8 +58,20 @@ impl Client {
         Ok(Self { kube: config.try_into()?, tenure: None })
     }
 
-    /// All objects at this path, a page at a time.
+    /// That of the kubeconfig's context.
+    pub fn default_namespace(&self) -> &str {
+        self.kube.default_namespace()
+    }
+
     pub async fn list<K: DeserializeOwned>(&self, path: &str) -> Result<Vec<K>, ApiError> {
+        Ok(self.list_if_served(path).await?.unwrap_or_default())
+    }
+
+    /// All objects at this path, a page at a time. `None` if the cluster has no such kind.
+    pub async fn list_if_served<K: DeserializeOwned>(
+        &self,
+        path: &str,
+    ) -> Result<Option<Vec<K>>, ApiError> {
         #[derive(serde::Deserialize)]
         struct Page<K> {
             metadata: ListMeta,
@@ -65,11 +83,14 @@ impl Client {
             let request = kube::core::Request::new(path)
                 .list(&params)
                 .map_err(|error| ApiError::Rejected(error.to_string()))?;
-            let page: Page<K> = call(self.kube.request(request)).await?;
+            let Some(page) = call(unless_missing(self.kube.request::<Page<K>>(request))).await?
+            else {
+                return Ok(None);
+            };
             objects.extend(page.items.into_iter().flatten());
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
-                return Ok(objects);
+                return Ok(Some(objects));
             }
         }
     }
@@ -213,21 +234,10 @@ impl Api for Client {
             json!({"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": at_once.then_some(0)});
         let body = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}, "deleteOptions": options});
         let pods = self.pods(&pod.namespace);
-        call(async {
-            match pods
-                .create_subresource::<_, IgnoredAny>(
-                    "eviction",
-                    &pod.name,
-                    &PostParams::default(),
-                    &body,
-                )
-                .await
-            {
-                Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
-                outcome => outcome.map(drop),
-            }
-        })
-        .await
+        let params = PostParams::default();
+        let eviction =
+            pods.create_subresource::<_, IgnoredAny>("eviction", &pod.name, &params, &body);
+        call(unless_missing(eviction)).await.map(drop)
     }
 
     async fn budgets(&self, namespace: &str) -> Result<Vec<Budget>, ApiError> {
@@ -303,6 +313,15 @@ impl Api for Client {
 
 fn patch_params() -> PatchParams {
     PatchParams::apply(NAME)
+}
+
+async fn unless_missing<T>(
+    request: impl Future<Output = kube::Result<T>>,
+) -> kube::Result<Option<T>> {
+    match request.await {
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+        outcome => outcome.map(Some),
+    }
 }
 
 pub(super) async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use super::{Cluster, Pending};
 use crate::engine::Sighting;
 use crate::model::{Refusal, Request, Uid};
-use crate::objects::{Object, Pod};
+use crate::objects::Pod;
 use crate::vendor::{self, Codecs};
 
 impl Cluster {
@@ -80,11 +80,7 @@ impl Cluster {
                 Err(_) => self.engine.forget_member(&reference.uid),
             }
             if request.as_ref().map_or(true, |request| request.concerns_us()) {
-                let pending = Pending {
-                    pod: reference.clone(),
-                    request: Arc::new(request),
-                    revision: pod.revision().into(),
-                };
+                let pending = Pending { pod: Arc::new(pod.clone()), request: Arc::new(request) };
                 let request = pending.request.clone();
                 if self.pending.insert(reference.uid.clone(), pending).is_none() {
                     self.note_arrival(&request);

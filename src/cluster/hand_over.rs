@@ -165,7 +165,7 @@ impl Cluster {
     /// The pod as the API server has it, never as a caller describes it.
     pub(super) async fn unbound(&self, pod: &PodRef, source: Source) -> Result<Pending, BindError> {
         if let Some(pending) = self.pending.get(&pod.uid).filter(|_| source == Source::Watch)
-            && pending.pod == *pod
+            && pending.pod.reference() == *pod
         {
             return Ok(pending.clone());
         }
@@ -177,11 +177,7 @@ impl Cluster {
         let found = found.ok_or(BindError::NoSuchPod)?;
         match found.node() {
             Some(node) => Err(Denial::AlreadyBound(node.into()).into()),
-            None => Ok(Pending {
-                pod: pod.clone(),
-                request: Arc::new(self.request(&found)),
-                revision: found.revision().into(),
-            }),
+            None => Ok(Pending { request: Arc::new(self.request(&found)), pod: Arc::new(found) }),
         }
     }
 
@@ -205,12 +201,12 @@ impl Cluster {
             let (revision, lock) = loop {
                 patience.wait(self.wait_until_clear(node, &gate)).await?;
                 // Read before locking: whoever fences the pod because of our lock then outdates it.
-                let Pending { revision, request: latest, .. } = self.unbound(pod, source).await?;
+                let Pending { pod: seen, request: latest } = self.unbound(pod, source).await?;
                 if latest.as_ref().as_ref() != Ok(request) {
                     return Err(BindError::Edited);
                 }
                 if let Some(lock) = self.try_lock(node, &gate, pod).await? {
-                    break (revision, lock);
+                    break (seen.revision().to_owned(), lock);
                 }
             };
             TELEMETRY.hand_over_waits.observe(arrived.elapsed().as_secs_f64());

@@ -62,6 +62,11 @@ impl LastGood {
     }
 }
 
+/// The namespace and name of the ConfigMap that this one is a copy of.
+pub fn original_of(copy: &str) -> Option<(&str, &str)> {
+    copy.strip_prefix(NAME_PREFIX)?.split_once('.')
+}
+
 /// A namespace has no dot, so no two originals share a copy.
 fn copy_name(namespace: &str, name: &str) -> String {
     format!("{NAME_PREFIX}{namespace}.{name}")

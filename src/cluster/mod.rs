@@ -10,6 +10,7 @@ mod fence;
 mod follow;
 mod gate;
 mod hand_over;
+mod journal;
 mod last_good;
 #[cfg(test)]
 mod model_test;
@@ -31,6 +32,7 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use dashmap::DashMap;
+use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
@@ -38,13 +40,14 @@ use tokio_util::task::TaskTracker;
 
 pub use client::Client;
 pub use election::{Election, Peer};
-pub use optional::optional_kinds;
+pub use last_good::original_of;
+pub use optional::{QUOTAS, optional_kinds};
 pub use options::{Options, Role, TOPOLOGY_NAME};
 pub use review::Proposal;
 pub use site::Site;
 
 use crate::engine::Engine;
-use crate::model::{NodeName, PodRef, Refusal, Request, Uid};
+use crate::model::{NodeName, Refusal, Request, Uid};
 use crate::objects::{Object, Pod, Resources};
 
 use crate::vendor::hami::DeviceConfig;
@@ -81,8 +84,11 @@ pub struct Cluster {
     unpublished: DashMap<NodeName, StatusPatch>,
     /// One for each node on which we hand cards over.
     gates: DashMap<NodeName, Arc<Gate>>,
-    /// Namespace and name.
-    invalid_config_maps: Mutex<BTreeSet<(String, String)>>,
+    /// By namespace and name, what is wrong with each.
+    invalid_config_maps: Mutex<BTreeMap<(String, String), String>>,
+    /// The text of the topology in force.
+    topology: Mutex<Option<String>>,
+    journal: Mutex<journal::Journal>,
     binds: Arc<Semaphore>,
     chores: Semaphore,
     hand_overs: TaskTracker,
@@ -92,9 +98,8 @@ pub struct Cluster {
 
 #[derive(Clone)]
 struct Pending {
-    pod: PodRef,
+    pod: Arc<Pod>,
     request: Arc<Result<Request, Refusal>>,
-    revision: String,
 }
 
 impl Cluster {
@@ -115,6 +120,8 @@ impl Cluster {
             unpublished: DashMap::new(),
             gates: DashMap::new(),
             invalid_config_maps: Mutex::default(),
+            topology: Mutex::default(),
+            journal: Mutex::default(),
             binds: Arc::new(Semaphore::new(MAX_BINDS)),
             chores: Semaphore::new(MAX_CHORES),
             hand_overs: TaskTracker::new(),
@@ -164,8 +171,29 @@ impl Cluster {
         heir
     }
 
-    pub fn invalid_config_maps(&self) -> BTreeSet<(String, String)> {
+    pub fn invalid_config_maps(&self) -> BTreeMap<(String, String), String> {
         self.invalid_config_maps.lock().clone()
+    }
+
+    pub fn topology(&self) -> Option<String> {
+        self.topology.lock().clone()
+    }
+
+    /// The unbound pods that want something of us, whichever scheduler they name.
+    pub fn pending_pods(&self) -> Vec<Arc<Pod>> {
+        self.pending.iter().map(|pending| pending.pod.clone()).collect()
+    }
+
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.api.now()
+    }
+
+    pub fn codecs(&self) -> Arc<Codecs> {
+        self.codecs.load_full()
     }
 
     /// Runs `work` in the background until it ends or the cluster is stopped.

@@ -91,7 +91,7 @@ impl Cluster {
         let NodeReading { node, links, totals, complaint, matrix } =
             match self.options.node_selector.matches(data.node) {
                 true => site.read(&self.codecs.load(), data),
-                false => NodeReading::closed(Closure::NotManaged, None),
+                false => NodeReading::closed(Closure::NotManaged, None).with_host(data.node),
             };
         let in_doubt =
             matches!(node.closure, Some(Closure::UnreadableInventory | Closure::Contested));

@@ -13,7 +13,7 @@ use crate::objects::{Object, Resources};
 use crate::vendor::fabric::{HYPER_NODES, HyperNode, HyperNodes};
 use crate::vendor::workloads;
 
-const QUOTAS: &str = "resourcequotas./v1";
+pub const QUOTAS: &str = "resourcequotas./v1";
 
 pub fn optional_kinds() -> impl Iterator<Item = &'static str> {
     workloads::kinds().chain([HYPER_NODES, QUOTAS])

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use crate::objects::LabelSelector;
-use crate::policy::Policies;
+use crate::policy::{self, Policies};
+use crate::topology;
 use crate::vendor::faults::{self, Source};
 use crate::vendor::hami::DeviceConfig;
 
@@ -43,6 +44,18 @@ pub enum Role<'n> {
     DeviceConfig,
     Topology,
     Faults(Source<'n>),
+}
+
+impl Role<'_> {
+    /// The only key that is read, if there is just one.
+    pub fn key(&self) -> Option<&'static str> {
+        match self {
+            Self::Policy => Some(policy::KEY),
+            Self::DeviceConfig => Some(DeviceConfig::KEY),
+            Self::Topology => Some(topology::KEY),
+            Self::Faults(_) => None,
+        }
+    }
 }
 
 impl Options {

@@ -60,12 +60,8 @@ impl Cluster {
 
     /// A silent source keeps its last word and closes nothing, but the operator should know.
     pub(super) fn report_stale_sources(self: &Arc<Self>) {
-        let now = self.api.now();
         for ((source, node), heartbeat) in self.heartbeats.lock().iter_mut() {
-            if !heartbeat.reported_stale
-                && age(heartbeat.at, now) > STALE_AFTER
-                && self.gates.contains_key(node)
-            {
+            if !heartbeat.reported_stale && self.is_stale(node, heartbeat) {
                 heartbeat.reported_stale = true;
                 let message =
                     format!("the fault source {source} has been silent since {:.0}", heartbeat.at);
@@ -74,14 +70,17 @@ impl Cluster {
         }
     }
 
-    /// By source, the number of our nodes about which it has fallen silent.
-    pub fn stale_sources(&self) -> BTreeMap<Arc<str>, i64> {
-        let mut counts = BTreeMap::new();
-        for ((source, _), _) in
-            self.heartbeats.lock().iter().filter(|(_, heartbeat)| heartbeat.reported_stale)
-        {
-            *counts.entry(source.clone()).or_default() += 1;
-        }
-        counts
+    /// Each source and node of ours about which it has fallen silent, and since when.
+    pub fn silences(&self) -> Vec<(Arc<str>, NodeName, Timestamp)> {
+        let heartbeats = self.heartbeats.lock();
+        let silent =
+            heartbeats.iter().filter(|((_, node), heartbeat)| self.is_stale(node, heartbeat));
+        silent
+            .map(|((source, node), heartbeat)| (source.clone(), node.clone(), heartbeat.at))
+            .collect()
+    }
+
+    fn is_stale(&self, node: &str, heartbeat: &Heartbeat) -> bool {
+        age(heartbeat.at, self.now()) > STALE_AFTER && self.gates.contains_key(node)
     }
 }

@@ -179,7 +179,13 @@ impl<'a> Settings<'a> {
             Some(error) if edited.is_some_and(|edited| edited == text) => Err(error.clone()),
             _ => Topology::parse(text),
         };
+        let (namespace, name, map) = (document.namespace, document.name, document.map);
         let topology = self.read_yaml(document, topology::KEY, parse).unwrap_or_default();
+        let is_valid =
+            !cluster.invalid_config_maps.lock().contains_key(&(namespace.into(), name.into()));
+        let data =
+            if is_valid { map.map(|map| &map.data) } else { self.last_good.get(namespace, name) };
+        *cluster.topology.lock() = data.and_then(|data| data.get(topology::KEY)).cloned();
         if *cluster.site.borrow().topology != topology {
             cluster
                 .site
@@ -211,7 +217,7 @@ impl<'a> Settings<'a> {
         let last_good = self.last_good.get(namespace, name).and_then(|data| parse(data).ok());
         match (map, map.map(|map| parse(&map.data)).transpose()) {
             (Some(map), Err(error)) => {
-                self.cluster.invalid_config_maps.lock().insert(id);
+                self.cluster.invalid_config_maps.lock().insert(id, error.clone());
                 let message = format!("{error} (the last good version stays in force)");
                 self.cluster.notify(Notice {
                     warns: true,

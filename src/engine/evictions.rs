@@ -47,18 +47,24 @@ impl Engine {
             }
             self.ledger.withdraw_nomination(&pod.uid);
         }
+        self.cheapest_victims(pod, &goal, |node| offered.may_include(node), permitted)
+    }
+
+    pub(super) fn cheapest_victims(
+        &self,
+        pod: &PodRef,
+        goal: &Goal,
+        is_offered: impl Fn(&str) -> bool,
+        permitted: &dyn Fn(&[&Uid]) -> bool,
+    ) -> Option<(NodeName, Vec<PodRef>)> {
         let search = |node: &NodeName, thorough| {
             let (cost, victims) = self
                 .ledger
-                .read(node, |state| victims_on(state, pod, &goal, permitted, thorough))??;
+                .read(node, |state| victims_on(state, pod, goal, permitted, thorough))??;
             Some((cost, node.clone(), victims))
         };
-        let mut nodes: Vec<_> = self
-            .node_names()
-            .iter()
-            .filter(|node| offered.may_include(node))
-            .filter_map(|node| search(node, false))
-            .collect();
+        let offered = self.node_names().into_iter().filter(|node| is_offered(node));
+        let mut nodes: Vec<_> = offered.filter_map(|node| search(&node, false)).collect();
         nodes.sort();
         let finalists = nodes.iter().filter_map(|(_, node, _)| search(node, true)).take(FINALISTS);
         finalists.min().map(|(_, node, victims)| (node, victims))
@@ -119,9 +125,7 @@ impl Engine {
         node: &str,
     ) -> Option<(Arc<str>, bool)> {
         let policies = self.policies.load();
-        let multi_pod = request.membership.several
-            || self.jobs.gang_of(&pod.uid, request).is_some_and(|(gang, _)| gang.members.len() > 1);
-        let goal = Goal::new(request, &policies, multi_pod).ok()?;
+        let (goal, _) = self.goal_and_gang(&pod.uid, request, &policies).ok()?;
         let code = self.ledger.read(node, |state| {
             hit_by(state, state.holds.iter().find(|hold| hold.pod == *pod)?, &goal)
         })??;
@@ -175,9 +179,7 @@ fn victims_on(
 
 fn hit_by(state: &NodeState, hold: &Hold, goal: &Goal) -> Option<Arc<str>> {
     running_priority(hold)?;
-    let cards = state
-        .inventory()?
-        .matching(|card| hold.grants.iter().any(|grant| card.answers_to(&grant.card)));
+    let cards = state.inventory()?.granted(&hold.grants);
     placement::isolating_fault(state.host(), goal, cards)
 }
 

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::Engine;
-use super::jobs::Sighting;
-use super::ranking::Merit;
+use super::jobs::{Enlisted, Sighting};
+use super::ranking::Prospect;
 use crate::ledger::{Commitment, NodeState, Steering, View};
 use crate::model::{NodeName, PodRef, Reason, Refusal, Request, Uid, Workload, closeness};
 use crate::placement::Goal;
@@ -58,7 +58,7 @@ impl Engine {
         }
     }
 
-    pub(super) fn node_names(&self) -> Vec<NodeName> {
+    pub fn node_names(&self) -> Vec<NodeName> {
         let mut names = Vec::new();
         self.ledger.for_each_node(|name, _| names.push(name.clone()));
         names
@@ -83,18 +83,29 @@ impl Engine {
         request: &'a Request,
         policies: &'a Policies,
     ) -> Result<Goal<'a>, Refusal> {
-        let membership = &request.membership;
-        let mut goal = Goal::new(request, policies, membership.several)?;
-        goal.rank = membership.rank.or(membership.post.index).unwrap_or(0);
-        if let Some((gang, rank)) = self.jobs.gang_of(uid, request) {
-            goal.multi_pod |= gang.members.len() > 1;
-            goal.rank = membership.rank.unwrap_or(rank);
+        let (mut goal, gang) = self.goal_and_gang(uid, request, policies)?;
+        if let Some((gang, rank)) = gang {
             goal.party = Party::new(gang, rank, request, goal.policy)?;
         }
         Ok(goal)
     }
 
-    /// How good the node is for the pod, within what its gang allows.
+    /// The goal of the pod by itself, and its gang with its rank there.
+    pub(super) fn goal_and_gang<'a>(
+        &self,
+        uid: &Uid,
+        request: &'a Request,
+        policies: &'a Policies,
+    ) -> Result<(Goal<'a>, Option<Enlisted>), Refusal> {
+        let (membership, gang) = (&request.membership, self.jobs.gang_of(uid, request));
+        let has_others = gang.as_ref().is_some_and(|(gang, _)| gang.members.len() > 1);
+        let goal = Goal::new(request, policies, membership.several || has_others)?;
+        let rank =
+            membership.rank.or(gang.as_ref().map(|&(_, rank)| rank)).or(membership.post.index);
+        Ok((Goal { rank: rank.unwrap_or(0), ..goal }, gang))
+    }
+
+    /// What the pod would get on the node, within what its gang allows.
     pub(super) fn judge(
         &self,
         uid: &str,
@@ -102,19 +113,28 @@ impl Engine {
         steering: &Steering,
         view: View,
         node: &str,
-    ) -> Result<Merit, Refusal> {
+    ) -> Result<Prospect, Refusal> {
         let judged = self.ledger.read(node, |state: &NodeState| {
-            let mut merit = Merit::from(&state.place_afresh(uid, goal, view)?);
+            let placement = state.place_afresh(uid, goal, view)?;
             let address = state.host().address;
             steering.bounds.admit(node, address)?;
-            if let Some((seat, there)) = &steering.seat {
-                merit.steer(
-                    seat == node,
-                    f32::from(goal.policy.weights.fabric) * closeness(address, there),
-                );
-            }
-            steering.refusal.clone().map_or(Ok(merit), Err)
+            let seat = steering.seat.as_ref();
+            let fabric = seat.map_or(0.0, |(_, there)| closeness(address, there));
+            let prospect = Prospect {
+                planned: seat.is_some_and(|(seat, _)| seat == node),
+                score: placement.score + f32::from(goal.policy.weights.fabric) * fabric,
+                fabric,
+                placement,
+            };
+            steering.refusal.clone().map_or(Ok(prospect), Err)
         });
         judged.unwrap_or(Err(Reason::UnknownNode.for_good()))
+    }
+
+    /// Plans the pod's gang if need be. A preemptor is steered to the cards that are kept for it.
+    pub(super) fn steer(&self, uid: &str, goal: &Goal, nodes: &[&str]) -> Steering {
+        let steering = self.ledger.steer(uid, goal, nodes, Commitment::PodByPod);
+        let nominee = || Some((self.ledger.nominee(uid)?, Vec::new()));
+        Steering { seat: steering.seat.or_else(nominee), ..steering }
     }
 }

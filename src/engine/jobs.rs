@@ -12,6 +12,9 @@ use crate::model::{Gang, Membership, Request, Size, Strings, Uid, Workload};
 /// How long a pod counts that a scheduler has shown us and the watch has not.
 const HEARSAY_TTL: Duration = Duration::from_secs(60);
 
+/// A pod's gang, and its rank there.
+pub type Enlisted = (Arc<Gang>, u32);
+
 /// What is known of a pod.
 #[derive(Clone, Copy)]
 pub enum Sighting<'a> {
@@ -23,7 +26,7 @@ pub enum Sighting<'a> {
 #[derive(Default)]
 pub struct Jobs(Mutex<Census>);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Census {
     job_of: HashMap<Uid, Arc<str>>,
     jobs: HashMap<Arc<str>, Job>,
@@ -33,7 +36,7 @@ struct Census {
     arrivals: u64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Job {
     pods: HashMap<Uid, Enrolment>,
     /// Worked out when it is first needed.
@@ -41,6 +44,10 @@ struct Job {
 }
 
 impl Jobs {
+    pub(super) fn fork(&self) -> Self {
+        Self(Mutex::new(self.0.lock().clone()))
+    }
+
     /// Returns the job that the pod has left without pods, if any.
     pub fn see(&self, uid: &Uid, sighting: Sighting) -> Option<Arc<str>> {
         let mut census = self.0.lock();
@@ -110,7 +117,7 @@ impl Jobs {
     }
 
     /// The gang of a pod that is being placed, and its rank there.
-    pub fn gang_of(&self, uid: &Uid, request: &Request) -> Option<(Arc<Gang>, u32)> {
+    pub fn gang_of(&self, uid: &Uid, request: &Request) -> Option<Enlisted> {
         let name = request.membership.job.as_ref()?;
         let mut census = self.0.lock();
         if !census.job_of.contains_key(uid) {

@@ -2,6 +2,7 @@
 
 mod evictions;
 mod gangs;
+mod inquiry;
 mod jobs;
 mod memo;
 mod ranking;
@@ -10,21 +11,21 @@ mod trials;
 mod vetting;
 mod waiting;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use arc_swap::ArcSwap;
 
+pub use inquiry::Inquiry;
 pub use jobs::Sighting;
-pub use ranking::Rank;
+pub use ranking::{Prospect, Rank};
 pub use waiting::Refused;
 
-use crate::ledger::{Claim, Commitment, Denial, Ledger, Steering, View};
+use crate::ledger::{Claim, Denial, Ledger, Steering, View};
 use crate::model::{Decision, NodeName, PodRef, Reason, Refusal, Request};
 use crate::placement::{self, Goal, Placement};
 use crate::policy::Policies;
-use crate::telemetry::TELEMETRY;
+
 use jobs::Jobs;
 use memo::Memos;
 use ranking::Merit;
@@ -50,6 +51,10 @@ impl Engine {
         self.ready.load(Ordering::Acquire)
     }
 
+    pub fn policies(&self) -> Arc<Policies> {
+        self.policies.load_full()
+    }
+
     pub fn set_policies(&self, policies: Policies) {
         if **self.policies.load() != policies {
             self.policies.store(Arc::new(policies));
@@ -73,7 +78,6 @@ impl Engine {
         let goal = match self.goal(pod, request, &policies) {
             Ok(goal) => goal,
             Err(refusal) => {
-                count_refusal([&refusal]);
                 self.waiting.add(pod, request, Offered::of(nodes), seen);
                 return Err(refusal.into());
             }
@@ -91,10 +95,7 @@ impl Engine {
             }
         }
         match fitting {
-            0 => {
-                count_refusal(refusals.iter().flatten());
-                self.waiting.add(pod, request, Offered::of(nodes), seen);
-            }
+            0 => self.waiting.add(pod, request, Offered::of(nodes), seen),
             _ => self.waiting.remove(&pod.uid),
         }
         Ok(refusals)
@@ -207,28 +208,16 @@ impl Engine {
         nodes: &[&str],
         read: impl Fn(Result<Merit, &Refusal>) -> T,
     ) -> Vec<T> {
-        let nominee = self.ledger.nominee(&pod.uid);
-        if goal.party.is_none() && nominee.is_none() {
+        if goal.party.is_none() && self.ledger.nominee(&pod.uid).is_none() {
             return self.memos.judge(&self.ledger, goal, policies, nodes, read);
         }
-        let mut steering = self.ledger.steer(&pod.uid, goal, nodes, Commitment::PodByPod);
-        steering.seat = steering.seat.or(nominee.map(|node| (node, Vec::new())));
-        let verdicts =
-            nodes.iter().map(|node| self.judge(&pod.uid, goal, &steering, View::Firm, node));
-        verdicts.map(|verdict| read(verdict.as_ref().copied())).collect()
+        let steering = self.steer(&pod.uid, goal, nodes);
+        let judge =
+            |node: &&str| self.judge(&pod.uid, goal, &steering, View::Firm, node).map(Merit::from);
+        nodes.iter().map(judge).map(|verdict| read(verdict.as_ref().copied())).collect()
     }
 
     fn ensure_ready(&self) -> Result<(), Denial> {
         self.is_ready().then_some(()).ok_or(Denial::NotReady)
-    }
-}
-
-fn count_refusal<'a>(refusals: impl IntoIterator<Item = &'a Refusal>) {
-    let mut nodes = BTreeMap::<&'static str, usize>::new();
-    refusals
-        .into_iter()
-        .for_each(|refusal| *nodes.entry((&refusal.reason).into()).or_default() += 1);
-    if let Some((reason, _)) = nodes.into_iter().max_by_key(|&(_, nodes)| nodes) {
-        TELEMETRY.refusals.get_or_create(&[("reason", reason)]).inc();
     }
 }

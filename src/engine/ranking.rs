@@ -43,11 +43,21 @@ impl From<&Placement> for Merit {
     }
 }
 
-impl Merit {
-    /// The planned node wins, and `points` for closeness to it order the rest.
-    pub fn steer(&mut self, planned: bool, points: f32) {
-        (self.planned, self.score) = (planned, self.score + points);
+impl From<Prospect> for Merit {
+    fn from(Prospect { placement, score, planned, .. }: Prospect) -> Self {
+        Self { score, planned, ..Self::from(&placement) }
     }
+}
+
+/// A placement, and how it suits the pod's gang.
+pub struct Prospect {
+    pub placement: Placement,
+    /// The term for closeness to the planned node.
+    pub fabric: f32,
+    /// With that term.
+    pub score: f32,
+    /// The planned node wins, whatever the scores.
+    pub planned: bool,
 }
 
 /// Ties go to the earliest node.

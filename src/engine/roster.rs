@@ -9,6 +9,7 @@ use crate::model::{Gang, Locality, MAX_GANG, Member, Membership, Request, Uid, W
 /// The roles that come first in their job. The others follow by name.
 const LEADING_ROLES: [&str; 6] = ["launcher", "driver", "master", "chief", "leader", "head"];
 
+#[derive(Clone)]
 pub struct Enrolment {
     pub membership: Membership,
     pub wants_cards: bool,

@@ -32,8 +32,9 @@ impl Engine {
         let policies = self.policies.load();
         let goal = self.goal(pod, request, &policies)?;
         let steering = self.ledger.steer(&pod.uid, &goal, nodes, Commitment::InTrials);
-        let merit =
-            |node: &&str| self.judge(&pod.uid, &goal, &steering, View::WithTrials, node).ok();
+        let merit = |node: &&str| {
+            self.judge(&pod.uid, &goal, &steering, View::WithTrials, node).ok().map(Into::into)
+        };
         Ok(ranking::ranks(&nodes.iter().map(merit).collect::<Vec<_>>(), request))
     }
 

@@ -44,12 +44,13 @@ impl Engine {
         let fix = match reason {
             Reason::Quota { .. } => "ask for less, or have the quota raised".into(),
             Reason::CardsTooSmall(_) => "ask for less memory on each card".into(),
-            _ => format!(
-                "ask for one of these numbers of cards: {}",
-                self.ledger
-                    .read(&node, |state| allowed_sizes(state, &goals[0]))
-                    .unwrap_or_default()
-            ),
+            _ => {
+                let sizes = self
+                    .ledger
+                    .read(&node, |state| placement::allowed_sizes(state.host(), &goals[0]));
+                let sizes: Vec<String> = sizes.iter().flatten().map(usize::to_string).collect();
+                format!("ask for one of these numbers of cards: {}", sizes.join(", "))
+            }
         };
         Err(format!("no node can ever take this pod: {reason}; {fix}"))
     }
@@ -81,15 +82,4 @@ fn lasting_obstacle(state: &NodeState, goal: &Goal) -> Option<Reason> {
         | Reason::Quota { .. }) => Some(reason),
         _ => None,
     }
-}
-
-fn allowed_sizes(state: &NodeState, goal: &Goal) -> String {
-    let Some(inventory) = state.inventory() else { return String::new() };
-    let way = goal.request.cards.iter().find(|way| way.kind == *inventory.kind());
-    let rules = way.and_then(|way| {
-        way.rules.as_ref().or(inventory.rules.as_ref())?.for_pod(&way.labels, false)
-    });
-    let sizes =
-        (1..=inventory.size).filter(|&size| rules.is_none_or(|rules| rules.layout(size).is_some()));
-    sizes.map(|size| size.to_string()).collect::<Vec<_>>().join(", ")
 }

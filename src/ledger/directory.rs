@@ -16,7 +16,7 @@ pub struct Stamp {
 #[derive(Default)]
 pub struct Directory(RwLock<Entries>);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Entries {
     stamps: HashMap<NodeName, Stamp>,
     free_numbers: Vec<u32>,
@@ -24,6 +24,10 @@ struct Entries {
 }
 
 impl Directory {
+    pub(super) fn fork(&self) -> Self {
+        Self(RwLock::new(self.0.read().clone()))
+    }
+
     pub fn look_up(&self, nodes: &[&str]) -> Vec<Stamp> {
         let entries = self.0.read();
         nodes.iter().map(|&node| entries.stamps.get(node).copied().unwrap_or_default()).collect()

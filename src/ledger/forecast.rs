@@ -8,7 +8,7 @@ use super::{Books, Ledger, Room};
 use crate::model::{Inventory, NodeName, Request};
 use crate::placement::{Class, Mix, Outlook, Supply};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Forecast {
     pub mix: Mix,
     outlooks: HashMap<Class, Arc<Outlook>>,

@@ -102,8 +102,13 @@ impl Hold {
         matches!(self.stage, Stage::Trial { firm: false, .. })
     }
 
+    /// Whether it keeps cards from anyone.
+    pub fn has_cards(&self) -> bool {
+        !self.grants.is_empty() && !self.is_wish()
+    }
+
     /// A seat that keeps nothing from any pod.
-    pub fn is_wish(&self) -> bool {
+    pub(super) fn is_wish(&self) -> bool {
         self.stage == Stage::Planned { firm: false }
     }
 

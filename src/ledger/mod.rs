@@ -56,7 +56,7 @@ pub struct Ledger {
 }
 
 /// What spans nodes. Holding it is the right to change the ledger.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Books {
     now: Time,
     /// A pod has at most one hold.
@@ -92,6 +92,18 @@ impl Ledger {
     pub fn for_each_node(&self, mut visit: impl FnMut(&NodeName, &NodeState)) {
         for entry in self.nodes.iter().filter(|entry| entry.node.is_some()) {
             visit(entry.key(), entry.value());
+        }
+    }
+
+    /// A copy of one moment, on which anything may be tried out.
+    pub fn fork(&self) -> Self {
+        let books = self.books.lock();
+        Self {
+            nodes: self.nodes.clone(),
+            directory: self.directory.fork(),
+            books: Mutex::new(books.clone()),
+            epoch: self.epoch().into(),
+            ..Self::default()
         }
     }
 

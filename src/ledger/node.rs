@@ -6,7 +6,7 @@ use crate::placement::{self, Goal, Host, Outlook, Placement};
 use crate::topology::Links;
 
 /// All that is known of one node. Pods and faults may be seen before the node itself.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct NodeState {
     pub stamp: Stamp,
     pub node: Option<Node>,

@@ -13,6 +13,7 @@ use crate::model::{
 use crate::placement::gang::{self, Candidate, seat_id};
 use crate::placement::{Host, grants_of};
 
+#[derive(Clone)]
 pub(super) struct Misfit {
     gang: Arc<Gang>,
     /// The last gain, and a digest of the nodes that were offered.

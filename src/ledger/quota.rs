@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Books, Hold, Ledger};
 use crate::model::{Allowance, Amounts, Kind, Uid};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Quotas {
     /// By namespace. Of several limits on one kind, all hold.
     limits: HashMap<Arc<str>, Vec<Allowance>>,

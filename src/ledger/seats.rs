@@ -37,13 +37,14 @@ pub struct Steering {
     pub refusal: Option<Refusal>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Gangs {
     pub seatings: HashMap<Arc<str>, Seating>,
     /// So that the members of a gang that does not fit need not each find that out.
     pub misfits: HashMap<Arc<str>, Misfit>,
 }
 
+#[derive(Clone)]
 pub(super) struct Seating {
     pub ranks: BTreeSet<u32>,
     pub firm: bool,

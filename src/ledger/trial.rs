@@ -19,7 +19,7 @@ const TRIAL_TTL: Duration = Duration::from_secs(8);
 /// A pod that has not been tried for this long starts with a clean slate.
 const FORGET_AFTER: Duration = Duration::from_secs(300);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Rounds {
     number: u64,
     /// Counts ended pods and changed nodes.
@@ -27,7 +27,7 @@ pub(super) struct Rounds {
     tried: HashMap<Uid, History>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct History {
     last_tried: Time,
     /// The count of real gains at the pod's last firm round, and that round.

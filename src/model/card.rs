@@ -19,6 +19,10 @@ impl Share {
         self.zip(other, u32::saturating_add)
     }
 
+    pub fn minus(self, other: Self) -> Self {
+        self.zip(other, u32::saturating_sub)
+    }
+
     pub fn max(self, other: Self) -> Self {
         self.zip(other, u32::max)
     }

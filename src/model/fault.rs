@@ -19,6 +19,8 @@ pub struct FaultReport {
 pub struct Fault {
     pub code: Arc<str>,
     pub level: FaultLevel,
+    /// In the source's own words, if it has any.
+    pub description: Option<Arc<str>>,
     /// When it was first seen, in Unix seconds, if the source says.
     pub since: Option<i64>,
     /// It keeps new pods away, and those that run may stay.
@@ -62,6 +64,7 @@ impl Fault {
             code: crate::text::printable(code).into(),
             level,
             since: None,
+            description: None,
             spares_running: false,
             scope,
         }

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use super::{Card, CardSet, Kind, Load, MAX_CARDS, Rules, Strings};
+use super::{Card, CardSet, Grant, Kind, Load, MAX_CARDS, Rules, Strings};
 
 /// One node's cards, in index order.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,8 +14,17 @@ pub struct Inventory {
     /// How many cards the machine has. Some plugins list only the unused ones.
     pub size: usize,
     pub estimates: Vec<Estimate>,
+    pub advert: Option<Advert>,
     /// What the codec needs again at hand-over.
     pub details: Strings,
+}
+
+/// How the plugin offers the named cards to the kubelet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Advert {
+    pub resource: Arc<str>,
+    /// A unit is a core of a card, and not a slot.
+    pub in_cores: bool,
 }
 
 /// What a plugin that picks the cards itself says that it could do for a pod of `count` cards.
@@ -56,6 +65,7 @@ impl Inventory {
             named,
             rules: None,
             estimates: Vec::new(),
+            advert: None,
             details: Strings::new(),
         })
     }
@@ -85,6 +95,11 @@ impl Inventory {
         let answering = (0..self.cards.len()).filter(|&card| self.cards[card].answers_to(id));
         let takes_it = |&card: &usize| self.cards[card].pool.is_none() || loads[card].is_idle();
         answering.clone().find(takes_it).or_else(|| answering.clone().next_back())
+    }
+
+    /// The cards that these grants are on. For a pool, that is all its units.
+    pub fn granted(&self, grants: &[Grant]) -> CardSet {
+        self.matching(|card| grants.iter().any(|grant| card.answers_to(&grant.card)))
     }
 
     pub fn matching(&self, test: impl Fn(&Card) -> bool) -> CardSet {

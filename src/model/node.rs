@@ -1,7 +1,7 @@
 use std::hash::BuildHasher;
 
 use foldhash::quality::FixedState;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use super::{Address, Inventory, Strings};
@@ -25,6 +25,13 @@ impl HostShare {
         }
     }
 
+    pub fn minus(self, other: Self) -> Self {
+        Self {
+            cpu_milli: self.cpu_milli.saturating_sub(other.cpu_milli),
+            memory_bytes: self.memory_bytes.saturating_sub(other.memory_bytes),
+        }
+    }
+
     pub fn max(self, other: Self) -> Self {
         Self {
             cpu_milli: self.cpu_milli.max(other.cpu_milli),
@@ -45,16 +52,43 @@ pub struct Node {
     pub closure: Option<Closure>,
     pub address: Address,
     pub labels: Labels,
+    /// They are the scheduler's to mind. We only explain them.
+    pub taints: Vec<Taint>,
 }
 
-/// Labels, kept only well enough to match a selector: a digest of each, in order.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Taint {
+    pub key: SmolStr,
+    pub value: SmolStr,
+    pub effect: SmolStr,
+}
+
+impl Taint {
+    const CORDON: &str = "node.kubernetes.io/unschedulable";
+
+    pub fn cordon() -> Self {
+        Self { key: Self::CORDON.into(), effect: "NoSchedule".into(), ..Self::default() }
+    }
+
+    pub fn is_cordon(&self) -> bool {
+        self.key == Self::CORDON
+    }
+
+    /// Kubernetes itself sets it, for a state of the node that should pass.
+    pub fn is_passing(&self) -> bool {
+        self.key.starts_with("node.kubernetes.io/")
+    }
+}
+
+/// Labels, kept only well enough to match a selector: digests of each key and its value, in order.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Labels(Box<[u64]>);
+pub struct Labels(Box<[(u32, u32)]>);
 
 impl Labels {
     pub fn of(labels: &Strings) -> Self {
-        let mut digests: Box<[u64]> =
-            labels.iter().map(|label| FixedState::default().hash_one(label)).collect();
+        let mut digests: Box<[_]> =
+            labels.iter().map(|(key, value)| (digest(key), digest(value))).collect();
         digests.sort_unstable();
         Self(digests)
     }
@@ -62,10 +96,22 @@ impl Labels {
     pub fn include(&self, selector: &Self) -> bool {
         selector.0.iter().all(|label| self.0.binary_search(label).is_ok())
     }
+
+    /// With this value, or with any.
+    pub fn has(&self, key: &str, value: Option<&str>) -> bool {
+        match value {
+            Some(value) => self.0.binary_search(&(digest(key), digest(value))).is_ok(),
+            None => self.0.binary_search_by_key(&digest(key), |&(key, _)| key).is_ok(),
+        }
+    }
+}
+
+fn digest(text: &str) -> u32 {
+    FixedState::default().hash_one(text) as u32
 }
 
 /// Why a node takes no new pods that want cards.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 pub enum Closure {
     /// Another allocator may own it.
     NotManaged,
@@ -85,15 +131,6 @@ pub enum Closure {
 impl Closure {
     /// The reason in Events and metrics.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::NotManaged => "NotManaged",
-            Self::UnreadableInventory => "UnreadableInventory",
-            Self::PluginDown => "PluginDown",
-            Self::Contested => "Contested",
-            Self::NotReady => "NotReady",
-            Self::UnrecordedPod => "UnrecordedPod",
-            Self::HandOverOverdue => "HandOverOverdue",
-            Self::StuckLock => "StuckLock",
-        }
+        self.into()
     }
 }

@@ -15,7 +15,7 @@ pub struct Refusal {
 
 /// Schedulers group nodes by the text of their reason, so a reason holds the pod's numbers and
 /// next to nothing that varies from node to node.
-#[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
 pub enum Reason {
     /// The pod can run nowhere as it is written.
     InvalidRequest(Arc<str>),

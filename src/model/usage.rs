@@ -22,6 +22,10 @@ impl Load {
         self.used.slots == 0
     }
 
+    pub fn left(&self) -> Share {
+        self.capacity.minus(self.used)
+    }
+
     pub fn with(self, share: Share) -> Self {
         Self { used: self.used.plus(share), ..self }
     }

@@ -28,7 +28,7 @@ const MAX_RARITY: f32 = 3.0;
 /// By class: how many nodes have so many cards and so much CPU and memory.
 pub type Supply = HashMap<Class, HashMap<(usize, HostShare), usize>>;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Mix {
     positions: HashMap<Shape, usize>,
     /// In order of first arrival, so that sums do not depend on hashing.

@@ -1,5 +1,6 @@
 //! The one allocator: pure functions from a node and a request to cards and a score.
 
+pub mod census;
 mod choose;
 mod diagnose;
 mod fit;
@@ -10,6 +11,7 @@ mod mix;
 mod pack;
 mod prices;
 mod score;
+mod shortfall;
 mod site;
 #[cfg(test)]
 mod tests;
@@ -22,6 +24,7 @@ use smallvec::SmallVec;
 
 pub use mix::{Class, Mix, Supply};
 pub use score::Terms;
+pub use shortfall::{Measure, Shortfall, allowed_sizes, shortfall};
 pub use waste::Outlook;
 
 use crate::model::{

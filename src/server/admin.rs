@@ -1,99 +1,82 @@
-//! The read-only view of the ledger.
+//! The read-only JSON API.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::State;
+use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use axum::routing::get;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodRouter, get};
 use serde::Serialize;
+use serde_json::json;
+use tokio::sync::Semaphore;
 
 use super::Routes;
 use crate::cluster::Cluster;
-use crate::ledger::{Denial, NodeState};
-use crate::model::{
-    Address, CardId, Closure, FaultReport, Grant, HostShare, NodeName, PodRef, Share,
-};
+use crate::inspect::{self, explain};
+use crate::ledger::Denial;
+use crate::objects::Object;
 
 pub fn routes() -> Routes {
-    vec![("/api/v1/nodes", get(nodes))]
+    vec![
+        ("/api/v1/summary", plain(inspect::summary)),
+        ("/api/v1/nodes", plain(|cluster| inspect::nodes(&cluster.engine))),
+        ("/api/v1/nodes/{name}", get(node)),
+        ("/api/v1/pending", plain(inspect::pending)),
+        ("/api/v1/pending/{namespace}/{name}", get(pending_pod)),
+        ("/api/v1/decisions", plain(Cluster::journal)),
+        ("/api/v1/config", plain(config)),
+    ]
 }
 
-#[derive(Serialize)]
-struct NodeView {
-    name: NodeName,
-    closed: Option<&'static str>,
-    groups: Address,
-    allocatable: HostShare,
-    requested: HostShare,
-    cards: Vec<CardView>,
-    holds: Vec<HoldView>,
-    faults: Vec<FaultReport>,
+fn plain<T: Serialize + 'static>(view: fn(&Cluster) -> T) -> MethodRouter<Arc<Cluster>> {
+    get(async move |State(cluster): State<Arc<Cluster>>| {
+        answer(cluster, move |cluster| Ok(view(cluster))).await
+    })
 }
 
-#[derive(Serialize)]
-struct CardView {
-    id: CardId,
-    index: u32,
-    model: Arc<str>,
-    outage: Option<String>,
-    capacity: Share,
-    used: Share,
+async fn node(State(cluster): State<Arc<Cluster>>, Path(name): Path<String>) -> Response {
+    answer(cluster, move |cluster| inspect::node(&cluster.engine, &name).ok_or("no such node"))
+        .await
 }
 
-#[derive(Serialize)]
-struct HoldView {
-    #[serde(flatten)]
-    pod: PodRef,
-    stage: &'static str,
-    cards: Vec<Grant>,
-}
-
-async fn nodes(
+async fn pending_pod(
     State(cluster): State<Arc<Cluster>>,
-) -> Result<Json<Vec<NodeView>>, (StatusCode, String)> {
-    if !cluster.engine.is_ready() {
-        return Err((StatusCode::SERVICE_UNAVAILABLE, Denial::NotReady.to_string()));
-    }
-    let mut nodes = Vec::new();
-    cluster.engine.ledger.for_each_node(|name, state| nodes.push(view(name, state)));
-    nodes.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(Json(nodes))
+    Path((namespace, name)): Path<(String, String)>,
+) -> Response {
+    answer(cluster, move |cluster| {
+        let pod = cluster
+            .pending_pods()
+            .into_iter()
+            .find(|pod| pod.name() == name && pod.namespace_name() == namespace);
+        pod.map(|pod| explain::pod(cluster, &pod)).ok_or("no such pod is waiting for cards")
+    })
+    .await
 }
 
-fn view(name: &NodeName, state: &NodeState) -> NodeView {
-    let cards = state.inventory().into_iter().flat_map(|inventory| inventory.cards());
-    let promised = state.promised();
-    let cards = cards.zip(&promised.cards).map(|(card, load)| CardView {
-        id: card.id.clone(),
-        index: card.index,
-        model: card.model.clone(),
-        outage: card.outage.map(|outage| outage.to_string()),
-        capacity: load.capacity,
-        used: load.used,
-    });
-    let is_here = |grant: &Grant| {
-        state
-            .inventory()
-            .is_some_and(|cards| cards.locate(&grant.card, &state.usage.cards).is_some())
-    };
-    let mut holds: Vec<_> =
-        (state.holds.iter().filter(|hold| !hold.grants.is_empty() && !hold.is_wish()))
-            .map(|hold| HoldView {
-                pod: hold.pod.clone(),
-                stage: hold.stage.name(),
-                cards: hold.grants.iter().filter(|grant| is_here(grant)).cloned().collect(),
-            })
-            .collect();
-    holds.sort_by(|a, b| a.pod.cmp(&b.pod));
-    NodeView {
-        name: name.clone(),
-        closed: state.closure.map(Closure::name),
-        groups: state.host().address.to_vec(),
-        allocatable: state.node.as_ref().map(|node| node.allocatable).unwrap_or_default(),
-        requested: state.usage.host,
-        cards: cards.collect(),
-        holds,
-        faults: state.faults.clone(),
+fn config(cluster: &Cluster) -> serde_json::Value {
+    let invalid = cluster.invalid_config_maps().into_iter();
+    let invalid: BTreeMap<_, _> =
+        invalid.map(|((namespace, name), why)| (format!("{namespace}/{name}"), why)).collect();
+    json!({"policies": cluster.engine.policies(), "topology": cluster.topology(), "invalid": invalid})
+}
+
+/// One view at a time and off the async threads, so that onlookers cannot crowd out scheduling.
+async fn answer<T: Serialize>(
+    cluster: Arc<Cluster>,
+    view: impl FnOnce(&Cluster) -> Result<T, &'static str> + Send + 'static,
+) -> Response {
+    static TURN: Semaphore = Semaphore::const_new(1);
+    if !cluster.engine.is_ready() {
+        return (StatusCode::SERVICE_UNAVAILABLE, Denial::NotReady.to_string()).into_response();
     }
+    let turn = TURN.acquire().await;
+    let work = move || {
+        let _turn = turn;
+        view(&cluster).map(Json).map_err(|why| (StatusCode::NOT_FOUND, why)).into_response()
+    };
+    tokio::task::spawn_blocking(work)
+        .await
+        .unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
 }

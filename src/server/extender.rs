@@ -112,6 +112,9 @@ async fn filter(State(cluster): State<Arc<Cluster>>, body: Body) -> Result<Respo
             Err(Denial::Refused(everywhere)) => vec![Some(everywhere); names.len()],
             Err(denial) => return Ok(json!({"Error": denial.to_string()}).to_string().into()),
         };
+        if refusals.iter().all(Option::is_some) {
+            cluster.note_refusal(&call.pod.reference(), refusals.iter().flatten());
+        }
         Ok(replies::filter(&names, call.nodes.as_deref(), &refusals))
     })
     .await
@@ -225,6 +228,7 @@ async fn bind(State(cluster): State<Arc<Cluster>>, body: Body) -> Result<Json<Va
         }
         Err(error) => {
             tracing::info!(%pod, node = ?crate::text::printable(&args.node), cause = ?error.to_string(), "not bound");
+            cluster.note(&pod, "NotBound", &format!("on {}: {error}", args.node));
             json!({"Error": error.to_string()})
         }
     }))

@@ -10,7 +10,7 @@ use axum::routing::{MethodFilter, get, on, post};
 use axum::{Extension, Router};
 
 use super::ports::Caller;
-use super::{Replica, Routes, Secret, admin, extender, metrics, volcano};
+use super::{Replica, Routes, Secret, admin, extender, metrics, page, volcano};
 
 const ADMIT_BINDING: &str = "/admit/binding";
 
@@ -98,6 +98,7 @@ impl Replica {
             .route("/readyz", get(ready))
             .route("/metrics", get(scrape))
             .with_state(self.clone())
+            .merge(page::routes())
     }
 }
 

@@ -41,7 +41,7 @@ fn register_ledger(registry: &mut Registry, cluster: &Cluster) {
         if let Some(closure) = state.closure {
             closed.get_or_create(&vec![("reason", closure.name().into())]).inc();
         }
-        for hold in state.holds.iter().filter(|hold| !hold.grants.is_empty() && !hold.is_wish()) {
+        for hold in state.holds.iter().filter(|hold| hold.has_cards()) {
             holds.get_or_create(&vec![("stage", hold.stage.name().into())]).inc();
         }
         for (report, fault) in state
@@ -51,7 +51,7 @@ fn register_ledger(registry: &mut Registry, cluster: &Cluster) {
         {
             faults
                 .get_or_create(&vec![
-                    ("source", inert(&report.source)),
+                    ("source", label(&report.source)),
                     ("level", format!("{:?}", fault.level)),
                 ])
                 .inc();
@@ -60,13 +60,13 @@ fn register_ledger(registry: &mut Registry, cluster: &Cluster) {
             free.get_or_create(&vec![("on", place.into())]).inc_by(cards);
         }
     });
-    for (namespace, name) in cluster.invalid_config_maps() {
+    for (namespace, name) in cluster.invalid_config_maps().into_keys() {
         invalid
-            .get_or_create(&vec![("namespace", inert(&namespace)), ("name", inert(&name))])
+            .get_or_create(&vec![("namespace", label(&namespace)), ("name", label(&name))])
             .set(1);
     }
-    for (source, nodes) in cluster.stale_sources() {
-        stale.get_or_create(&vec![("source", inert(&source))]).set(nodes);
+    for (source, ..) in cluster.silences() {
+        stale.get_or_create(&vec![("source", label(&source))]).inc();
     }
     registry.register("closed_nodes", "Nodes that take no new accelerator pods", closed);
     registry.register("holds", "Pods that hold cards", holds);
@@ -125,10 +125,10 @@ fn register_hami(registry: &mut Registry, cluster: &Cluster) {
         {
             let mut labels = vec![
                 ("zone", "vGPU".into()),
-                ("node", inert(node)),
-                ("device_uuid", inert(&card.id)),
+                ("node", label(node)),
+                ("device_uuid", label(&card.id)),
                 ("device_index", card.index.to_string()),
-                ("device_type", inert(&card.model)),
+                ("device_type", label(&card.model)),
             ];
             let (used, capacity) = (f64::from(load.used.memory), f64::from(load.capacity.memory));
             limit.get_or_create(&labels).set(capacity * MIB);
@@ -155,7 +155,7 @@ fn register_hami(registry: &mut Registry, cluster: &Cluster) {
 }
 
 /// Foreign text that cannot end its label.
-fn inert(text: &str) -> String {
+fn label(text: &str) -> String {
     text.chars()
         .take(253)
         .map(|c| if c.is_control() || c == '"' || c == '\\' { '?' } else { c })

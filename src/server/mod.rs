@@ -5,6 +5,7 @@ mod body;
 mod extender;
 mod fronts;
 mod metrics;
+mod page;
 mod ports;
 mod replica;
 mod replies;

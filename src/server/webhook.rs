@@ -79,6 +79,7 @@ async fn admit_binding(
         }
         Err(error) => {
             tracing::info!(%pod, ?node, cause = ?error.to_string(), "denied a Binding");
+            cluster.note(pod, "NotBound", &format!("on {node}: {error}"));
             response.deny(error)
         }
     };

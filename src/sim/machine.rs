@@ -1,4 +1,4 @@
-//! Manifests of made-up nodes and pods, as HAMi's NVIDIA plugin and its users would write them.
+//! Manifests of made-up nodes and pods, as device plugins and their users would write them.
 
 use serde_json::{Map, Value, json};
 
@@ -42,15 +42,52 @@ impl Machine {
             let row = (0..self.cards).filter(|&b| b != a).map(|b| (id(b), score(b).into()));
             json!({"uuid": id(a), "score": row.collect::<Map<_, _>>()})
         });
-        json!({
-            "kind": "Node",
-            "metadata": {"name": name, "annotations": {
-                "hami.io/node-nvidia-register": register.collect::<Value>().to_string(),
-                "hami.io/node-nvidia-score": scores.collect::<Value>().to_string(),
-            }},
-            "status": {"allocatable": {"cpu": "96", "memory": "768Gi", "nvidia.com/gpu": 10 * self.cards}},
-        })
+        let annotations = json!({
+            "hami.io/node-nvidia-register": register.collect::<Value>().to_string(),
+            "hami.io/node-nvidia-score": scores.collect::<Value>().to_string(),
+        });
+        node(name, json!({}), annotations, ("nvidia.com/gpu", 10 * self.cards))
     }
+}
+
+/// An Atlas 800 under MindCluster's plugin: two rings of four chips.
+pub fn ascend_node(name: &str) -> Value {
+    let chips: Map<_, _> = (0..8)
+        .map(|chip| (format!("Ascend910-{chip}"), json!({"IP": format!("192.0.2.{chip}")})))
+        .collect();
+    let labels = json!({"accelerator-type": "module", "huawei.com/npu.chip.name": "Ascend 910A"});
+    node(
+        name,
+        labels,
+        json!({"baseDeviceInfos": json!(chips).to_string()}),
+        ("huawei.com/Ascend910", 8),
+    )
+}
+
+/// Eight C500 cards in sGPU mode, in two meshes of four.
+pub fn metax_node(name: &str) -> Value {
+    let card = |card: usize| {
+        json!({
+            "uuid": format!("{name}-gpu{card}"), "bdf": format!("0000:0{card}:00.0"), "model": "sgpu", "healthy": true,
+            "totalDevCount": 16, "totalCompute": 100, "totalVRam": 65_536, "numa": card / 4, "linkZone": 1 + card / 4,
+        })
+    };
+    let annotations =
+        json!({"metax-tech.com/node-gpu-devices": (0..8).map(card).collect::<Value>().to_string()});
+    node(
+        name,
+        json!({"metax-tech.com/gpu.product": "MXC500"}),
+        annotations,
+        ("metax-tech.com/sgpu", 128),
+    )
+}
+
+fn node(name: &str, labels: Value, annotations: Value, (resource, units): (&str, usize)) -> Value {
+    json!({
+        "kind": "Node",
+        "metadata": {"name": name, "labels": labels, "annotations": annotations},
+        "status": {"allocatable": {"cpu": "96", "memory": "768Gi", resource: units}},
+    })
 }
 
 /// A pod of one container. Zero leaves memory or cores unsaid, as it does for HAMi.

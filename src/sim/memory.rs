@@ -5,17 +5,18 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 use futures::StreamExt;
 use futures::channel::mpsc;
+use k8s_openapi::jiff::Timestamp;
 use kube::core::DynamicObject;
 use kube::runtime::watcher::Event;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::Snapshot;
 use crate::cluster::api::{
     Api, ApiError, Binding, Notice, OptionalWatch, PodPatch, StatusPatch, Watch,
 };
 use crate::model::PodRef;
 use crate::objects::{ConfigMap, Node, Object, Pod, Strings};
+use crate::snapshot::Snapshot;
 use crate::vendor::hami::NodeLock;
 
 #[derive(Default)]
@@ -25,6 +26,8 @@ pub struct MemoryApi {
     config_maps: Mutex<Store<ConfigMap>>,
     /// By kind. They never change.
     others: BTreeMap<&'static str, Vec<DynamicObject>>,
+    /// For a snapshot, time stands still.
+    frozen_at: Option<Timestamp>,
 }
 
 #[derive(Default)]
@@ -74,10 +77,12 @@ impl Store<Pod> {
 }
 
 impl From<Snapshot> for MemoryApi {
-    fn from(Snapshot { nodes, pods, config_maps, others }: Snapshot) -> Self {
-        let api = Self { others: others.into_iter().collect(), ..Self::default() };
+    fn from(Snapshot { taken_at, nodes, pods, config_maps, others, .. }: Snapshot) -> Self {
+        let api = Self { others, frozen_at: Some(taken_at), ..Self::default() };
         nodes.into_iter().for_each(|node| drop(api.nodes.lock().put(node)));
-        pods.into_iter().for_each(|pod| drop(api.pods.lock().put(pod)));
+        pods.into_iter()
+            .filter(|pod| !pod.has_finished())
+            .for_each(|pod| drop(api.pods.lock().put(pod)));
         config_maps.into_iter().for_each(|map| drop(api.config_maps.lock().put(map)));
         api
     }
@@ -130,6 +135,10 @@ impl MemoryApi {
 
 #[async_trait]
 impl Api for MemoryApi {
+    fn now(&self) -> Timestamp {
+        self.frozen_at.unwrap_or_else(Timestamp::now)
+    }
+
     fn watch_nodes(&self) -> Watch<Node> {
         self.nodes.lock().watch()
     }

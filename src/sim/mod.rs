@@ -3,8 +3,8 @@
 mod machine;
 mod memory;
 pub mod replay;
-mod snapshot;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,14 +13,14 @@ use futures::StreamExt;
 use kube::runtime::watcher::Event;
 use serde_json::Value;
 
-pub use machine::{Machine, pod};
+pub use machine::{Machine, ascend_node, metax_node, pod};
 pub use memory::MemoryApi;
-pub use snapshot::Snapshot;
 
-use crate::cluster::api::Api;
+use crate::cluster::api::{Api, Watch};
 use crate::cluster::{Cluster, Options};
-use crate::objects::Object;
+use crate::objects::{Object, Pod};
 use crate::server::Replica;
+use crate::snapshot::Snapshot;
 
 pub struct Sandbox {
     pub(crate) api: Arc<MemoryApi>,
@@ -34,11 +34,24 @@ impl Sandbox {
         for manifest in manifests {
             api.apply(manifest)?;
         }
-        tokio::spawn(start_bound_pods(api.clone()));
         Ok(Self::over(api, Options::default()).await)
     }
 
+    /// Runs the engine on the copy. Whatever it writes stays in memory.
+    pub(crate) async fn open(snapshot: Snapshot) -> anyhow::Result<Self> {
+        let options = snapshot.options()?;
+        Ok(Self::over(Arc::new(snapshot.into()), options).await)
+    }
+
+    /// The ledger that the snapshot comes to, with nothing at work that could change it.
+    pub(crate) async fn still(snapshot: Snapshot) -> anyhow::Result<Arc<Cluster>> {
+        let Self { cluster, .. } = Self::open(snapshot).await?;
+        cluster.stop().await;
+        Ok(cluster)
+    }
+
     async fn over(api: Arc<MemoryApi>, options: Options) -> Self {
+        tokio::spawn(start_bound_pods(api.clone(), api.watch_pods()));
         let cluster = Cluster::new(api.clone(), options);
         cluster.start();
         while !cluster.is_ready() {
@@ -62,13 +75,16 @@ impl Sandbox {
     }
 }
 
-/// In place of every kubelet and device plugin: a bound pod runs at once, and its node is unlocked.
-async fn start_bound_pods(api: Arc<MemoryApi>) {
-    let mut events = api.watch_pods();
+/// In place of every kubelet and device plugin: a pod that is bound from now on runs at once, and
+/// its node is unlocked.
+async fn start_bound_pods(api: Arc<MemoryApi>, mut events: Watch<Pod>) {
+    let mut stuck = HashSet::new();
     while let Some(event) = events.next().await {
-        if let Event::Apply(pod) = event
-            && let Some(node) = pod.node().filter(|_| pod.status.phase != "Running")
-        {
+        let (Event::InitApply(pod) | Event::Apply(pod)) = &event else { continue };
+        let Some(node) = pod.node().filter(|_| pod.status.phase != "Running") else { continue };
+        if matches!(event, Event::InitApply(_)) {
+            stuck.insert(pod.reference().uid);
+        } else if !stuck.contains(&pod.reference().uid) {
             api.edit_pod(&pod.reference(), |pod| pod.status.phase = "Running".into());
             let holder = (pod.namespace_name(), pod.name());
             if let Some(lock) = api.lock(node).filter(|lock| lock.holder() == Some(holder)) {

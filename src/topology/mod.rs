@@ -69,6 +69,10 @@ impl Links {
         Self { matrix, method, splits }
     }
 
+    pub fn matrix(&self) -> &LinkMatrix {
+        &self.matrix
+    }
+
     /// The best linked parts of the node that are large enough for `size` cards, unless only the
     /// whole node is.
     pub fn islands(&self, size: usize) -> Option<&[CardSet]> {

@@ -1,6 +1,7 @@
 //! Reads YAML as people save and paste it, and says where it is wrong.
 
 mod any_case;
+mod documents;
 mod texts;
 mod tidy;
 
@@ -14,6 +15,7 @@ use serde::de::DeserializeOwned;
 use serde_saphyr::Spanned;
 
 pub use any_case::AnyCase;
+pub use documents::{documents, drop_nulls};
 pub use texts::Texts;
 pub use tidy::tidy;
 
@@ -53,6 +55,17 @@ impl From<serde_saphyr::Error> for Error {
             }
         };
         Self { place, message }
+    }
+}
+
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        let message = error.to_string();
+        let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
+        Self {
+            place: Some((error.line() as u64, error.column() as u64)),
+            message: text::line(cause),
+        }
     }
 }
 

@@ -12,10 +12,13 @@ async fn the_demo_places_its_pods_and_keeps_serving() {
         serde_json::Deserializer::from_str(&log).into_iter().next().unwrap().unwrap();
     let nodes: Vec<_> =
         outcomes.as_array().unwrap().iter().map(|outcome| outcome["node"].as_str()).collect();
+    let [first, gang] = [&nodes[..6], &nodes[6..9]];
     assert_eq!(
-        nodes,
+        first,
         [Some("hgx-1"), Some("dgx-1"), Some("hgx-2"), Some("hgx-2"), Some("pcie-1"), None]
     );
+    assert_eq!(gang, ["atlas-5", "atlas-6", "atlas-7"].map(Some));
+    assert_eq!(nodes[9..], ["atlas-1", "c500-1", "c500-1"].map(Some));
     assert!(outcomes[5]["why"].to_string().contains("fault 21000024"));
 
     let mut own = pod("mine", whole(2));

@@ -3,6 +3,7 @@
 mod example;
 mod scheduler;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::body::{Body, to_bytes};
@@ -12,24 +13,34 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 
 use super::flags::Addresses;
-use super::output::{Output, table};
+use super::output::{Output, paragraphs, table};
 use super::signal::stop_signal;
-use crate::objects::Pod;
+use super::{source, status};
+use crate::cluster::Cluster;
+use crate::inspect::{self, explain};
+use crate::objects::{Object, Pod};
 use crate::server::{Ports, Replica};
 use crate::sim::{MemoryApi, Sandbox};
+use crate::snapshot::Settings;
 use scheduler::{Outcome, Scheduler};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Serve this snapshot, or this output of kubectl get, in place of the built-in cluster.
+    #[arg(long, value_name = "FILE")]
+    snapshot: Option<PathBuf>,
     #[command(flatten)]
     addresses: Addresses,
     #[command(flatten)]
     output: Output,
 }
 
-pub async fn run(Args { addresses, output }: Args) -> anyhow::Result<()> {
+pub async fn run(Args { snapshot, addresses, output }: Args) -> anyhow::Result<()> {
     let stop = stop_signal()?;
-    let sandbox = Sandbox::start(example::cluster()).await?;
+    let sandbox = match &snapshot {
+        Some(path) => Sandbox::open(source::read_file(path, Settings::default())?).await?,
+        None => Sandbox::start(example::cluster()).await?,
+    };
     let routes =
         sandbox.extender().layer(from_fn_with_state(sandbox.api.clone(), create_offered_pod));
     let ports = Ports::default();
@@ -43,16 +54,19 @@ pub async fn run(Args { addresses, output }: Args) -> anyhow::Result<()> {
         )
         .await?;
 
-    let scheduler =
-        Scheduler::new(extender, &sandbox.cluster, example::NODES.map(|(name, ..)| name).into());
-    let mut outcomes = Vec::new();
-    for (asks, pod) in example::pods() {
-        outcomes.push(scheduler.schedule(asks, pod).await?);
-    }
-    output.print(&outcomes, || describe(&outcomes))?;
-    eprintln!(
-        "\nServing the extender on http://{extender} and the ledger on http://{admin}/api/v1/nodes"
-    );
+    let outcomes = match snapshot {
+        Some(_) => backlog(&sandbox.cluster),
+        None => {
+            let (scheduler, mut outcomes) =
+                (Scheduler::new(extender, &sandbox.cluster), Vec::new());
+            for (asks, pod) in example::pods() {
+                outcomes.push(scheduler.schedule(asks, pod).await?);
+            }
+            outcomes
+        }
+    };
+    output.print(&outcomes, || describe(&sandbox.cluster, &outcomes))?;
+    eprintln!("\nThe page is at http://{admin}/ and the extender at http://{extender}");
     eprintln!("Press Ctrl-C to stop.");
 
     stop.await;
@@ -61,26 +75,35 @@ pub async fn run(Args { addresses, output }: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn describe(outcomes: &[Outcome]) -> String {
-    let nodes = example::NODES.map(|(name, machine, note)| {
-        [name.into(), format!("{} x {}", machine.cards, machine.model), note.into()]
-    });
+/// A snapshot's Pending pods stay so, for the page to explain.
+fn backlog(cluster: &Cluster) -> Vec<Outcome> {
+    const SHOWN: usize = 10;
+    let mut pods = cluster.pending_pods();
+    pods.sort_by_key(|pod| pod.full_name());
+    let outcome = |pod: &Arc<Pod>| Outcome {
+        pod: pod.full_name(),
+        asks: inspect::asks(pod),
+        why: vec![explain::pod(cluster, pod).summary],
+        ..Outcome::default()
+    };
+    pods.iter().take(SHOWN).map(outcome).collect()
+}
+
+fn describe(cluster: &Cluster, outcomes: &[Outcome]) -> String {
     let pods = outcomes.iter().map(|outcome| {
         let cards: Vec<String> = outcome.cards.iter().map(u32::to_string).collect();
         let node = outcome.node.as_deref().unwrap_or("Pending");
         [
             outcome.pod.clone(),
-            outcome.asks.into(),
+            outcome.asks.clone(),
             node.into(),
             cards.join(","),
             outcome.why.join("\n"),
         ]
     });
-    format!(
-        "{}\n\n{}",
-        table(["NODE", "CARDS", "STATE"], nodes),
-        table(["POD", "ASKS FOR", "NODE", "CARDS", "WHY"], pods)
-    )
+    let pods =
+        (!outcomes.is_empty()).then(|| table(["POD", "ASKS FOR", "NODE", "CARDS", "WHY"], pods));
+    paragraphs([pods, Some(status::totals(&inspect::models(&cluster.engine, |_| true)))])
 }
 
 /// Nobody can create pods in this cluster, so a pod exists from the moment it is offered.

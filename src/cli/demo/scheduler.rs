@@ -1,6 +1,5 @@
 //! Plays kube-scheduler: filter, prioritize and bind, over HTTP.
 
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use anyhow::{Context, bail};
@@ -13,13 +12,15 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
+use crate::inspect::explain::{self, Explanation};
+use crate::model::NodeName;
 use crate::objects::Pod;
-use crate::placement::Placement;
+use crate::text::some_of;
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Outcome {
     pub pod: String,
-    pub asks: &'static str,
+    pub asks: String,
     /// `None` if the pod stays Pending.
     pub node: Option<String>,
     pub cards: Vec<u32>,
@@ -30,11 +31,13 @@ pub struct Scheduler<'a> {
     client: Client<HttpConnector, Body>,
     extender: SocketAddr,
     cluster: &'a Cluster,
-    nodes: Vec<&'a str>,
+    nodes: Vec<NodeName>,
 }
 
 impl<'a> Scheduler<'a> {
-    pub fn new(extender: SocketAddr, cluster: &'a Cluster, nodes: Vec<&'a str>) -> Self {
+    pub fn new(extender: SocketAddr, cluster: &'a Cluster) -> Self {
+        let mut nodes = cluster.engine.node_names();
+        nodes.sort();
         Self {
             client: Client::builder(TokioExecutor::new()).build_http(),
             extender,
@@ -43,33 +46,22 @@ impl<'a> Scheduler<'a> {
         }
     }
 
-    pub async fn schedule(&self, asks: &'static str, manifest: Value) -> anyhow::Result<Outcome> {
+    pub async fn schedule(&self, asks: &str, manifest: Value) -> anyhow::Result<Outcome> {
         let pod: Pod = serde_json::from_value(manifest.clone())?;
-        let (request, pod) = (self.cluster.request(&pod)?, pod.reference());
+        // The protocol carries no reasons for a choice, so those come from the engine, beforehand.
+        let explanation = explain::pod(self.cluster, &pod);
+        let pod = pod.reference();
         let mut outcome = Outcome {
             pod: pod.name.to_string(),
-            asks,
-            node: None,
-            cards: Vec::new(),
-            why: Vec::new(),
+            asks: asks.into(),
+            why: reasons(&explanation),
+            ..Outcome::default()
         };
-        // The protocol carries no reasons for a choice, so those come from the engine, beforehand.
-        let preview = |&node| Some((node, self.cluster.engine.preview(&request, node).ok()?));
-        let previews: BTreeMap<&str, Placement> = self.nodes.iter().filter_map(preview).collect();
-
         let filtered =
             self.call("filter", json!({"Pod": manifest, "NodeNames": self.nodes})).await?;
         let fitting: Vec<String> = serde_json::from_value(filtered["NodeNames"].clone())?;
         let node = match fitting.as_slice() {
-            [] => {
-                let failed = ["FailedNodes", "FailedAndUnresolvableNodes"]
-                    .map(|key| filtered[key].as_object());
-                let reasons = failed.into_iter().flatten().flatten();
-                outcome.why = reasons
-                    .map(|(node, why)| format!("{node}: {}", why.as_str().unwrap_or_default()))
-                    .collect();
-                return Ok(outcome);
-            }
+            [] => return Ok(outcome),
             [only] => only.clone(),
             _ => {
                 let scores =
@@ -88,17 +80,16 @@ impl<'a> Scheduler<'a> {
 
         let held = self.cluster.engine.ledger.read(&node, |state| {
             let hold = state.holds.iter().find(|hold| hold.pod == pod)?;
-            let cards = state.inventory()?.cards().iter();
+            let inventory = state.inventory()?;
             Some(
-                cards
-                    .filter(|card| hold.grants.iter().any(|grant| grant.card == card.id))
-                    .map(|card| card.index)
+                inventory
+                    .granted(&hold.grants)
+                    .iter()
+                    .map(|card| inventory.cards()[card].index)
                     .collect(),
             )
         });
         outcome.cards = held.flatten().context("the bound pod holds no cards")?;
-        outcome.why =
-            previews.get(&*node).map(|chosen| reasons(chosen, previews.len())).unwrap_or_default();
         outcome.node = Some(node);
         Ok(outcome)
     }
@@ -116,18 +107,28 @@ impl<'a> Scheduler<'a> {
     }
 }
 
-fn reasons(chosen: &Placement, fitting: usize) -> Vec<String> {
-    let terms = chosen.terms;
-    let standing = match fitting {
+fn reasons(explanation: &Explanation) -> Vec<String> {
+    let Some(best) = explanation.best.first() else {
+        let refusals = explanation
+            .refusals
+            .iter()
+            .map(|group| format!("{}: {}", some_of(&group.nodes, 2), group.message));
+        return refusals
+            .chain(explanation.remedies.first().map(|remedy| format!("to fit: {}", remedy.change)))
+            .collect();
+    };
+    let terms = best.terms.iter().filter(|term| term.weight > 0 && term.name != "fabric");
+    let standing = match explanation.fitting_nodes {
+        _ if best.planned => "planned with its gang".to_owned(),
         1 => "the only node that fits".to_owned(),
-        _ => format!(
-            "best of {fitting}: links {:.2}, fragmentation {:.2}, spread {:.2}, health {:.0}",
-            terms.links, terms.fragmentation, terms.spread, terms.health
+        fitting => format!(
+            "best of {fitting}: {}",
+            some_of(terms.map(|term| format!("{} {:.2}", term.name, term.value)), 5)
         ),
     };
-    let rings = chosen.choices.iter().filter_map(|choice| choice.quality);
+    let rings = best.containers.iter().filter_map(|cards| cards.ring.as_ref());
     [standing]
         .into_iter()
-        .chain(rings.map(|quality| format!("slowest link of the ring: {}", quality.ring)))
+        .chain(rings.map(|ring| format!("slowest link of the ring: {ring}")))
         .collect()
 }

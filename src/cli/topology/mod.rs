@@ -62,7 +62,7 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
 async fn check(file: &Path, source: &Source, output: Output) -> anyhow::Result<()> {
     let site = Site { topology: Arc::new(load(file)?.0), ..Site::default() };
     if source.is_given() {
-        let nodes = source.read().await?.nodes;
+        let nodes = source.read().await?.snapshot.nodes;
         site.check_matrices(&Codecs::default(), &nodes)
             .with_context(|| file.display().to_string())?;
     }

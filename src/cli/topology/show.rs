@@ -8,6 +8,7 @@ use serde::Serialize;
 use crate::cli::output;
 use crate::cli::source::Source;
 use crate::model::{Address, Domain, NodeName, Strings};
+use crate::sim::Sandbox;
 use crate::text::printable;
 
 #[derive(clap::Args)]
@@ -47,11 +48,11 @@ pub async fn run(Args { file, source, output }: Args) -> anyhow::Result<()> {
             });
         }
         file => {
-            let mut snapshot = source.read().await?;
+            let mut snapshot = source.read().await?.snapshot;
             if let Some((_, text)) = file {
-                snapshot.set_topology(&source.options(), text);
+                snapshot.set_topology(text)?;
             }
-            let cluster = snapshot.open(source.options()).await.cluster;
+            let cluster = Sandbox::still(snapshot).await?;
             cluster
                 .engine
                 .ledger

@@ -9,6 +9,7 @@ mod tree;
 use std::collections::{BTreeMap, HashMap};
 
 pub use party::{Bounds, Party, seat_id};
+pub(super) use room::room_alone;
 
 use super::{Goal, Host};
 use crate::model::{Assignment, CardSet, Labels, Member, Reason, Refusal, Request};

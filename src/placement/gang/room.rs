@@ -27,6 +27,12 @@ impl Room {
     }
 }
 
+/// How many such pods the node could take.
+pub fn room_alone(host: Host, goal: &Goal) -> usize {
+    let mut bench = Bench { usage: host.usage.clone(), taken: CardSet::EMPTY, occupied: false };
+    std::iter::from_fn(|| bench.place(host, goal, false, true)).take(MAX_MEMBERS).count()
+}
+
 /// Falling bounds on quality. Places within `slack` points of each other count as equally good.
 pub fn floors(rooms: &[Room], slack: f32) -> Vec<f32> {
     let best_below = |limit: f32| {

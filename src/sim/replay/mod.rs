@@ -4,6 +4,7 @@ mod baselines;
 mod engine;
 mod fleet;
 mod generate;
+mod observed;
 mod plot;
 mod protocol;
 #[cfg(test)]

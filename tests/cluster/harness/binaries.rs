@@ -1,4 +1,4 @@
-//! Finds or installs etcd, the Kubernetes programs and Helm.
+//! Finds or installs etcd, the Kubernetes programs, Helm and Chromium.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -16,6 +16,21 @@ pub fn helm() -> Option<PathBuf> {
     let installed = || Ok(install("helm", &["kubernetes-helm"])?.join("helm"));
     let found = env::var_os("HELM_BIN").map_or_else(installed, |path| Ok(path.into()));
     is_there(&found).then(|| found.unwrap())
+}
+
+/// Chromium and its driver, from the PATH. Without them the test is skipped as by [`available`].
+pub fn browser() -> Option<[PathBuf; 2]> {
+    let on_path = |names: &[&str]| {
+        let directories: Vec<PathBuf> =
+            env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
+        let mut paths = names
+            .iter()
+            .flat_map(|name| directories.iter().map(move |directory| directory.join(name)));
+        paths.find(|path| path.exists()).ok_or_else(|| format!("install {}", names[0]))
+    };
+    let found =
+        [on_path(&["chromium", "chromium-browser", "google-chrome"]), on_path(&["chromedriver"])];
+    found.iter().all(is_there).then(|| found.map(Result::unwrap))
 }
 
 pub fn program(name: &str) -> PathBuf {

@@ -20,7 +20,7 @@ pub const PROGRAM: &str = env!("CARGO_BIN_EXE_toposched");
 pub struct Extender {
     pub process: Process,
     pub url: String,
-    admin_url: String,
+    pub admin_url: String,
     directory: PathBuf,
     args: Vec<String>,
 }
@@ -66,6 +66,12 @@ impl Extender {
 
     pub async fn admin(&self, path: &str) -> (u16, String) {
         http(Request::get(format!("{}{path}", self.admin_url)).body(Body::empty()).unwrap()).await
+    }
+
+    pub async fn api(&self, path: &str) -> Value {
+        let (status, text) = self.admin(&format!("/api/v1/{path}")).await;
+        assert_eq!(status, 200, "{path}: {text}");
+        text.parse().unwrap()
     }
 
     /// Whether it has caught up and grants cards, as a standby never does.
@@ -176,17 +182,29 @@ pub async fn http(request: Request<Body>) -> (u16, String) {
 
 /// Runs a command to its end: its output, or else its error.
 pub fn toposched(args: &[&str], input: &str) -> Result<String, String> {
-    let mut command = Command::new(PROGRAM);
-    command
-        .args(args)
-        .env_clear()
-        .current_dir(repository(""))
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped());
-    let mut child = command.spawn().unwrap();
-    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
-    let Output { status, stdout, stderr } = child.wait_with_output().unwrap();
+    let Output { status, stdout, stderr } =
+        run(Command::new(PROGRAM).env_clear().args(args), input);
     let text = |bytes| String::from_utf8(bytes).unwrap();
     if status.success() { Ok(text(stdout)) } else { Err(text(stderr)) }
+}
+
+/// What a command that succeeds prints as JSON.
+pub fn toposched_json(args: &[&str], input: &str) -> Value {
+    toposched(&[args, &["-o", "json"]].concat(), input).unwrap().parse().unwrap()
+}
+
+/// In the repository, unless the command has a directory.
+pub fn run(command: &mut Command, input: &str) -> Output {
+    if command.get_current_dir().is_none() {
+        command.current_dir(repository(""));
+    }
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    // A command that fails early need not read it.
+    let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
+    child.wait_with_output().unwrap()
 }

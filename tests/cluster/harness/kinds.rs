@@ -38,25 +38,29 @@ impl Collection {
 }
 
 impl Testbed {
+    pub async fn define(&self, kind: Kind) -> Collection {
+        Collection::define(&self.api, kind).await
+    }
+}
+
+impl Collection {
     /// Defines the kind, unless an earlier test has, and removes its objects.
-    pub async fn define(&self, kind @ (group, version, name, plural, scope): Kind) -> Collection {
+    pub async fn define(api: &Api, kind @ (group, version, name, plural, scope): Kind) -> Self {
         let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
         // Volcano writes a PodGroup's status with the object itself.
         let subresources = if name == "PodGroup" { json!({}) } else { json!({"status": {}}) };
         let versions = json!([{"name": version, "served": true, "storage": true, "schema": schema, "subresources": subresources}]);
         let spec = json!({"group": group, "scope": scope, "names": {"kind": name, "plural": plural}, "versions": versions});
         let definition = json!({"metadata": {"name": format!("{plural}.{group}")}, "spec": spec});
-        let _ = self
-            .api
+        let _ = api
             .send(
                 "POST",
                 "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
                 Some(&definition),
             )
             .await;
-        let collection = Collection::of(&self.api, kind);
-        eventually(plural, async || self.api.send("DELETE", &collection.path, None).await.is_ok())
-            .await;
+        let collection = Self::of(api, kind);
+        eventually(plural, async || api.send("DELETE", &collection.path, None).await.is_ok()).await;
         collection
     }
 }

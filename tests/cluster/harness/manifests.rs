@@ -166,3 +166,20 @@ pub fn node_fault(code: &str) -> String {
 }
 
 pub const NO_FAULT: &str = r#"{"DPUInfo":{"DPUList":[{"FaultList":[]}],"NodeEvent":null}}"#;
+
+pub fn config_map(namespace: &str, name: &str, key: &str, text: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": namespace, "name": name}, "data": {key: text}})
+}
+
+/// A pod that runs on these cards of an NVIDIA node, with this much of each.
+pub fn resident(name: &str, node: &str, cards: &[usize], memory: u32, cores: u32) -> Value {
+    let record: String =
+        cards.iter().map(|card| format!("{node}-{card},NVIDIA,{memory},{cores}:")).collect();
+    let pod = pod(
+        name,
+        whole(cards.len()).and("nvidia.com/gpumem", memory).and("nvidia.com/gpucores", cores),
+    );
+    pod.annotated(ALLOCATED, &format!("{record};"))
+        .with("nodeName", json!(node))
+        .and("status", json!({"phase": "Running"}))
+}

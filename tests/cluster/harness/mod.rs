@@ -1,5 +1,6 @@
 mod api;
 pub mod binaries;
+pub mod browser;
 pub mod checker;
 pub mod control_plane;
 mod extender;
@@ -18,7 +19,7 @@ use std::time::{Duration, Instant};
 
 pub use api::{ADMISSION, Api, NODES, PODS, annotation, name};
 pub use control_plane::VOLCANO_USER;
-pub use extender::{Extender, PROGRAM, Verdict, http, post_json, toposched};
+pub use extender::{Extender, PROGRAM, Verdict, http, post_json, run, toposched, toposched_json};
 pub use kinds::*;
 pub use manifests::*;
 pub use process::{Process, free_port};
@@ -61,4 +62,31 @@ pub fn repository(path: &str) -> PathBuf {
 
 pub fn read_yaml(path: &str) -> Vec<Value> {
     serde_saphyr::from_multiple(&std::fs::read_to_string(repository(path)).unwrap()).unwrap()
+}
+
+pub fn list(items: &Value) -> &[Value] {
+    items.as_array().unwrap_or_else(|| panic!("{items} is no list"))
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("{value} is no text"))
+}
+
+/// The names in backticks in the first column of the tables under a heading of a page.
+pub fn documented(page: &str, heading: &str) -> std::collections::BTreeSet<String> {
+    let page = std::fs::read_to_string(repository(page)).unwrap();
+    let section = page.split("\n## ").find(|section| section.starts_with(heading)).unwrap();
+    let cells = section.lines().filter_map(|line| line.strip_prefix("| ")?.split('|').next());
+    cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).map(Into::into).collect()
+}
+
+/// As `kubectl get` prints several objects.
+pub fn dump(
+    nodes: impl IntoIterator<Item = Value>,
+    pods: impl IntoIterator<Item = Value>,
+    maps: impl IntoIterator<Item = Value>,
+) -> Value {
+    let nodes = nodes.into_iter().map(|node| node.and("kind", "Node"));
+    let items = nodes.chain(pods.into_iter().map(|pod| pod.and("kind", "Pod"))).chain(maps);
+    json!({"apiVersion": "v1", "kind": "List", "items": items.collect::<Value>()})
 }

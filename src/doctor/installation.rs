@@ -1,0 +1,84 @@
+//! Whether toposched runs, is alone on its nodes, and is named by the pods that want cards.
+
+use std::collections::BTreeMap;
+
+use super::{Check, Finding, Patient, kube_scheduler, volcano};
+use crate::objects::{LabelSelector, Object};
+use crate::snapshot::Program;
+use crate::text::{counted, some_of};
+
+pub fn check(patient: &Patient) -> Vec<Finding> {
+    [own(patient), hami(patient)].into_iter().flatten().chain(strays(patient)).collect()
+}
+
+fn own(patient: &Patient) -> Option<Finding> {
+    let Some(first) = patient.own().next() else {
+        let (message, fix) = (
+            "no pod or Deployment runs toposched, so verdicts say what it would do",
+            "install the chart, unless this is a trial or toposched runs elsewhere",
+        );
+        return Some(Check::NotInstalled.warning("Cluster", message, fix));
+    };
+    let has_pods = patient.own().any(|own| own.kind == "Pod");
+    let fix = format!(
+        "kubectl describe {} -n {} {}",
+        first.kind.to_lowercase(),
+        first.pod.namespace_name(),
+        first.pod.name()
+    );
+    let down = || {
+        Check::NotRunning
+            .error(&first.title(), "no replica of toposched is ready", &fix)
+            .grave_if(has_pods)
+    };
+    (!patient.own().any(|own| own.pod.is_up())).then(down)
+}
+
+/// Only a warning in a trial, where nothing else places pods yet.
+fn hami(patient: &Patient) -> Option<Finding> {
+    let has_cards = |name: &str| {
+        patient.cluster.engine.ledger.read(name, |state| state.inventory().is_some()) == Some(true)
+    };
+    patient.running(Program::HamiScheduler).filter(|hami| hami.pod.status.phase == "Running").find_map(|hami| {
+        let theirs: LabelSelector = hami.flag("node-label-selector").unwrap_or_default().parse().unwrap_or_default();
+        let shared: Vec<&str> = patient.our_nodes().filter(|node| theirs.matches(node) && has_cards(node.name())).map(Object::name).collect();
+        let message = format!("hami-scheduler can place pods on {} of toposched's, and never checks again when it binds: {}", counted(shared.len(), "node"), some_of(&shared, 4));
+        let fix = "scale it to zero, or part the nodes with its --node-label-selector and our --node-selector";
+        (!shared.is_empty()).then(|| Check::HamiScheduler.error(&hami.title(), &message, fix).grave_if(patient.own().next().is_some()))
+    })
+}
+
+/// Pods that wait for a scheduler which knows nothing of cards.
+fn strays(patient: &Patient) -> Vec<Finding> {
+    let ours = &patient.cluster.options().scheduler_name;
+    let mut served = kube_scheduler::profiles(patient);
+    served.extend(volcano::scheduler_names(patient).chain([ours.clone()]));
+    served.extend(
+        patient
+            .running(Program::HamiScheduler)
+            .map(|hami| hami.flag("scheduler-name").unwrap_or("hami-scheduler").into()),
+    );
+    let mut by_scheduler = BTreeMap::<_, Vec<_>>::new();
+    for pod in patient
+        .cluster
+        .pending_pods()
+        .iter()
+        .filter(|pod| !served.contains(&pod.spec.scheduler_name))
+    {
+        by_scheduler.entry(pod.spec.scheduler_name.clone()).or_default().push(pod.full_name());
+    }
+    let describe = |(scheduler, mut pods): (String, Vec<String>)| {
+        pods.sort();
+        let message = format!(
+            "it does not call toposched, yet is named by {} with cards: {}",
+            counted(pods.len(), "pod"),
+            some_of(&pods, 4)
+        );
+        Check::OtherScheduler.warning(
+            &format!("Scheduler {scheduler}"),
+            &message,
+            &format!("create them again with schedulerName: {ours}, or turn admission on"),
+        )
+    };
+    by_scheduler.into_iter().filter(|_| patient.own().next().is_some()).map(describe).collect()
+}

@@ -1,0 +1,183 @@
+//! The configuration of the kube-scheduler that calls us.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::{Check, Finding, Patient, each, text};
+use crate::objects::{ConfigMap, Object};
+use crate::text::some_of;
+use crate::vendor::containers;
+
+/// The default plugins add up to 1200, and one point of ours is worth ten times the weight.
+const LEAST_WEIGHT: u64 = 121;
+const BIND_TIMEOUT: Duration = Duration::from_secs(30);
+/// Neither scheduler samples a cluster of this size or less.
+pub const UNSAMPLED_NODES: usize = 100;
+
+pub fn check(patient: &Patient) -> Vec<Finding> {
+    configs(patient)
+        .iter()
+        .flat_map(|(map, config)| {
+            examine(patient, &format!("ConfigMap {}", map.full_name()), config)
+        })
+        .collect()
+}
+
+pub fn profiles(patient: &Patient) -> Vec<String> {
+    configs(patient).iter().flat_map(|(_, config)| profiles_of(config)).map(Into::into).collect()
+}
+
+fn profiles_of(config: &Value) -> impl Iterator<Item = &str> {
+    each(&config["profiles"])
+        .map(|profile| profile["schedulerName"].as_str().unwrap_or("default-scheduler"))
+}
+
+fn looks_ours(extender: &Value) -> bool {
+    ["toposched", ":9480"].iter().any(|part| text(&extender["urlPrefix"]).contains(part))
+}
+
+/// The one in our pod; else any that has our profile or our address.
+fn configs<'a>(patient: &'a Patient) -> Vec<(&'a ConfigMap, Value)> {
+    let all = patient
+        .scheduler_configs()
+        .filter(|(_, config)| config["kind"] == "KubeSchedulerConfiguration");
+    let (mounted, mut others): (Vec<_>, Vec<_>) =
+        all.partition(|(map, _)| patient.own().any(|own| own.mounts(map)));
+    let name = &patient.cluster.options().scheduler_name;
+    others.retain(|(_, config)| {
+        profiles_of(config).any(|profile| profile == name)
+            || each(&config["extenders"]).any(looks_ours)
+    });
+    if mounted.is_empty() { others } else { mounted }
+}
+
+fn examine(patient: &Patient, object: &str, config: &Value) -> Vec<Finding> {
+    let entries = each(&config["extenders"])
+        .filter(|extender| !text(&extender["urlPrefix"]).ends_with("/cardless"));
+    let Some(extender) = entries.min_by_key(|extender| !looks_ours(extender)) else {
+        return vec![Check::ExtenderVerb.error(
+            object,
+            "it has no extender, so pods are bound with no cards",
+            "copy the entry from kube-scheduler.yaml in the chart",
+        )];
+    };
+    let verbs = ["filter", "prioritize", "bind"].map(|verb| (format!("{verb}Verb"), verb));
+    let mut findings = calls(object, &verbs, extender, "");
+    if extender["weight"].as_u64() < Some(LEAST_WEIGHT) {
+        findings.push(Check::ExtenderWeight.warning(
+            object,
+            "at this weight the scheduler's own scores can outvote ours",
+            "set weight: 200",
+        ));
+    }
+    let timeout =
+        text(&extender["httpTimeout"]).parse::<kube::core::Duration>().map(Duration::from);
+    if !timeout.is_ok_and(|timeout| timeout >= BIND_TIMEOUT) {
+        findings.push(Check::ExtenderTimeout.warning(
+            object,
+            "the scheduler gives up on a bind that still waits its turn",
+            "set httpTimeout: 30s",
+        ));
+    }
+    let share = |holder: &Value| holder["percentageOfNodesToScore"].as_u64();
+    let mut profiles = each(&config["profiles"]).peekable();
+    let samples = match profiles.peek() {
+        None => share(config) < Some(100),
+        Some(_) => profiles.any(|profile| share(profile).or(share(config)) < Some(100)),
+    };
+    if samples {
+        let finding = Check::NodeSampling.error(
+            object,
+            "above 100 nodes we are offered only a sample, so pods that fit stay Pending",
+            "set percentageOfNodesToScore: 100",
+        );
+        findings.push(finding.grave_if(patient.snapshot.nodes.len() > UNSAMPLED_NODES));
+    }
+    let managed = each(&extender["managedResources"]);
+    findings.extend(unmanaged(
+        patient,
+        object,
+        &managed.clone().map(|entry| text(&entry["name"])).collect(),
+    ));
+    let ignored = managed
+        .filter(|entry| entry["ignoredByScheduler"] == true)
+        .map(|entry| text(&entry["name"]));
+    findings.extend(unlisted(patient, object, &ignored.collect()));
+    findings
+}
+
+/// What both schedulers must get right: every verb is called, and no failure is passed over.
+pub fn calls(
+    object: &str,
+    verbs: &[(String, &str)],
+    settings: &Value,
+    prefix: &str,
+) -> Vec<Finding> {
+    let missing = verbs.iter().filter(|(key, verb)| settings[key] != *verb).map(|(key, verb)| {
+        Check::ExtenderVerb.error(
+            object,
+            &format!("toposched's {verb} is never called"),
+            &format!("set {key}: {verb}"),
+        )
+    });
+    let ignorable = &settings[format!("{prefix}ignorable")];
+    let ignorable = (*ignorable == true || *ignorable == "true").then(|| {
+        Check::ExtenderIgnorable.error(
+            object,
+            "when a call fails, the pod is placed without us",
+            &format!("set {prefix}ignorable: false"),
+        )
+    });
+    missing.chain(ignorable).collect()
+}
+
+/// An empty list sends us every pod.
+pub fn unmanaged(patient: &Patient, object: &str, managed: &BTreeSet<&str>) -> Option<Finding> {
+    let mut missing = BTreeSet::new();
+    patient.cluster.engine.ledger.for_each_node(|_, state| {
+        let advertised = state
+            .inventory()
+            .and_then(|cards| cards.advert.as_ref())
+            .map(|advert| &advert.resource);
+        let pools = state
+            .inventory()
+            .into_iter()
+            .flat_map(|cards| cards.cards())
+            .filter_map(|card| card.pool.as_ref());
+        missing.extend(
+            pools.chain(advertised).filter(|resource| !managed.contains(&***resource)).cloned(),
+        );
+    });
+    let message = format!("pods that request {} never reach toposched", some_of(&missing, 6));
+    (!managed.is_empty() && !missing.is_empty())
+        .then(|| Check::UnmanagedResource.error(object, &message, "add that to managedResources"))
+}
+
+/// Card memory and cores are on no node's list, so the scheduler must be told not to count them.
+fn unlisted(patient: &Patient, object: &str, ignored: &BTreeSet<&str>) -> Option<Finding> {
+    let pods = patient.cluster.pending_pods();
+    let of_cards: BTreeSet<String> = patient.cluster.codecs().metered_resources().collect();
+    let requested = pods
+        .iter()
+        .flat_map(|pod| containers(pod))
+        .flat_map(|(_, container)| container.extended_resources());
+    let mut starved: BTreeSet<&String> =
+        requested.map(|(name, _)| name).filter(|&name| of_cards.contains(name)).collect();
+    starved.retain(|name| {
+        !ignored.contains(name.as_str())
+            && patient.our_nodes().all(|node| node.offer(name).is_none())
+    });
+    let message = format!(
+        "the scheduler refuses pods that request {}, which no node lists, before it asks us",
+        some_of(&starved, 6)
+    );
+    (!starved.is_empty()).then(|| {
+        Check::UnlistedResource.error(
+            object,
+            &message,
+            "add that to managedResources, with ignoredByScheduler: true",
+        )
+    })
+}

@@ -1,0 +1,188 @@
+//! Walks the chain from a node's hardware to the schedulers, and says what is broken and how to
+//! mend it. Each check stays silent about what an earlier link explains.
+
+mod config_maps;
+mod installation;
+mod kube_scheduler;
+mod nodes;
+mod operator;
+mod plugins;
+mod records;
+mod volcano;
+mod webhooks;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::cluster::Cluster;
+use crate::objects::{ConfigMap, Node};
+use crate::snapshot::{Installed, Program, Snapshot};
+use crate::text::line;
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub severity: Severity,
+    pub check: Check,
+    /// Its kind and name.
+    pub object: String,
+    pub message: String,
+    pub fix: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+/// In the order of the chain.
+#[derive(
+    Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display, strum::VariantNames,
+)]
+pub enum Check {
+    OperatorComponent,
+    DriverNotReady,
+    NoDevicePlugin,
+    PluginNotSelected,
+    PluginNotRunning,
+    PluginIgnoresScheduler,
+    NoCardsRegistered,
+    UnreadableInventory,
+    Contested,
+    InvalidNodeData,
+    AllocatableMismatch,
+    OrphanedFaultReport,
+    InvalidFaultReport,
+    StaleFaultSource,
+    InvalidPolicy,
+    InvalidTopology,
+    InvalidDeviceConfig,
+    HandOverOverdue,
+    StaleLock,
+    UnrecordedPod,
+    OverPromised,
+    LostCard,
+    CardsDiffer,
+    RankTable,
+    NotInstalled,
+    NotRunning,
+    HamiScheduler,
+    OtherScheduler,
+    ExtenderVerb,
+    ExtenderIgnorable,
+    ExtenderTimeout,
+    ExtenderWeight,
+    NodeSampling,
+    UnmanagedResource,
+    UnlistedResource,
+    VolcanoTooOld,
+    VolcanoNotBridged,
+    SecondAllocator,
+    SessionOpenVerb,
+    CapacityNotPublished,
+    BindingWebhook,
+    HamiWebhook,
+}
+
+/// The cluster as it was copied, and as the engine reads it.
+struct Patient<'a> {
+    snapshot: &'a Snapshot,
+    cluster: &'a Cluster,
+    installed: Vec<Installed>,
+}
+
+/// Errors first.
+pub fn examine(snapshot: &Snapshot, cluster: &Cluster) -> Vec<Finding> {
+    let patient = Patient { snapshot, cluster, installed: snapshot.installed() };
+    let checks = [
+        operator::check,
+        nodes::check,
+        config_maps::check,
+        records::check,
+        installation::check,
+        kube_scheduler::check,
+        volcano::check,
+        webhooks::check,
+    ];
+    let mut findings: Vec<Finding> = checks.iter().flat_map(|check| check(&patient)).collect();
+    findings
+        .sort_by(|a, b| (a.severity, a.check, &a.object).cmp(&(b.severity, b.check, &b.object)));
+    findings.dedup_by(|a, b| (a.check, &a.object, &a.message) == (b.check, &b.object, &b.message));
+    findings
+}
+
+impl Check {
+    fn error(self, object: &str, message: &str, fix: &str) -> Finding {
+        Finding {
+            severity: Severity::Error,
+            check: self,
+            object: line(object),
+            message: line(message),
+            fix: line(fix),
+        }
+    }
+
+    fn warning(self, object: &str, message: &str, fix: &str) -> Finding {
+        self.error(object, message, fix).grave_if(false)
+    }
+}
+
+impl Finding {
+    fn grave_if(self, is_grave: bool) -> Self {
+        Self { severity: if is_grave { Severity::Error } else { Severity::Warning }, ..self }
+    }
+}
+
+impl Patient<'_> {
+    fn our_nodes(&self) -> impl Iterator<Item = &Node> {
+        self.snapshot.nodes.iter().filter(|node| self.cluster.options().node_selector.matches(node))
+    }
+
+    fn running(&self, program: Program) -> impl Iterator<Item = &Installed> {
+        self.installed.iter().filter(move |found| found.program == program)
+    }
+
+    /// The workloads and pods of the instance whose settings are in use.
+    fn own(&self) -> impl Iterator<Item = &Installed> {
+        let namespace = &self.cluster.options().namespace;
+        self.running(Program::Toposched)
+            .filter(move |own| own.flag("namespace").unwrap_or("toposched") == namespace)
+    }
+
+    /// A snapshot keeps schedulers' configurations as JSON, beside our own ConfigMaps.
+    fn scheduler_configs(&self) -> impl Iterator<Item = (&ConfigMap, Value)> {
+        let is_foreign = |map: &&ConfigMap| {
+            map.data.keys().any(|key| key.ends_with(".conf"))
+                || map.data.values().any(|text| text.contains("KubeSchedulerConfiguration"))
+        };
+        let maps = self.snapshot.config_maps.iter().filter(is_foreign);
+        maps.flat_map(|map| {
+            map.data.values().filter_map(move |text| Some((map, serde_json::from_str(text).ok()?)))
+        })
+    }
+}
+
+/// The items of what should be a list.
+fn each(list: &Value) -> impl Iterator<Item = &Value> + Clone {
+    list.as_array().into_iter().flatten()
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use strum::VariantNames;
+
+    /// The cluster tests cause every check that the page lists.
+    #[test]
+    fn every_check_is_documented() {
+        let page = include_str!("../../docs/doctor.md");
+        for check in super::Check::VARIANTS {
+            assert!(page.contains(&format!("`{check}`")), "{check}");
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! What a pod would get on one of its best nodes, and why that node scores as it does.
+
+use serde::Serialize;
+
+use crate::engine::Prospect;
+use crate::inspect::node::cards_of;
+use crate::ledger::NodeState;
+use crate::model::{CardId, NodeName, Share};
+use crate::placement::Goal;
+
+#[derive(Serialize)]
+pub struct Candidate {
+    pub node: NodeName,
+    pub score: f32,
+    /// The pod's gang has planned this node for it, so it wins whatever the scores.
+    pub planned: bool,
+    /// Those that want cards, in starting order.
+    pub containers: Vec<Cards>,
+    pub terms: Vec<Term>,
+}
+
+#[derive(Serialize)]
+pub struct Cards {
+    /// The device plugin picks the cards, so only their number is known.
+    pub pooled: bool,
+    pub cards: Vec<Part>,
+    /// The slowest link of the best ring through them.
+    pub ring: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Part {
+    id: CardId,
+    pub index: u32,
+    #[serde(flatten)]
+    pub share: Share,
+}
+
+#[derive(Serialize)]
+pub struct Term {
+    pub name: &'static str,
+    pub value: f32,
+    pub weight: u8,
+}
+
+impl Candidate {
+    pub(super) fn new(node: &str, state: &NodeState, goal: &Goal, prospect: &Prospect) -> Self {
+        let Prospect { placement, fabric, score, planned } = prospect;
+        let way = goal.request.cards.get(placement.way);
+        let containers = way.iter().flat_map(|way| &way.containers).zip(&placement.choices).map(
+            |(container, choice)| {
+                let cards =
+                    choice.cards.iter().filter_map(|position| cards_of(state).get(position));
+                Cards {
+                    pooled: way.is_some_and(|way| way.pool.is_some()),
+                    cards: cards
+                        .map(|card| Part {
+                            id: card.id.clone(),
+                            index: card.index,
+                            share: container.share_of(card.capacity),
+                        })
+                        .collect(),
+                    ring: choice.quality.map(|quality| quality.ring.to_string()),
+                }
+            },
+        );
+        let (terms, weights) = (placement.terms, goal.weights);
+        let terms = [
+            ("links", terms.links, weights.links),
+            ("fragmentation", terms.fragmentation, weights.fragmentation),
+            ("binpack", terms.binpack, weights.binpack),
+            ("spread", terms.spread, weights.spread),
+            ("health", terms.health, weights.health),
+            ("fabric", *fabric, weights.fabric),
+        ];
+        Self {
+            node: node.into(),
+            score: *score,
+            planned: *planned,
+            containers: containers.collect(),
+            terms: terms.map(|(name, value, weight)| Term { name, value, weight }).into(),
+        }
+    }
+}

@@ -1,0 +1,265 @@
+//! Says whether a pod fits, where, why not elsewhere, and what would help. It reserves nothing.
+
+mod choices;
+mod hearing;
+mod knobs;
+mod manifest;
+mod refusals;
+mod remedies;
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+pub use choices::{Candidate, Cards};
+pub use manifest::manifest;
+
+use crate::cluster::Cluster;
+use crate::ledger::{NodeState, Stage};
+use crate::model::{NodeName, Reason, Refusal, Request};
+use crate::objects::{Object, Pod};
+use crate::placement::Goal;
+use crate::text::{counted, line, some_of, without_secrets};
+use crate::vendor;
+use hearing::{Court, Obstacle};
+use refusals::Group;
+use remedies::{Remedy, Search};
+
+const BEST_NODES: usize = 3;
+const NOT_EVALUATED: [&str; 7] = [
+    "pod affinity and anti-affinity",
+    "topology spread",
+    "volumes",
+    "host ports",
+    "the pod count and other resources of a node",
+    "Gt and Lt in node affinity",
+    "Volcano's queues, node totals and networkTopology",
+];
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Explanation {
+    pub verdict: Verdict,
+    pub summary: String,
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+    pub asks: String,
+    /// How many nodes could take the pod.
+    pub fitting_nodes: usize,
+    pub best: Vec<Candidate>,
+    pub refusals: Vec<Group>,
+    pub remedies: Vec<Remedy>,
+    /// For a workload: each pod that fits, with its node.
+    pub plan: Vec<Placed>,
+    pub notes: Vec<String>,
+    /// The scheduler's own checks that were left out.
+    pub not_evaluated: &'static [&'static str],
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Verdict {
+    Fits,
+    DoesNotFit,
+    /// It can run nowhere as it is written.
+    Invalid,
+    /// Admission would not let it be created.
+    Denied,
+    NoCards,
+    Bound,
+    Finished,
+}
+
+#[derive(Serialize)]
+pub struct Placed {
+    pub pod: String,
+    pub node: NodeName,
+}
+
+/// For a pod that exists.
+pub fn pod(cluster: &Cluster, pod: &Pod) -> Explanation {
+    let court = Court::new(cluster);
+    if pod.has_finished() {
+        return Explanation::new(
+            pod,
+            Verdict::Finished,
+            format!("has finished, as {}, and holds no cards", pod.status.phase),
+        );
+    }
+    if let Some(node) = pod.node() {
+        let state = court.inquiry.read(node, |state| holding(state, pod)).unwrap_or_default();
+        return Explanation::new(pod, Verdict::Bound, format!("is bound to {node}{state}"));
+    }
+    let mut explanation = court.explain(pod, &cluster.pending_pods());
+    explanation.notes.extend(notes(cluster, pod, explanation.verdict));
+    explanation
+}
+
+impl Explanation {
+    fn new(pod: &Pod, verdict: Verdict, summary: String) -> Self {
+        Self {
+            verdict,
+            summary: line(&summary),
+            kind: "Pod".into(),
+            namespace: pod.namespace_name().into(),
+            name: pod.name().into(),
+            asks: super::asks(pod),
+            fitting_nodes: 0,
+            best: Vec::new(),
+            refusals: Vec::new(),
+            remedies: Vec::new(),
+            plan: Vec::new(),
+            notes: Vec::new(),
+            not_evaluated: &NOT_EVALUATED,
+        }
+    }
+}
+
+impl Court<'_> {
+    /// `unbound` has the other pods of its job, among any.
+    fn explain(&self, pod: &Pod, unbound: &[Arc<Pod>]) -> Explanation {
+        let reference = pod.reference();
+        let weigh = |request: Request| {
+            if !request.concerns_us() {
+                return Ok(self.without_cards(pod, &request));
+            }
+            self.inquiry.goal(&reference, &request).map(|goal| self.weigh(pod, &goal, unbound))
+        };
+        self.request(pod)
+            .and_then(weigh)
+            .unwrap_or_else(|refusal| self.refused_everywhere(pod, refusal))
+    }
+
+    fn weigh(&self, pod: &Pod, goal: &Goal, unbound: &[Arc<Pod>]) -> Explanation {
+        let hearing = self.hear(pod, goal);
+        let refusals = refusals::group(
+            self,
+            &pod.reference(),
+            goal.request.host,
+            Some(goal),
+            &hearing.refused,
+        );
+        let Some((winner, _)) = hearing.fitting.first() else {
+            let cause = refusals.first().map_or("the cluster has no nodes", |group| &group.message);
+            let verdict =
+                Explanation::new(pod, Verdict::DoesNotFit, format!("does not fit: {cause}"));
+            let peers = self.peers(pod, goal.request, unbound);
+            let search = Search {
+                court: self,
+                pod,
+                goal,
+                refused: &hearing.refused,
+                peers,
+                tries: Cell::new(0),
+            };
+            let remedies = search.remedies();
+            let notes = remedies.is_empty().then(|| {
+                "No lower amount or dropped wish would do, and no change on any one node.".into()
+            });
+            return Explanation {
+                refusals,
+                remedies,
+                notes: notes.into_iter().collect(),
+                ..verdict
+            };
+        };
+        let best = hearing.fitting.iter().take(BEST_NODES);
+        let best = best.filter_map(|(node, prospect)| {
+            self.inquiry.read(node, |state| Candidate::new(node, state, goal, prospect))
+        });
+        let fitting_nodes = hearing.fitting.len();
+        let summary = format!(
+            "fits {fitting_nodes} of {}; the best is {winner}",
+            counted(self.nodes.len(), "node")
+        );
+        let mut explanation = Explanation {
+            fitting_nodes,
+            best: best.collect(),
+            refusals,
+            ..Explanation::new(pod, Verdict::Fits, summary)
+        };
+        if goal.request.soft_preferences {
+            explanation.notes.push("It has soft preferences, so the scheduler chooses among the nodes that are as good on links and health.".into());
+        }
+        explanation
+    }
+
+    fn peers(&self, pod: &Pod, request: &Request, unbound: &[Arc<Pod>]) -> Vec<Arc<Pod>> {
+        let is_peer = |other: &&Arc<Pod>| {
+            request.membership.job.is_some()
+                && other.metadata.uid != pod.metadata.uid
+                && vendor::membership(other)
+                    .is_ok_and(|theirs| theirs.job == request.membership.job)
+                && self.request(other).is_ok_and(|theirs| theirs.is_like(request))
+        };
+        unbound.iter().filter(is_peer).cloned().collect()
+    }
+
+    fn refused_everywhere(&self, pod: &Pod, refusal: Refusal) -> Explanation {
+        let explanation = match &refusal.reason {
+            Reason::InvalidRequest(why) => Explanation::new(
+                pod,
+                Verdict::Invalid,
+                format!("can run nowhere as it is written: {why}"),
+            ),
+            reason => Explanation::new(pod, Verdict::DoesNotFit, format!("does not fit: {reason}")),
+        };
+        let nodes: Vec<&str> = self.nodes.iter().map(NodeName::as_str).collect();
+        Explanation {
+            refusals: vec![Group::new(&Obstacle::Own(refusal), &nodes, None)],
+            ..explanation
+        }
+    }
+
+    fn without_cards(&self, pod: &Pod, request: &Request) -> Explanation {
+        let (offered, barred) = self.screen(pod, request);
+        let refused: Vec<_> =
+            barred.into_iter().map(|(node, hurdle)| (node, Obstacle::Scheduler(hurdle))).collect();
+        Explanation {
+            fitting_nodes: offered.len(),
+            refusals: refusals::group(self, &pod.reference(), request.host, None, &refused),
+            ..Explanation::new(
+                pod,
+                Verdict::NoCards,
+                "asks for no cards, so only the scheduler's own checks apply".into(),
+            )
+        }
+    }
+}
+
+/// What a bound pod has, to follow its node's name.
+fn holding(state: &NodeState, pod: &Pod) -> String {
+    let Some(hold) = state.holds.iter().find(|hold| hold.pod == pod.reference()) else {
+        return String::new();
+    };
+    let cards =
+        state.inventory().map(|cards| refusals::card_names(state, cards.granted(&hold.grants)));
+    let wait = match hold.stage {
+        Stage::Bound { plugin_due: Some(_), .. } => ", and waits for the device plugin there",
+        _ if !pod.has_started() => ", and waits for the kubelet there",
+        _ => "",
+    };
+    format!("{}{wait}", cards.unwrap_or_default())
+}
+
+/// What else may keep an existing pod Pending.
+fn notes(cluster: &Cluster, pod: &Pod, verdict: Verdict) -> impl Iterator<Item = String> {
+    let gates = &pod.spec.scheduling_gates;
+    let gated = (!gates.is_empty()).then(|| {
+        format!(
+            "No scheduler looks at it until its gates are removed: {}.",
+            some_of(gates.iter().map(|gate| &gate.name), 4)
+        )
+    });
+    let (named, ours) = (&pod.spec.scheduler_name, &cluster.options().scheduler_name);
+    let is_elsewhere = verdict != Verdict::NoCards && !["", ours, "volcano"].contains(&&**named);
+    let elsewhere = is_elsewhere.then(|| format!("It names the scheduler {named}, not {ours}. This verdict holds only if that one calls toposched."));
+    let said =
+        pod.failed_condition("PodScheduled").filter(|condition| !condition.message.is_empty());
+    let said = said.map(|condition| {
+        format!("The scheduler last said: {}", without_secrets(&condition.message))
+    });
+    [gated, elsewhere, said].into_iter().flatten().map(|note| line(&note))
+}

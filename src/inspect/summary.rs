@@ -1,0 +1,137 @@
+//! The cluster at a glance: totals for each model of card, and a line for each node.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::jiff::Timestamp;
+use serde::Serialize;
+
+use super::node::{Health, cards_of, healths, is_cordoned};
+use crate::cluster::Cluster;
+use crate::engine::Engine;
+use crate::ledger::NodeState;
+use crate::model::{Closure, NodeName, WHOLE};
+use crate::placement::census;
+use crate::policy::Policies;
+
+const POD_SIZES: [usize; 4] = [1, 2, 4, 8];
+
+#[derive(Serialize)]
+pub struct Summary {
+    time: Timestamp,
+    models: Vec<ModelTotal>,
+    /// Those with cards, or with a reason to show none.
+    nodes: Vec<NodeLine>,
+}
+
+#[derive(Default, Serialize)]
+pub struct ModelTotal {
+    pub vendor: &'static str,
+    pub model: Arc<str>,
+    pub nodes: usize,
+    pub cards: usize,
+    /// Unused and available.
+    pub idle: usize,
+    pub unavailable: usize,
+    pub capacity: Amounts,
+    pub used: Amounts,
+    /// By number of whole cards, how many such pods would still fit.
+    pub room: BTreeMap<usize, usize>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Amounts {
+    #[serde(rename = "memoryMiB")]
+    pub memory: u64,
+    pub cores: u64,
+    pub slots: u64,
+}
+
+#[derive(Serialize)]
+struct NodeLine {
+    name: NodeName,
+    model: Option<Arc<str>>,
+    /// Each as its level and its name, widest first.
+    groups: Vec<String>,
+    cards: usize,
+    /// Cards' worth that is taken, each card by its scarcest dimension.
+    used: f32,
+    /// Of its worst card.
+    health: Health,
+    closed: Option<&'static str>,
+    cordoned: bool,
+}
+
+pub fn summary(cluster: &Cluster) -> Summary {
+    let (policies, mut nodes) = (cluster.engine.policies(), Vec::new());
+    cluster.engine.ledger.for_each_node(|name, state| {
+        if state.inventory().is_some() || state.trouble().is_some() {
+            let taken: usize = state.usage.cards.iter().map(|load| WHOLE - load.free()).sum();
+            nodes.push(NodeLine {
+                name: name.clone(),
+                model: cards_of(state).first().map(|card| card.model.clone()),
+                groups: state
+                    .host()
+                    .address
+                    .iter()
+                    .map(|domain| format!("{} {}", domain.level, domain.name))
+                    .collect(),
+                cards: cards_of(state).len(),
+                used: taken as f32 / WHOLE as f32,
+                health: healths(state, &policies).max().unwrap_or(Health::Unavailable),
+                closed: state.closure.map(Closure::name),
+                cordoned: is_cordoned(state),
+            });
+        }
+    });
+    nodes.sort_by(|a, b| a.name.cmp(&b.name));
+    Summary { time: cluster.now(), models: models(&cluster.engine, |_| true), nodes }
+}
+
+pub fn models(engine: &Engine, counts: impl Fn(&str) -> bool) -> Vec<ModelTotal> {
+    let (policies, mut totals) = (engine.policies(), BTreeMap::new());
+    engine.ledger.for_each_node(|name, state| {
+        if counts(name) {
+            add_node(&mut totals, state, &policies);
+        }
+    });
+    totals
+        .into_iter()
+        .map(|((vendor, model), total)| ModelTotal { vendor, model, ..total })
+        .collect()
+}
+
+fn add_node(
+    totals: &mut BTreeMap<(&'static str, Arc<str>), ModelTotal>,
+    state: &NodeState,
+    policies: &Policies,
+) {
+    let Some(inventory) = state.inventory() else { return };
+    let (promised, mut seen) = (state.promised(), Vec::new());
+    let is_open = state.closure.is_none() && !is_cordoned(state);
+    for ((card, load), health) in
+        inventory.cards().iter().zip(&promised.cards).zip(healths(state, policies))
+    {
+        // Slices that were cut beforehand are no whole cards of their chip's model.
+        let is_slice = !inventory.of_pool(None).is_empty() || card.model.is_empty();
+        let model = card.pool.clone().filter(|_| is_slice).unwrap_or_else(|| card.model.clone());
+        let total = totals.entry((inventory.kind().contract.vendor, model.clone())).or_default();
+        if !seen.contains(&model) {
+            seen.push(model);
+            total.nodes += 1;
+            for size in POD_SIZES {
+                *total.room.entry(size).or_default() +=
+                    if is_open { census::room(state.host(), policies, card, size) } else { 0 };
+            }
+        }
+        let is_available = is_open && health != Health::Unavailable;
+        total.cards += 1;
+        total.idle += usize::from(is_available && load.is_idle());
+        total.unavailable += usize::from(!is_available);
+        for (sum, share) in [(&mut total.capacity, load.capacity), (&mut total.used, load.used)] {
+            sum.memory += u64::from(share.memory);
+            sum.cores += u64::from(share.cores);
+            sum.slots += u64::from(share.slots);
+        }
+    }
+}

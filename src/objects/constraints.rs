@@ -1,0 +1,108 @@
+//! The scheduler's own checks that need only the node: selector, required affinity and taints.
+
+use std::fmt;
+
+use k8s_openapi::api::core::v1::{
+    NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, Toleration,
+};
+use serde::Deserialize;
+
+use super::PodSpec;
+use crate::model::{Labels, Taint};
+use crate::text::line;
+
+pub struct Constraints<'a> {
+    spec: &'a PodSpec,
+    affinity: Option<NodeSelector>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
+pub enum Hurdle {
+    Cordoned,
+    Taint(Taint),
+    NodeSelector(String, String),
+    NodeAffinity,
+    NodeName,
+    Cpu,
+    HostMemory,
+}
+
+impl<'a> Constraints<'a> {
+    pub fn of(spec: &'a PodSpec) -> Self {
+        let affinity = spec.affinity.get("nodeAffinity").and_then(Option::as_ref);
+        let affinity =
+            affinity.and_then(|affinity| NodeSelector::deserialize(&affinity.required).ok());
+        Self { spec, affinity }
+    }
+
+    pub fn hurdle(&self, node: &str, labels: &Labels, taints: &[Taint]) -> Option<Hurdle> {
+        if self.spec.node_name.as_deref().is_some_and(|named| !named.is_empty() && named != node) {
+            return Some(Hurdle::NodeName);
+        }
+        let unmet =
+            self.spec.node_selector.iter().find(|(key, value)| !labels.has(key, Some(value)));
+        if let Some((key, value)) = unmet {
+            return Some(Hurdle::NodeSelector(key.clone(), value.clone()));
+        }
+        let terms = self.affinity.as_ref().map(|affinity| &affinity.node_selector_terms);
+        if terms.is_some_and(|terms| !terms.iter().any(|term| meets(term, node, labels))) {
+            return Some(Hurdle::NodeAffinity);
+        }
+        let is_tolerated =
+            |taint: &Taint| self.spec.tolerations.iter().any(|own| tolerates(own, taint));
+        let taint = taints.iter().find(|taint| !is_tolerated(taint))?;
+        Some(if taint.is_cordon() { Hurdle::Cordoned } else { Hurdle::Taint(taint.clone()) })
+    }
+}
+
+/// Labels are kept as digests, so `Gt` and `Lt` only need the label to exist.
+fn meets(term: &NodeSelectorTerm, node: &str, labels: &Labels) -> bool {
+    let holds = |rule: &NodeSelectorRequirement, has: &dyn Fn(Option<&str>) -> bool| {
+        let is_listed = || rule.values.iter().flatten().any(|value| has(Some(value)));
+        match &*rule.operator {
+            "In" => is_listed(),
+            "NotIn" => !is_listed(),
+            "DoesNotExist" => !has(None),
+            _ => has(None),
+        }
+    };
+    let on_labels = term
+        .match_expressions
+        .iter()
+        .flatten()
+        .map(|rule| holds(rule, &|value| labels.has(&rule.key, value)));
+    let on_name =
+        term.match_fields.iter().flatten().map(|rule| holds(rule, &|value| value == Some(node)));
+    // An empty term matches no node.
+    on_labels.chain(on_name).reduce(|all, next| all && next).unwrap_or(false)
+}
+
+fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
+    let covers = |own: &Option<String>, theirs: &str| {
+        own.as_deref().is_none_or(|own| own.is_empty() || own == theirs)
+    };
+    let any_value = toleration.operator.as_deref() == Some("Exists");
+    covers(&toleration.key, &taint.key)
+        && covers(&toleration.effect, &taint.effect)
+        && (any_value || toleration.value.as_deref().unwrap_or_default() == taint.value)
+}
+
+impl fmt::Display for Hurdle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cordoned => f.write_str("node is cordoned"),
+            Self::Taint(taint) => write!(
+                f,
+                "node has the taint {}, which the pod does not tolerate",
+                line(&taint.key)
+            ),
+            Self::NodeSelector(key, value) => {
+                write!(f, "node lacks the label {}={}", line(key), line(value))
+            }
+            Self::NodeAffinity => f.write_str("node does not match the pod's node affinity"),
+            Self::NodeName => f.write_str("node is not the one in the pod's nodeName"),
+            Self::Cpu => f.write_str("node has too little CPU free"),
+            Self::HostMemory => f.write_str("node has too little memory of its own free"),
+        }
+    }
+}

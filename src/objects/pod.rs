@@ -1,0 +1,199 @@
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::Toleration;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Quantity, Resources, Strings, slim_metadata};
+use crate::model::PodRef;
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Pod {
+    #[serde(deserialize_with = "slim_metadata")]
+    pub metadata: ObjectMeta,
+    pub spec: PodSpec,
+    pub status: PodStatus,
+    /// Only in a snapshot, which keeps no variables.
+    pub job_hints: JobHints,
+}
+
+/// What a job's controller says in its pods' variables.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct JobHints {
+    pub nodes: Option<u32>,
+    pub processes: Option<u32>,
+    pub index: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodSpec {
+    pub node_name: Option<String>,
+    pub node_selector: Strings,
+    pub scheduler_name: String,
+    pub service_account_name: String,
+    pub priority: i32,
+    pub preemption_policy: String,
+    pub init_containers: Vec<Container>,
+    pub containers: Vec<Container>,
+    pub overhead: Resources,
+    pub affinity: BTreeMap<String, Option<Affinity>>,
+    pub tolerations: Vec<Toleration>,
+    pub topology_spread_constraints: Vec<SpreadConstraint>,
+    pub scheduling_gates: Vec<Named>,
+    pub volumes: Vec<Volume>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Container {
+    pub name: String,
+    pub image: String,
+    pub command: Vec<String>,
+    pub args: Vec<String>,
+    pub resources: Requirements,
+    pub restart_policy: Option<String>,
+    pub env: Vec<Variable>,
+    pub ports: Vec<Port>,
+    pub security_context: SecurityContext,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Named {
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Volume {
+    pub config_map: Option<Named>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Port {
+    pub host_port: u32,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SecurityContext {
+    pub privileged: bool,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Variable {
+    pub name: String,
+    pub value: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Requirements {
+    pub limits: Resources,
+    pub requests: Resources,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Affinity {
+    #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+    pub preferred: Vec<Value>,
+    /// Its form differs between node and pod affinity.
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    pub required: Value,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SpreadConstraint {
+    pub when_unsatisfiable: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodStatus {
+    pub phase: String,
+    pub start_time: Option<String>,
+    pub conditions: Vec<PodCondition>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodCondition {
+    pub r#type: String,
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Pod {
+    pub fn reference(&self) -> PodRef {
+        let text = |field: &Option<String>| field.as_deref().unwrap_or_default().into();
+        let meta = &self.metadata;
+        PodRef { namespace: text(&meta.namespace), name: text(&meta.name), uid: text(&meta.uid) }
+    }
+
+    pub fn node(&self) -> Option<&str> {
+        self.spec.node_name.as_deref().filter(|node| !node.is_empty())
+    }
+
+    /// The kubelet has admitted the pod, so every device plugin is done with it.
+    pub fn has_started(&self) -> bool {
+        self.status.start_time.is_some() || !matches!(&*self.status.phase, "" | "Pending")
+    }
+
+    /// It is on its way out, and its job may already have made another in its place.
+    pub fn is_leaving(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
+    pub fn has_finished(&self) -> bool {
+        matches!(&*self.status.phase, "Succeeded" | "Failed")
+    }
+
+    /// It runs, and has not been called unready.
+    pub fn is_up(&self) -> bool {
+        self.status.phase == "Running" && self.failed_condition("Ready").is_none()
+    }
+
+    pub fn failed_condition(&self, name: &str) -> Option<&PodCondition> {
+        self.status
+            .conditions
+            .iter()
+            .find(|condition| condition.r#type == name && condition.status == "False")
+    }
+
+    /// The scheduler has tried the pod and set it aside.
+    pub fn is_parked(&self) -> bool {
+        self.status.conditions.iter().any(|condition| condition.reason == "Unschedulable")
+    }
+}
+
+impl PodSpec {
+    /// Init containers first.
+    pub fn containers_mut(&mut self) -> impl Iterator<Item = &mut Container> {
+        self.init_containers.iter_mut().chain(&mut self.containers)
+    }
+}
+
+impl Container {
+    pub fn extended_resources(&self) -> impl Iterator<Item = (&String, &Quantity)> {
+        let only_requested = self
+            .resources
+            .requests
+            .iter()
+            .filter(|(name, _)| !self.resources.limits.contains_key(*name));
+        self.resources.limits.iter().chain(only_requested).filter(|(name, _)| name.contains('/'))
+    }
+
+    /// The limit, else the request: for extended resources the two cannot differ.
+    pub fn amount(&self, resource: &str) -> Option<&Quantity> {
+        self.resources.limits.get(resource).or_else(|| self.resources.requests.get(resource))
+    }
+}

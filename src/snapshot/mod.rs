@@ -1,0 +1,63 @@
+//! A copy of all that the engine and `doctor` read of a cluster, and of nothing else.
+
+mod file;
+mod programs;
+mod redact;
+mod settings;
+mod take;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::jiff::Timestamp;
+use kube::core::DynamicObject;
+
+pub use programs::{Installed, Program};
+pub use settings::Settings;
+
+use crate::cluster::{Options, TOPOLOGY_NAME, optional_kinds};
+use crate::objects::{ConfigMap, Node, Object, Pod};
+
+pub const DAEMON_SETS: &str = "daemonsets.apps/v1";
+pub const DEPLOYMENTS: &str = "deployments.apps/v1";
+pub const WEBHOOKS: &str = "mutatingwebhookconfigurations.admissionregistration.k8s.io/v1";
+pub const NPU_POLICIES: &str = "npuclusterpolicies.npu.openfuyao.com/v1";
+
+#[derive(Clone, Default)]
+pub struct Snapshot {
+    pub taken_at: Timestamp,
+    pub settings: Settings,
+    pub nodes: Vec<Node>,
+    pub pods: Vec<Pod>,
+    pub config_maps: Vec<ConfigMap>,
+    /// The other kinds that the cluster has, with their objects.
+    pub others: BTreeMap<&'static str, Vec<DynamicObject>>,
+    /// The kinds that it may have, and that could not be read or were left out of a dump.
+    pub unread: BTreeSet<&'static str>,
+}
+
+/// Each is `<plural>.<group>/<version>`.
+fn other_kinds() -> impl Iterator<Item = &'static str> {
+    optional_kinds().chain([DAEMON_SETS, DEPLOYMENTS, WEBHOOKS, NPU_POLICIES])
+}
+
+impl Snapshot {
+    pub fn options(&self) -> anyhow::Result<Options> {
+        self.settings.options()
+    }
+
+    pub fn objects(&self, kind: &str) -> &[DynamicObject] {
+        self.others.get(kind).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn set_topology(&mut self, text: String) -> anyhow::Result<()> {
+        let mut map = ConfigMap {
+            data: [(crate::topology::KEY.into(), text)].into(),
+            ..ConfigMap::default()
+        };
+        (map.metadata.namespace, map.metadata.name) =
+            (Some(self.options()?.namespace), Some(TOPOLOGY_NAME.into()));
+        self.config_maps.retain(|old| old.full_name() != map.full_name());
+        self.config_maps.push(map);
+        Ok(())
+    }
+}

@@ -1,0 +1,153 @@
+//! Recognises the schedulers and device plugins among a cluster's pods and workloads.
+
+use kube::core::DynamicObject;
+use serde::Deserialize;
+
+use super::{DAEMON_SETS, DEPLOYMENTS, Snapshot};
+use crate::objects::{ConfigMap, Container, Object, Pod};
+
+/// The flags that we look at. Others are dropped, since they may hold secrets.
+const FLAGS: [&str; 12] = [
+    "namespace",
+    "hami-namespace",
+    "hami-config",
+    "node-selector",
+    "scheduler-name",
+    "volcano-listen",
+    "publish-capacity",
+    "node-label-selector",
+    "percentage-nodes-to-find",
+    "minimum-feasible-nodes",
+    "volcanoType",
+    "logLevel",
+];
+const SERVE: &str = "serve";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Program {
+    Toposched,
+    HamiScheduler,
+    Volcano,
+    /// With its vendor.
+    Plugin(&'static str),
+}
+
+impl Program {
+    /// By the names that upstream's manifests give to objects, containers and images.
+    pub fn of(pod: &Pod) -> Option<Self> {
+        let labels = ["app", "name", "app.kubernetes.io/name", "app.kubernetes.io/component"]
+            .map(|key| pod.label(key));
+        let containers = &pod.spec.containers;
+        let inside = containers.iter().flat_map(|container| [&*container.name, &*container.image]);
+        let names: Vec<&str> =
+            labels.into_iter().flatten().chain(inside).chain([pod.name()]).collect();
+        let names = names.join(" ").to_lowercase();
+        let has = |parts: &[&str]| parts.iter().any(|part| names.contains(part));
+        let lookalikes =
+            ["validator", "mock", "rdma", "mps-control", "sandbox", "feature-discovery"];
+        Some(match () {
+            _ if has(&["toposched"])
+                && containers.iter().flat_map(words).any(|word| word == SERVE) =>
+            {
+                Self::Toposched
+            }
+            _ if has(&["hami-scheduler", "vgpu-scheduler-extender"]) => Self::HamiScheduler,
+            _ if has(&["vc-scheduler", "volcano-scheduler"]) => Self::Volcano,
+            _ if has(&lookalikes) || !has(&["device-plugin", "deviceplugin", "gpu-device"]) => {
+                return None;
+            }
+            _ if has(&["ascend"]) => Self::Plugin("Ascend"),
+            _ if has(&["metax"]) => Self::Plugin("MetaX"),
+            _ if has(&["nvidia", "hami-device-plugin"]) => Self::Plugin("NVIDIA"),
+            _ => return None,
+        })
+    }
+}
+
+/// A pod of a program, or the template of its pods under the workload's name. Redacted.
+pub struct Installed {
+    pub program: Program,
+    pub kind: &'static str,
+    pub pod: Pod,
+}
+
+impl Installed {
+    /// A flag without a value has the empty one.
+    pub fn flag(&self, name: &str) -> Option<&str> {
+        let mut args = self.pod.spec.containers.iter().flat_map(|container| &container.args);
+        args.rfind(|arg| arg.split('=').next() == Some(&format!("--{name}")))?
+            .split_once('=')
+            .map(|(_, value)| value)
+    }
+
+    pub(super) fn config_maps(&self) -> impl Iterator<Item = &str> {
+        self.pod.spec.volumes.iter().filter_map(|volume| Some(&*volume.config_map.as_ref()?.name))
+    }
+
+    pub fn mounts(&self, map: &ConfigMap) -> bool {
+        self.pod.namespace_name() == map.namespace_name()
+            && self.config_maps().any(|name| name == map.name())
+    }
+
+    pub fn title(&self) -> String {
+        format!("{} {}", self.kind, self.pod.full_name())
+    }
+}
+
+impl Snapshot {
+    /// Workloads first, then pods. A Deployment that is scaled to zero does not count.
+    pub fn installed(&self) -> Vec<Installed> {
+        let templates = [("Deployment", DEPLOYMENTS), ("DaemonSet", DAEMON_SETS)]
+            .into_iter()
+            .flat_map(|(kind, resource)| {
+                let wanted = self
+                    .objects(resource)
+                    .iter()
+                    .filter(|object| object.data["spec"]["replicas"] != 0);
+                wanted.filter_map(template).map(move |pod| (kind, pod))
+            });
+        let pods = self.pods.iter().filter(|pod| !pod.has_finished() && Program::of(pod).is_some());
+        let found = templates.chain(pods.map(|pod| ("Pod", pod.clone())));
+        found
+            .filter_map(|(kind, pod)| Some(Installed { program: Program::of(&pod)?, kind, pod }))
+            .collect()
+    }
+}
+
+pub(super) fn template(workload: &DynamicObject) -> Option<Pod> {
+    let mut pod = Pod::deserialize(&workload.data["spec"]["template"]).ok()?;
+    (pod.metadata.namespace, pod.metadata.name) =
+        (workload.metadata.namespace.clone(), workload.metadata.name.clone());
+    Some(pod)
+}
+
+/// The container's known flags, each as `--name=value`, however they were given.
+pub(super) fn known_arguments(container: &Container) -> Vec<String> {
+    let variables = container.env.iter().filter_map(|variable| {
+        let name = variable.name.strip_prefix("TOPOSCHED_")?.to_lowercase().replace('_', "-");
+        FLAGS.contains(&&*name).then(|| format!("--{name}={}", variable.value))
+    });
+    let (mut kept, mut words): (Vec<String>, _) =
+        (variables.collect(), words(container).peekable());
+    while let Some(word) = words.next() {
+        let flag = word.trim_start_matches('-');
+        let (name, value) =
+            flag.split_once('=').map_or((flag, None), |(name, value)| (name, Some(value)));
+        if word == SERVE {
+            kept.push(SERVE.into());
+        } else if word.starts_with('-') && FLAGS.contains(&name) {
+            let value = value.or_else(|| words.next_if(|next| !next.starts_with('-')));
+            kept.push(format!("--{name}={}", value.unwrap_or_default()));
+        }
+    }
+    kept
+}
+
+/// Some manifests put a whole command line into one argument, for a shell.
+fn words(container: &Container) -> impl Iterator<Item = &str> {
+    let arguments = container.command.iter().chain(&container.args);
+    arguments.flat_map(|argument| match argument.contains(" -") {
+        true => argument.split([' ', '\n', ';']).filter(|word| !word.is_empty()).collect(),
+        false => vec![argument.as_str()],
+    })
+}

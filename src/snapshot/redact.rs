@@ -1,0 +1,165 @@
+//! Keeps what is known to be needed, so that a snapshot can be passed on. All else is dropped.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::core::DynamicObject;
+use serde_json::{Value, json};
+
+use super::programs::{self, Program};
+use super::{DAEMON_SETS, DEPLOYMENTS, NPU_POLICIES, Snapshot, WEBHOOKS};
+use crate::cluster::{Options, QUOTAS, original_of};
+use crate::objects::{ConfigMap, Object, Pod};
+use crate::text::{glob, without_secrets};
+use crate::vendor::{self, annotations, fabric, workloads};
+use crate::yaml;
+
+const WEBHOOK_FIELDS: [&str; 8] = [
+    "webhooks/*/name",
+    "webhooks/*/rules",
+    "webhooks/*/failurePolicy",
+    "webhooks/*/timeoutSeconds",
+    "webhooks/*/matchConditions",
+    "webhooks/*/clientConfig/url",
+    "webhooks/*/clientConfig/service/name",
+    "webhooks/*/clientConfig/service/path",
+];
+const SCHEDULER_FIELDS: [&str; 12] = [
+    "kind",
+    "percentageOfNodesToScore",
+    "profiles/*/schedulerName",
+    "profiles/*/percentageOfNodesToScore",
+    "extenders/*/urlPrefix",
+    "extenders/*/*Verb",
+    "extenders/*/weight",
+    "extenders/*/httpTimeout",
+    "extenders/*/ignorable",
+    "extenders/*/managedResources",
+    "tiers/*/plugins/*/name",
+    "tiers/*/plugins/*/arguments/extender.*",
+];
+
+impl Snapshot {
+    /// Needs no settings, and leaves the programs' flags in the form in which they are read.
+    pub(super) fn redact_objects(&mut self) {
+        self.nodes.iter_mut().for_each(|node| metadata(&mut node.metadata));
+        self.pods.iter_mut().for_each(pod);
+        for (&kind, objects) in &mut self.others {
+            objects.retain_mut(|object| other(kind, object).is_some());
+        }
+    }
+
+    pub(super) fn redact_config_maps(&mut self, options: &Options) {
+        self.config_maps.retain_mut(|map| config_map(map, options));
+    }
+}
+
+fn metadata(meta: &mut ObjectMeta) {
+    meta.annotations.iter_mut().for_each(|all| all.retain(|key, _| annotations::is_read(key)));
+    (meta.managed_fields, meta.finalizers) = (None, None);
+}
+
+fn pod(pod: &mut Pod) {
+    let is_program = Program::of(pod).is_some();
+    pod.job_hints = vendor::job_hints(pod);
+    metadata(&mut pod.metadata);
+    for container in pod.spec.containers_mut() {
+        container.args = if is_program { programs::known_arguments(container) } else { Vec::new() };
+        (container.command, container.env) = (Vec::new(), Vec::new());
+        if !is_program {
+            container.image.clear();
+        }
+    }
+    pod.spec.volumes.retain(|volume| is_program && volume.config_map.is_some());
+    pod.status.conditions.retain(|condition| condition.status != "True");
+    for condition in &mut pod.status.conditions {
+        condition.message = without_secrets(&condition.message).into();
+    }
+}
+
+/// `None` if the object is of no interest.
+fn other(kind: &str, object: &mut DynamicObject) -> Option<()> {
+    let only = |fields: &[&str]| pick(&object.data, fields);
+    object.data = match kind {
+        DAEMON_SETS | DEPLOYMENTS => {
+            let mut template =
+                programs::template(object).filter(|pod| Program::of(pod).is_some())?;
+            pod(&mut template);
+            json!({"spec": {"replicas": object.data["spec"]["replicas"], "template": super::file::compact(&template)}})
+        }
+        WEBHOOKS => {
+            let kept = only(&WEBHOOK_FIELDS);
+            Some(kept.to_string()).filter(|text| {
+                ["toposched", "hami.io", "/admit/"].iter().any(|part| text.contains(part))
+            })?;
+            kept
+        }
+        NPU_POLICIES => only(&[
+            "status/phase",
+            "status/conditions",
+            "status/componentStatuses/*/name",
+            "status/componentStatuses/*/state",
+        ]),
+        QUOTAS => only(&["spec/hard"]),
+        fabric::HYPER_NODES => only(&["spec"]),
+        _ => only(&workloads::FIELDS),
+    };
+    object.types = None;
+    metadata(&mut object.metadata);
+    Some(())
+}
+
+/// Returns whether the ConfigMap is one of ours, or a scheduler's.
+fn config_map(map: &mut ConfigMap, options: &Options) -> bool {
+    map.metadata.annotations = None;
+    let copied = original_of(map.name()).filter(|_| map.namespace_name() == options.namespace);
+    let (namespace, name) = copied.unwrap_or((map.namespace_name(), map.name()));
+    if let Some(key) = options.role(namespace, name).map(|role| role.key()) {
+        map.data.retain(|own, _| key.is_none_or(|key| key == own));
+        return true;
+    }
+    map.data.retain(|key, text| {
+        text.contains("KubeSchedulerConfiguration") || glob("*scheduler*.conf", key)
+    });
+    for text in map.data.values_mut() {
+        let config = yaml::parse::<Value>(text).unwrap_or_default();
+        *text = pick(&config, &SCHEDULER_FIELDS).to_string();
+    }
+    !map.data.is_empty()
+}
+
+/// The parts of `value` at these paths, in which `*` stands for any run of characters.
+fn pick(value: &Value, paths: &[&str]) -> Value {
+    let within = |key: &str, part: &Value| {
+        let steps = paths.iter().map(|path| path.split_once('/').unwrap_or((path, "")));
+        let rests: Vec<&str> =
+            steps.filter(|(step, _)| glob(step, key)).map(|(_, rest)| rest).collect();
+        match part.as_str() {
+            _ if rests.is_empty() => None,
+            _ if !rests.contains(&"") => Some(pick(part, &rests)),
+            Some(url) if key == "path" || key.to_lowercase().contains("url") => {
+                Some(public_part(url).into())
+            }
+            _ => Some(part.clone()),
+        }
+    };
+    match value {
+        Value::Array(items) => items.iter().filter_map(|item| within("", item)).collect(),
+        _ => value
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter_map(|(key, part)| Some((key.clone(), within(key, part)?)))
+            .collect(),
+    }
+}
+
+/// A URL's host, and as much of its path as is one of our routes.
+fn public_part(url: &str) -> String {
+    let url = without_secrets(url);
+    let start = url.find("//").map_or(0, |at| at + 2);
+    let (origin, path) =
+        url.split_at(url[start..].find(['/', '?']).map_or(url.len(), |at| start + at));
+    let route = ["/volcano", "/cardless", "/admit/pod", "/admit/binding"]
+        .into_iter()
+        .find(|route| path.starts_with(route));
+    format!("{origin}{}", route.unwrap_or_default())
+}

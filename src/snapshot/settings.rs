@@ -1,0 +1,81 @@
+//! The flags of `serve` that decide how a cluster is read.
+
+use anyhow::{Context, anyhow, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::{Installed, Program};
+use crate::cluster::Options;
+use crate::objects::{Object, is_name};
+use crate::text::quoted;
+
+/// `None` stands for the default.
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Settings {
+    pub namespace: Option<String>,
+    pub hami_namespace: Option<String>,
+    pub hami_config: Option<String>,
+    pub node_selector: Option<String>,
+    pub scheduler_name: Option<String>,
+}
+
+impl Settings {
+    pub(super) fn or(self, other: Self) -> Self {
+        Self {
+            namespace: self.namespace.or(other.namespace),
+            hami_namespace: self.hami_namespace.or(other.hami_namespace),
+            hami_config: self.hami_config.or(other.hami_config),
+            node_selector: self.node_selector.or(other.node_selector),
+            scheduler_name: self.scheduler_name.or(other.scheduler_name),
+        }
+    }
+
+    /// Fills the gaps from the toposched that is installed; without one, from hami-scheduler.
+    pub(super) fn completed(self, installed: &[Installed]) -> Self {
+        let of = |program| installed.iter().filter(move |found| found.program == program);
+        let usual = Options::default().namespace;
+        let home = |own: &Installed| own.flag("namespace").unwrap_or(&usual).to_owned();
+        let meant = of(Program::Toposched)
+            .filter(|own| self.namespace.as_ref().is_none_or(|given| *given == home(own)));
+        if let Some(own) = meant.min_by_key(|own| {
+            (own.pod.namespace_name() != usual, own.pod.namespace_name() != home(own))
+        }) {
+            let flag = |name| own.flag(name).map(String::from);
+            let found = Self {
+                namespace: flag("namespace"),
+                hami_namespace: flag("hami-namespace"),
+                hami_config: flag("hami-config"),
+                node_selector: flag("node-selector"),
+                scheduler_name: flag("scheduler-name"),
+            };
+            // Flags that cannot be read have stopped that instance, and must not stop us.
+            return if found.options().is_ok() { self.or(found) } else { self };
+        }
+        let Some(hami) = of(Program::HamiScheduler).next() else { return self };
+        self.or(Self {
+            hami_namespace: hami.pod.metadata.namespace.clone(),
+            hami_config: hami.config_maps().find(|name| name.ends_with("-device")).map(Into::into),
+            ..Self::default()
+        })
+    }
+
+    pub(super) fn options(&self) -> anyhow::Result<Options> {
+        let usual = Options::default();
+        let name = |given: &Option<String>, usual: String| {
+            let name = given.clone().unwrap_or(usual);
+            ensure!(is_name(&name), "{} is not a Kubernetes name", quoted(&name));
+            Ok(name)
+        };
+        let selector = self.node_selector.as_deref().unwrap_or_default().parse();
+        Ok(Options {
+            namespace: name(&self.namespace, usual.namespace)?,
+            hami_namespace: name(&self.hami_namespace, usual.hami_namespace)?,
+            hami_config: name(&self.hami_config, usual.hami_config)?,
+            scheduler_name: name(&self.scheduler_name, usual.scheduler_name)?,
+            node_selector: selector
+                .map_err(|why: String| anyhow!(why))
+                .context("the node selector")?,
+            ..usual
+        })
+    }
+}

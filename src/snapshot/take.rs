@@ -1,0 +1,61 @@
+//! Copies a live cluster. It only lists, so it needs no right to write or to watch.
+
+use std::collections::BTreeSet;
+
+use anyhow::Context;
+use futures::future::join_all;
+use k8s_openapi::jiff::Timestamp;
+
+use super::{Program, Settings, Snapshot, other_kinds};
+use crate::cluster::Client;
+use crate::cluster::api::ApiError;
+use crate::objects::Object;
+
+impl Snapshot {
+    pub async fn take(client: &Client, given: Settings) -> anyhow::Result<Self> {
+        let mut snapshot = Self {
+            taken_at: Timestamp::now(),
+            nodes: client.list("/api/v1/nodes").await.context("cannot list the nodes")?,
+            pods: client.list("/api/v1/pods").await.context("cannot list the pods")?,
+            ..Self::default()
+        };
+        let list = async |kind| (kind, client.list_if_served(&path_of(kind)).await);
+        for (kind, listed) in join_all(other_kinds().map(list)).await {
+            match listed {
+                Err(ApiError::Rejected(_)) => drop(snapshot.unread.insert(kind)),
+                listed => {
+                    let objects = listed.with_context(|| format!("cannot list {kind}"))?;
+                    snapshot.others.extend(objects.map(|objects| (kind, objects)));
+                }
+            }
+        }
+        snapshot.redact_objects();
+        let installed = snapshot.installed();
+        snapshot.settings = given.completed(&installed);
+        let options = snapshot.options()?;
+
+        let needed = options.namespaces();
+        let schedulers = installed
+            .iter()
+            .filter(|found| matches!(found.program, Program::Toposched | Program::Volcano));
+        let wanted = schedulers.map(|found| found.pod.namespace_name()).chain(["volcano-system"]);
+        for namespace in wanted.chain(needed.iter().copied()).collect::<BTreeSet<_>>() {
+            match client.list(&format!("/api/v1/namespaces/{namespace}/configmaps")).await {
+                Err(ApiError::Rejected(_)) if !needed.contains(namespace) => {}
+                maps => snapshot.config_maps.extend(
+                    maps.with_context(|| format!("cannot list the ConfigMaps in {namespace}"))?,
+                ),
+            }
+        }
+        snapshot.redact_config_maps(&options);
+        Ok(snapshot)
+    }
+}
+
+fn path_of(kind: &str) -> String {
+    let (name, version) = kind.split_once('/').unwrap_or_default();
+    match name.split_once('.').unwrap_or_default() {
+        (plural, "") => format!("/api/{version}/{plural}"),
+        (plural, group) => format!("/apis/{group}/{version}/{plural}"),
+    }
+}

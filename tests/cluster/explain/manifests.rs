@@ -1,0 +1,127 @@
+use super::explain_on;
+use crate::harness::*;
+
+/// Three nodes of four cards.
+fn cluster() -> Value {
+    dump(["oak", "elm", "fir"].map(|name| node(name, 4, 8000)), [], [])
+}
+
+fn workloads(pods: u32) -> Vec<Value> {
+    let template = json!({"spec": {"containers": [container("main", whole(4))]}});
+    let job = json!({"parallelism": pods, "completionMode": "Indexed", "template": template});
+    let worker = |replicas: u32| json!({"replicas": replicas, "template": template});
+    let kinds = [
+        ("apps/v1", "Deployment", worker(pods)),
+        ("apps/v1", "StatefulSet", worker(pods)),
+        ("batch/v1", "Job", job.clone()),
+        ("batch/v1", "CronJob", json!({"jobTemplate": {"spec": job}})),
+        (
+            "kubeflow.org/v1",
+            "PyTorchJob",
+            json!({"pytorchReplicaSpecs": {"Master": worker(1), "Worker": worker(pods - 1)}}),
+        ),
+        (
+            "jobset.x-k8s.io/v1alpha2",
+            "JobSet",
+            json!({"replicatedJobs": [{"name": "w", "replicas": pods, "template": {"spec": {"template": template}}}]}),
+        ),
+        (
+            "leaderworkerset.x-k8s.io/v1",
+            "LeaderWorkerSet",
+            json!({"leaderWorkerTemplate": {"size": pods, "workerTemplate": template}}),
+        ),
+        (
+            "batch.volcano.sh/v1alpha1",
+            "Job",
+            json!({"tasks": [worker(pods).and("name", "worker")]}),
+        ),
+    ];
+    kinds.map(|(api, kind, spec)| json!({"apiVersion": api, "kind": kind, "metadata": {"name": "train"}, "spec": spec})).into()
+}
+
+#[test]
+fn every_kind_of_workload_is_placed_whole_or_told_how_many_pods_fit() {
+    for workload in workloads(3) {
+        let explained = explain_on(&cluster(), &workload.to_string()).unwrap()[0].take();
+        assert_eq!(explained["summary"], "fits: all 3 pods have a place", "{workload}");
+        let nodes: std::collections::BTreeSet<&str> =
+            list(&explained["plan"]).iter().map(|placed| text(&placed["node"])).collect();
+        assert_eq!(nodes.len(), 3);
+    }
+    for workload in workloads(4) {
+        let explained = explain_on(&cluster(), &workload.to_string()).unwrap()[0].take();
+        let is_whole = workload["apiVersion"] == "batch.volcano.sh/v1alpha1";
+        let (change, placed) = if is_whole {
+            ("make the gang 3 pods in place of 4", 0)
+        } else {
+            ("ask for 3 pods in place of 4", 3)
+        };
+        assert_eq!(
+            (
+                text(&explained["verdict"]),
+                text(&explained["remedies"][0]["change"]),
+                list(&explained["plan"]).len()
+            ),
+            ("doesNotFit", change, placed),
+            "{workload}"
+        );
+    }
+}
+
+#[test]
+fn later_objects_find_the_earlier_ones_placed() {
+    let service = json!({"kind": "Service", "metadata": {"name": "web"}, "spec": {"ports": []}});
+    let privileged =
+        json!([container("main", slice(100)).and("securityContext", json!({"privileged": true}))]);
+    let pods = [
+        pod("a", whole(4)),
+        pod("b", whole(4)),
+        pod("c", whole(3)),
+        pod("d", whole(2)),
+        pod("e", json!({})),
+        pod("f", slice(100)).with("containers", privileged),
+    ];
+    let manifest: String =
+        [service].iter().chain(&pods).map(|object| format!("---\n{object}\n")).collect();
+    let explained = explain_on(&cluster(), &manifest).unwrap();
+    let verdicts: Vec<&str> = list(&explained).iter().map(|one| text(&one["verdict"])).collect();
+    assert_eq!(verdicts, ["fits", "fits", "fits", "doesNotFit", "noCards", "denied"]);
+}
+
+#[test]
+fn a_manifest_reads_the_same_as_people_save_it() {
+    let clean = std::fs::read_to_string(repository("examples/pods.yaml")).unwrap();
+    let pasted = format!(
+        "\u{feff}$ cat pods.yaml\n{}",
+        clean.replace(
+            "  schedulerName: toposched\n",
+            "  schedulerName: toposched\n  tolerations:\n"
+        )
+    )
+    .replace('\n', "\r\n");
+    assert_eq!(explain_on(&cluster(), &pasted).unwrap(), explain_on(&cluster(), &clean).unwrap());
+}
+
+#[test]
+fn a_manifest_that_cannot_be_explained_says_why() {
+    for (manifest, why) in [
+        ("", "no pod"),
+        ("kind: Service", "no pod"),
+        ("kind: Pod\nspec: [", "line 2"),
+        (
+            "kind: Deployment\nspec: {replicas: 1000000, template: {spec: {containers: []}}}",
+            "from 0 to 10000",
+        ),
+        ("kind: Deployment\nspec: {template: {}}", "no containers"),
+        (
+            "kind: Pod\nmetadata: {name: x}\nspec: {containers: [{name: [a]}]}",
+            "Pod x: invalid type",
+        ),
+    ] {
+        let error = explain_on(&cluster(), manifest).unwrap_err();
+        assert!(error.contains(why), "{manifest}: {error}");
+    }
+    let error =
+        toposched(&["explain", "finetun", "--snapshot=examples/cluster.yaml"], "").unwrap_err();
+    assert!(error.contains("did you mean `default/finetune`?"), "{error}");
+}
