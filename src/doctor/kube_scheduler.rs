@@ -158,7 +158,8 @@ pub fn unmanaged(patient: &Patient, object: &str, managed: &BTreeSet<&str>) -> O
 /// Card memory and cores are on no node's list, so the scheduler must be told not to count them.
 fn unlisted(patient: &Patient, object: &str, ignored: &BTreeSet<&str>) -> Option<Finding> {
     let pods = patient.cluster.pending_pods();
-    let of_cards: BTreeSet<String> = patient.cluster.codecs().metered_resources().collect();
+    let of_cards: BTreeSet<String> =
+        patient.cluster.codecs().meters().flat_map(|meter| [meter.memory.0, meter.cores]).collect();
     let requested = pods
         .iter()
         .flat_map(|pod| containers(pod))

@@ -21,8 +21,8 @@ export function colours(node) {
 /** @type {(node: NodeView) => SVGElement | null} */
 export function graph(node) {
   const cards = node.cards.filter((card) => card.pool === null);
-  if (cards.length === 0 || cards.length > MAX_CARDS) return null;
-  const radius = { x: Math.max(190, 17 * cards.length), y: Math.max(105, 12 * cards.length) };
+  if (cards.length < 2 || cards.length > MAX_CARDS) return null;
+  const radius = { x: Math.max(190, 17 * cards.length), y: cards.length > 2 ? Math.max(105, 12 * cards.length) : 0 };
   const places = new Map(cards.map((card, position) => {
     const angle = (2 * Math.PI * (position + 0.5)) / cards.length;
     return [card.index, { x: radius.x * Math.sin(angle), y: -radius.y * Math.cos(angle) }];
@@ -56,7 +56,7 @@ function wiring(cards, links, at) {
 function hub(members, label, lanes) {
   /** @type {(axis: "x" | "y") => number} */
   const mean = (axis) => members.reduce((sum, member) => sum + member[axis], 0) / members.length;
-  const centre = { x: 0.6 * mean("x"), y: 0.6 * mean("y") };
+  const centre = { x: 0.5 * mean("x"), y: 0.5 * mean("y") };
   const width = 6.4 * label.length + 16;
   return [
     ...members.map((member) => wire(member, centre, lanes, label)),

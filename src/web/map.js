@@ -4,6 +4,8 @@ import { byId, counted, html, nodeAddress, show } from "./dom.js";
 
 /** With more nodes than this, cells are too small for names. */
 const MAX_NAMED = 120;
+/** Up to this many nodes of a group form a narrow block, so that groups sit side by side. */
+const MAX_BLOCK = 256;
 
 /** @typedef {{groups: Map<string, Group>, nodes: NodeLine[]}} Group */
 
@@ -51,7 +53,7 @@ function draw(group, named) {
     cells.set(node.name, cell);
     return cell;
   });
-  return own.length ? [...boxes, html("div", { class: "cells" }, ...own)] : boxes;
+  return own.length ? [...boxes, html("div", { class: own.length > MAX_BLOCK ? "cells" : "cells few" }, ...own)] : boxes;
 }
 
 /** @type {(node: NodeLine, isSelected: boolean) => void} */

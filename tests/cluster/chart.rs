@@ -183,22 +183,8 @@ async fn refuses_what_can_never_run(api: &Api) {
 }
 
 async fn guards_records(plane: &ControlPlane) {
-    let mut users = Vec::new();
-    for (user, resources) in [("tenant", "pods,pods/status"), ("plugin", "pods,nodes")] {
-        plane.kubectl(&["create", "serviceaccount", user]);
-        plane.kubectl(&["create", "clusterrole", user, "--verb=patch", "--resource", resources]);
-        plane.kubectl(&[
-            "create",
-            "clusterrolebinding",
-            user,
-            "--clusterrole",
-            user,
-            &format!("--serviceaccount=default:{user}"),
-        ]);
-        let token = plane.kubectl(&["create", "token", user]);
-        users.push(Api::connect(&plane.kubeconfig(user, &token, None)).await);
-    }
-    let (tenant, plugin) = (&users[0], &users[1]);
+    let tenant = Api::connect(&plane.user_who_may("tenant", "patch", "pods,pods/status")).await;
+    let plugin = Api::connect(&plane.user_who_may("plugin", "patch", "pods,nodes")).await;
     tenant.annotate_pod("ant", "note", "mine").await;
     for (path, value) in
         [("ant", json!("oak-0,NVIDIA,1,0:;")), ("ant", Value::Null), ("ant/status", Value::Null)]

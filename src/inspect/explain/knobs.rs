@@ -4,12 +4,14 @@
 use k8s_openapi::api::core::v1::Toleration;
 
 use super::hearing::{Court, Obstacle};
-use crate::model::{Membership, Request, Taint};
+use crate::model::{ContainerRequest, Membership, Memory, Request, Taint};
 use crate::objects::{Hurdle, Object, Pod, Quantity};
 use crate::text::printable;
 use crate::vendor::containers;
 
 const MAX_KNOBS: usize = 24;
+/// Stands for the memory of a whole card, in any vendor's unit.
+const ALL_MEMORY: u64 = 1_000_000;
 
 pub enum Knob {
     Amount(Amount),
@@ -51,11 +53,9 @@ impl Amount {
         if let Some(container) =
             self.container.and_then(|position| pod.spec.containers_mut().nth(position))
         {
-            let lists = [&mut container.resources.requests, &mut container.resources.limits];
-            lists
-                .into_iter()
-                .filter_map(|list| list.get_mut(&self.key))
-                .for_each(|old| *old = text.clone().into());
+            let resources = &mut container.resources;
+            resources.requests.entry(self.key.clone()).and_modify(|old| *old = text.clone().into());
+            resources.limits.insert(self.key.clone(), text.clone().into());
         }
         for markers in
             [&mut pod.metadata.annotations, &mut pod.metadata.labels].into_iter().flatten()
@@ -92,6 +92,9 @@ impl Knob {
 
     pub fn describe(&self, pod: &Pod, value: u64) -> String {
         match self {
+            Self::Amount(Amount { key, now: ALL_MEMORY, unit: "", .. }) => {
+                format!("share a card, with {key}: {value}")
+            }
             Self::Amount(Amount { container, key, now, unit, echoes }) => {
                 let container = container
                     .filter(|_| containers(pod).count() > 1)
@@ -197,8 +200,34 @@ pub fn find(
             }
         }
     }
+    knobs.extend(slice_of_whole(court, pod, request));
     knobs.truncate(MAX_KNOBS);
     knobs
+}
+
+/// Only for a pod of one card: a job of several wants them whole.
+fn slice_of_whole(court: &Court, pod: &Pod, request: &Request) -> Option<Knob> {
+    let (way, codecs) = (request.cards.first()?, court.cluster.codecs());
+    let [ContainerRequest { position, count: 1, memory: Memory::Percent(100), .. }] =
+        way.containers[..]
+    else {
+        return None;
+    };
+    let key = codecs.meters().find(|meter| meter.kind == way.kind)?.memory.0;
+    let names_memory = containers(pod)
+        .nth(position)?
+        .1
+        .extended_resources()
+        .any(|(name, _)| name.starts_with(&key));
+    (!names_memory).then(|| {
+        Knob::Amount(Amount {
+            container: Some(position),
+            key,
+            now: ALL_MEMORY,
+            unit: "",
+            echoes: Vec::new(),
+        })
+    })
 }
 
 /// What makes the pod one of its job, which is nobody's to give up.

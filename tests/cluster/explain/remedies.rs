@@ -51,6 +51,10 @@ fn changes_are_in_each_vendors_own_units_and_follow_its_rules() {
             pod("x", fleet::sgpu(20, 10).and("metax-tech.com/vmemory", "20Gi")),
             "set metax-tech.com/vmemory to 14336Mi in place of 20480Mi",
         ),
+        (
+            pod("x", json!({fleet::B3: 1})),
+            "share a card, with huawei.com/Ascend910B3-memory: 16384",
+        ),
         (pod("x", json!({fleet::A910: 3})), "set huawei.com/Ascend910 to 4 in place of 3"),
         (
             fleet::soft_pod("x", 50, 1000, "elastic"),

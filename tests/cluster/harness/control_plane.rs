@@ -196,6 +196,21 @@ impl ControlPlane {
         path
     }
 
+    /// The kubeconfig of a new service account that has only this right.
+    pub fn user_who_may(&self, user: &str, verb: &str, resources: &str) -> PathBuf {
+        self.kubectl(&["create", "serviceaccount", user]);
+        self.kubectl(&["create", "clusterrole", user, "--verb", verb, "--resource", resources]);
+        self.kubectl(&[
+            "create",
+            "clusterrolebinding",
+            user,
+            "--clusterrole",
+            user,
+            &format!("--serviceaccount=default:{user}"),
+        ]);
+        self.kubeconfig(user, &self.kubectl(&["create", "token", user]), None)
+    }
+
     pub fn kubectl(&self, args: &[&str]) -> String {
         let mut command = Command::new(program("kubectl"));
         command

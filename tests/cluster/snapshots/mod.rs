@@ -11,20 +11,8 @@ fn status(source: &[&str], input: &str) -> Value {
     toposched_json(&[&["status"], source].concat(), input)
 }
 
-/// A kubeconfig that may only list, and only these resources.
 fn reader(bed: &Testbed, user: &str, resources: &str) -> String {
-    bed.plane.kubectl(&["create", "serviceaccount", user]);
-    bed.plane.kubectl(&["create", "clusterrole", user, "--verb=list", "--resource", resources]);
-    bed.plane.kubectl(&[
-        "create",
-        "clusterrolebinding",
-        user,
-        "--clusterrole",
-        user,
-        &format!("--serviceaccount=default:{user}"),
-    ]);
-    let path = bed.plane.kubeconfig(user, &bed.plane.kubectl(&["create", "token", user]), None);
-    format!("--kubeconfig={}", path.display())
+    format!("--kubeconfig={}", bed.plane.user_who_may(user, "list", resources).display())
 }
 
 #[tokio::test]
