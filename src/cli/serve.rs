@@ -11,7 +11,7 @@ use clap::builder::BoolishValueParser;
 use super::flags::{Addresses, address, name};
 use super::output::Format;
 use super::signal::stop_signal;
-use crate::cluster::{Client, Cluster, Options, Peer};
+use crate::cluster::{Client, Cluster, Options, Peer, USUAL_NAME};
 use crate::objects::LabelSelector;
 use crate::server::{Certificate, Ports, Replica, Secret};
 use crate::vendor::hami::DeviceConfig;
@@ -22,7 +22,7 @@ pub struct Args {
     #[arg(long, env = "TOPOSCHED_KUBECONFIG", value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// The namespace of toposched's own ConfigMaps.
-    #[arg(long, env = "TOPOSCHED_NAMESPACE", default_value = "toposched", value_parser = name)]
+    #[arg(long, env = "TOPOSCHED_NAMESPACE", default_value = USUAL_NAME, value_parser = name)]
     namespace: String,
     /// The namespace of HAMi's device ConfigMap.
     #[arg(long, env = "TOPOSCHED_HAMI_NAMESPACE", default_value = "kube-system", value_parser = name)]
@@ -48,7 +48,7 @@ pub struct Args {
     #[arg(long, env = "TOPOSCHED_PEER_LISTEN", default_value = "127.0.0.1:0", value_name = "ADDRESS", value_parser = address)]
     peer_listen: SocketAddr,
     /// The scheduler that admission names in pods with cards.
-    #[arg(long, env = "TOPOSCHED_SCHEDULER_NAME", default_value = "toposched", value_name = "NAME", value_parser = name)]
+    #[arg(long, env = "TOPOSCHED_SCHEDULER_NAME", default_value = USUAL_NAME, value_name = "NAME", value_parser = name)]
     scheduler_name: String,
     /// Holds a secret that Volcano must put in its URL prefix: /volcano/SECRET.
     #[arg(long, env = "TOPOSCHED_VOLCANO_SECRET_FILE", value_name = "FILE")]

@@ -8,11 +8,9 @@ use crate::ledger::NodeState;
 use crate::model::Request;
 use crate::objects::{Object, Pod};
 use crate::text::printable;
-use crate::vendor::{Amendment, containers};
+use crate::vendor::{Amendment, HAMI_SCHEDULER, VOLCANO_SCHEDULER, containers};
 
 const OPT_OUTS: [&str; 2] = ["toposched.io/webhook", "hami.io/webhook"];
-const VOLCANO: &str = "volcano";
-const HAMI: &str = "hami-scheduler";
 
 impl Cluster {
     /// Changes `manifest` as needed. An error is the reason to deny the pod, with its fix.
@@ -24,15 +22,16 @@ impl Cluster {
         let pod = read(manifest)?;
         let scheduler = &*pod.spec.scheduler_name;
         let is_unclaimed = matches!(scheduler, "" | "default-scheduler");
-        let is_ours =
-            is_unclaimed || [&*self.options.scheduler_name, HAMI, VOLCANO].contains(&scheduler);
+        let is_ours = is_unclaimed
+            || [&*self.options.scheduler_name, HAMI_SCHEDULER, VOLCANO_SCHEDULER]
+                .contains(&scheduler);
         if !is_ours || OPT_OUTS.iter().any(|key| pod.label(key) == Some("ignore")) {
             return Ok(());
         }
         self.codecs.load().amend(&mut Amendment {
             pod: &pod,
             manifest,
-            sparing: scheduler == VOLCANO || pod.node().is_some(),
+            sparing: scheduler == VOLCANO_SCHEDULER || pod.node().is_some(),
         })?;
         let request =
             self.request(&read(manifest)?).map_err(|refusal| refusal.reason.to_string())?;

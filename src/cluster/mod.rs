@@ -42,7 +42,7 @@ pub use client::Client;
 pub use election::{Election, Peer};
 pub use last_good::original_of;
 pub use optional::{QUOTAS, optional_kinds};
-pub use options::{Options, Role, TOPOLOGY_NAME};
+pub use options::{Options, Role, TOPOLOGY_NAME, USUAL_NAME};
 pub use review::Proposal;
 pub use site::Site;
 

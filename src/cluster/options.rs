@@ -8,6 +8,8 @@ use crate::topology;
 use crate::vendor::faults::{self, Source};
 use crate::vendor::hami::DeviceConfig;
 
+/// Of our namespace, and of our scheduler.
+pub const USUAL_NAME: &str = "toposched";
 const POLICY_NAME: &str = "toposched-policy";
 pub const TOPOLOGY_NAME: &str = "toposched-topology";
 
@@ -27,13 +29,13 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         Self {
-            namespace: "toposched".into(),
+            namespace: USUAL_NAME.into(),
             hami_namespace: "kube-system".into(),
             hami_config: DeviceConfig::USUAL_NAME.into(),
             node_selector: LabelSelector::default(),
             policies: Policies::default(),
             publish_capacity: false,
-            scheduler_name: "toposched".into(),
+            scheduler_name: USUAL_NAME.into(),
         }
     }
 }

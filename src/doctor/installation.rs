@@ -6,6 +6,7 @@ use super::{Check, Finding, Patient, kube_scheduler, volcano};
 use crate::objects::{LabelSelector, Object};
 use crate::snapshot::Program;
 use crate::text::{counted, some_of};
+use crate::vendor::HAMI_SCHEDULER;
 
 pub fn check(patient: &Patient) -> Vec<Finding> {
     [own(patient), hami(patient)].into_iter().flatten().chain(strays(patient)).collect()
@@ -20,12 +21,7 @@ fn own(patient: &Patient) -> Option<Finding> {
         return Some(Check::NotInstalled.warning("Cluster", message, fix));
     };
     let has_pods = patient.own().any(|own| own.kind == "Pod");
-    let fix = format!(
-        "kubectl describe {} -n {} {}",
-        first.kind.to_lowercase(),
-        first.pod.namespace_name(),
-        first.pod.name()
-    );
+    let fix = first.describe_command();
     let down = || {
         Check::NotRunning
             .error(&first.title(), "no replica of toposched is ready", &fix)
@@ -56,7 +52,7 @@ fn strays(patient: &Patient) -> Vec<Finding> {
     served.extend(
         patient
             .running(Program::HamiScheduler)
-            .map(|hami| hami.flag("scheduler-name").unwrap_or("hami-scheduler").into()),
+            .map(|hami| hami.flag("scheduler-name").unwrap_or(HAMI_SCHEDULER).into()),
     );
     let mut by_scheduler = BTreeMap::<_, Vec<_>>::new();
     for pod in patient

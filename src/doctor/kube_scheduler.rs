@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::extender::{UNSAMPLED_NODES, calls, unmanaged};
 use super::{Check, Finding, Patient, each, text};
 use crate::objects::{ConfigMap, Object};
 use crate::text::some_of;
@@ -13,8 +14,6 @@ use crate::vendor::containers;
 /// The default plugins add up to 1200, and one point of ours is worth ten times the weight.
 const LEAST_WEIGHT: u64 = 121;
 const BIND_TIMEOUT: Duration = Duration::from_secs(30);
-/// Neither scheduler samples a cluster of this size or less.
-pub const UNSAMPLED_NODES: usize = 100;
 
 pub fn check(patient: &Patient) -> Vec<Finding> {
     configs(patient)
@@ -41,6 +40,7 @@ fn looks_ours(extender: &Value) -> bool {
 /// The one in our pod; else any that has our profile or our address.
 fn configs<'a>(patient: &'a Patient) -> Vec<(&'a ConfigMap, Value)> {
     let all = patient
+        .snapshot
         .scheduler_configs()
         .filter(|(_, config)| config["kind"] == "KubeSchedulerConfiguration");
     let (mounted, mut others): (Vec<_>, Vec<_>) =
@@ -106,53 +106,6 @@ fn examine(patient: &Patient, object: &str, config: &Value) -> Vec<Finding> {
         .map(|entry| text(&entry["name"]));
     findings.extend(unlisted(patient, object, &ignored.collect()));
     findings
-}
-
-/// What both schedulers must get right: every verb is called, and no failure is passed over.
-pub fn calls(
-    object: &str,
-    verbs: &[(String, &str)],
-    settings: &Value,
-    prefix: &str,
-) -> Vec<Finding> {
-    let missing = verbs.iter().filter(|(key, verb)| settings[key] != *verb).map(|(key, verb)| {
-        Check::ExtenderVerb.error(
-            object,
-            &format!("toposched's {verb} is never called"),
-            &format!("set {key}: {verb}"),
-        )
-    });
-    let ignorable = &settings[format!("{prefix}ignorable")];
-    let ignorable = (*ignorable == true || *ignorable == "true").then(|| {
-        Check::ExtenderIgnorable.error(
-            object,
-            "when a call fails, the pod is placed without us",
-            &format!("set {prefix}ignorable: false"),
-        )
-    });
-    missing.chain(ignorable).collect()
-}
-
-/// An empty list sends us every pod.
-pub fn unmanaged(patient: &Patient, object: &str, managed: &BTreeSet<&str>) -> Option<Finding> {
-    let mut missing = BTreeSet::new();
-    patient.cluster.engine.ledger.for_each_node(|_, state| {
-        let advertised = state
-            .inventory()
-            .and_then(|cards| cards.advert.as_ref())
-            .map(|advert| &advert.resource);
-        let pools = state
-            .inventory()
-            .into_iter()
-            .flat_map(|cards| cards.cards())
-            .filter_map(|card| card.pool.as_ref());
-        missing.extend(
-            pools.chain(advertised).filter(|resource| !managed.contains(&***resource)).cloned(),
-        );
-    });
-    let message = format!("pods that request {} never reach toposched", some_of(&missing, 6));
-    (!managed.is_empty() && !missing.is_empty())
-        .then(|| Check::UnmanagedResource.error(object, &message, "add that to managedResources"))
 }
 
 /// Card memory and cores are on no node's list, so the scheduler must be told not to count them.

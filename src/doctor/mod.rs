@@ -2,6 +2,7 @@
 //! mend it. Each check stays silent about what an earlier link explains.
 
 mod config_maps;
+mod extender;
 mod installation;
 mod kube_scheduler;
 mod nodes;
@@ -15,7 +16,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::cluster::Cluster;
-use crate::objects::{ConfigMap, Node};
+use crate::objects::Node;
 use crate::snapshot::{Installed, Program, Snapshot};
 use crate::text::line;
 
@@ -43,6 +44,7 @@ pub enum Severity {
 )]
 pub enum Check {
     OperatorComponent,
+    NodeNotReady,
     DriverNotReady,
     NoDevicePlugin,
     PluginNotSelected,
@@ -147,20 +149,7 @@ impl Patient<'_> {
     /// The workloads and pods of the instance whose settings are in use.
     fn own(&self) -> impl Iterator<Item = &Installed> {
         let namespace = &self.cluster.options().namespace;
-        self.running(Program::Toposched)
-            .filter(move |own| own.flag("namespace").unwrap_or("toposched") == namespace)
-    }
-
-    /// A snapshot keeps schedulers' configurations as JSON, beside our own ConfigMaps.
-    fn scheduler_configs(&self) -> impl Iterator<Item = (&ConfigMap, Value)> {
-        let is_foreign = |map: &&ConfigMap| {
-            map.data.keys().any(|key| key.ends_with(".conf"))
-                || map.data.values().any(|text| text.contains("KubeSchedulerConfiguration"))
-        };
-        let maps = self.snapshot.config_maps.iter().filter(is_foreign);
-        maps.flat_map(|map| {
-            map.data.values().filter_map(move |text| Some((map, serde_json::from_str(text).ok()?)))
-        })
+        self.running(Program::Toposched).filter(move |own| own.home() == namespace)
     }
 }
 

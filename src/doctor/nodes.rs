@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::plugins::Plugins;
+use super::plugins::{Holder, Plugins};
 use super::{Check, Finding, Patient};
 use crate::ledger::NodeState;
 use crate::model::{Card, Closure, Outage};
@@ -19,11 +19,14 @@ pub fn check(patient: &Patient) -> Vec<Finding> {
     let examine = |node: &Node| {
         let object = format!("Node {}", node.name());
         patient.cluster.engine.ledger.read(node.name(), |state| {
-            let chain = driver(&object, node)
-                .or_else(|| plugin(&plugins, node, state))
+            let chain = kubelet(&object, state)
+                .or_else(|| driver(&object, node))
+                .or_else(|| plugins.check(&object, &holder(node, state)?))
                 .or_else(|| closure(&object, state));
             [
-                chain.or_else(|| allocatable(patient, &object, node, state)),
+                chain
+                    .or_else(|| allocatable(patient, &object, node, state))
+                    .or_else(|| withdrawn(&object, state)),
                 lock(patient, &object, node, state),
             ]
         })
@@ -31,24 +34,43 @@ pub fn check(patient: &Patient) -> Vec<Finding> {
     patient.our_nodes().filter_map(examine).flatten().flatten().collect()
 }
 
+fn kubelet(object: &str, state: &NodeState) -> Option<Finding> {
+    let is_down = state.inventory().is_some() && state.node.as_ref()?.is_down();
+    is_down.then(|| {
+        Check::NodeNotReady.warning(
+            object,
+            "it is not ready or not reachable, so its cards are out of use",
+            "check its kubelet and its network",
+        )
+    })
+}
+
 fn driver(object: &str, node: &Node) -> Option<Finding> {
     let message = format!("the label {} is not true", vendor::unready_label(node)?);
     Some(Check::DriverNotReady.error(
         object,
         &message,
-        "read the log of the MetaX operator's pod for that part on this node",
+        "read the log of the operator's pod for that part on this node",
     ))
 }
 
-fn plugin(plugins: &Plugins, node: &Node, state: &NodeState) -> Option<Finding> {
+fn holder<'a>(node: &'a Node, state: &NodeState) -> Option<Holder<'a>> {
     let registered = state.inventory().map(|cards| cards.kind().contract.vendor);
+    if registered.is_none() && hardware::offers_other_forms(node) {
+        return None;
+    }
     let labelled = hardware::by_labels(node)
         .filter(|&(vendor, _)| registered.is_none_or(|known| known == vendor));
     let (vendor, evidence) = match labelled {
         Some((vendor, label)) => (vendor, format!("it has the label {label}")),
         None => (registered?, "it has registered cards".into()),
     };
-    plugins.check(node, vendor, &evidence, registered.is_some() || state.closure.is_some())
+    Some(Holder {
+        node,
+        vendor,
+        evidence,
+        has_registered: registered.is_some() || state.closure.is_some(),
+    })
 }
 
 fn closure(object: &str, state: &NodeState) -> Option<Finding> {
@@ -110,6 +132,25 @@ fn allocatable(patient: &Patient, object: &str, node: &Node, state: &NodeState) 
     );
     (!(least..=listed + unlisted).contains(&offered))
         .then(|| Check::AllocatableMismatch.error(object, &message, RESTART))
+}
+
+/// A plugin that picks cards itself reports a sick one only by offering fewer.
+fn withdrawn(object: &str, state: &NodeState) -> Option<Finding> {
+    let inventory = state.inventory()?;
+    let sick =
+        inventory.matching(|card| card.pool.is_some() && card.outage == Some(Outage::Unhealthy));
+    let pool = inventory.cards()[sick.first()?].pool.as_deref();
+    let (all, pool_name) = (inventory.of_pool(pool), pool?);
+    let message = format!(
+        "its device plugin has withdrawn {} of its {} {pool_name}",
+        (sick & all).len(),
+        all.len()
+    );
+    Some(Check::AllocatableMismatch.warning(
+        object,
+        &message,
+        "read the plugin's log, and check those cards with the vendor's tool",
+    ))
 }
 
 fn lock(patient: &Patient, object: &str, node: &Node, state: &NodeState) -> Option<Finding> {

@@ -1,144 +1,146 @@
-//! Whether a device plugin is sent to a node with cards, and runs there.
+//! Whether one device plugin is sent to a node with cards, and runs there.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::{Check, Finding, Patient};
 use crate::model::Labels;
-use crate::objects::{Constraints, Node, Object};
+use crate::objects::{Constraints, Hurdle, Node, Object};
 use crate::snapshot::{DAEMON_SETS, Installed, Program};
 use crate::text::some_of;
+use crate::vendor::hardware::Plugin;
 
+#[derive(Default)]
 pub struct Plugins<'a> {
-    sets: Vec<(&'a Installed, Constraints<'a>)>,
+    sets: Vec<(Plugin, &'a Installed, Constraints<'a>)>,
     /// By node.
-    pods: HashMap<&'a str, Vec<&'a Installed>>,
+    pods: HashMap<&'a str, Vec<(Plugin, &'a Installed)>>,
+    /// Those whose plugin has a pod on any node.
+    vendors: HashSet<&'static str>,
     sets_are_known: bool,
+}
+
+/// A node that has a vendor's cards.
+pub struct Holder<'a> {
+    pub node: &'a Node,
+    pub vendor: &'static str,
+    /// Why it is taken to have them.
+    pub evidence: String,
+    pub has_registered: bool,
 }
 
 impl<'a> Plugins<'a> {
     pub fn new(patient: &'a Patient) -> Self {
         let mut plugins = Self {
-            sets: Vec::new(),
-            pods: HashMap::new(),
             sets_are_known: !patient.snapshot.unread.contains(DAEMON_SETS),
+            ..Self::default()
         };
-        for plugin in
-            patient.installed.iter().filter(|found| matches!(found.program, Program::Plugin(_)))
-        {
-            match plugin.pod.node() {
-                Some(node) => plugins.pods.entry(node).or_default().push(plugin),
-                None if plugin.kind == "DaemonSet" => {
-                    plugins.sets.push((plugin, Constraints::of(&plugin.pod.spec)))
+        for found in patient.installed.iter().filter(|found| !found.pod.is_leaving()) {
+            match (found.program, found.pod.node()) {
+                (Program::Plugin(plugin), Some(node)) => {
+                    plugins.pods.entry(node).or_default().push((plugin, found));
+                    plugins.vendors.insert(plugin.vendor);
                 }
-                None => {}
+                (Program::Plugin(plugin), None) if found.kind == "DaemonSet" => {
+                    plugins.sets.push((plugin, found, Constraints::of(&found.pod.spec)))
+                }
+                _ => {}
             }
         }
         plugins
     }
 
-    /// `evidence` says why the node is taken to have this vendor's cards.
-    pub fn check(
-        &self,
-        node: &Node,
-        vendor: &'static str,
-        evidence: &str,
-        has_registered: bool,
-    ) -> Option<Finding> {
-        let (object, program) = (format!("Node {}", node.name()), Program::Plugin(vendor));
-        let pods =
-            self.pods.get(node.name()).into_iter().flatten().filter(|pod| pod.program == program);
-        if let Some(plugin) = pods.clone().find(|plugin| plugin.pod.is_up()) {
-            let fix = format!("read the log of {}; the driver may not be loaded", plugin.title());
-            let silent = || {
-                Check::NoCardsRegistered.error(
-                    &object,
-                    "its device plugin runs, and has registered no cards",
-                    &fix,
-                )
-            };
-            return ignores_scheduler(&object, plugin).or_else(|| (!has_registered).then(silent));
-        }
-        if let Some(Installed { pod, .. }) = pods.clone().next() {
-            let state = if pod.has_started() && pod.status.phase == "Running" {
-                "not ready"
-            } else {
-                "not running"
-            };
-            let fix = format!("kubectl describe pod -n {} {}", pod.namespace_name(), pod.name());
-            return Some(Check::PluginNotRunning.error(
-                &object,
-                &format!("its device plugin's pod is {state}"),
-                &fix,
+    pub fn check(&self, object: &str, holder: &Holder) -> Option<Finding> {
+        let pods = self
+            .pods
+            .get(holder.node.name())
+            .into_iter()
+            .flatten()
+            .filter(|(plugin, _)| plugin.vendor == holder.vendor);
+        let Some(&(plugin, found)) = pods.clone().max_by_key(|(_, found)| found.pod.is_up()) else {
+            return self.without_pod(object, holder);
+        };
+        if let Some((_, rival)) = pods.clone().find(|(other, _)| *other != plugin) {
+            let message = format!(
+                "two device plugins claim its cards: {} and {}",
+                found.title(),
+                rival.title()
+            );
+            return Some(Check::Contested.error(
+                object,
+                &message,
+                "keep one of them off this node",
             ));
         }
+        if !found.pod.is_up() {
+            let state =
+                if found.pod.status.phase == "Running" { "not ready" } else { "not running" };
+            return Some(Check::PluginNotRunning.error(
+                object,
+                &format!("its device plugin's pod is {state}"),
+                &found.describe_command(),
+            ));
+        }
+        if let Some(flag) = plugin.lacking_flag(|name| found.flag(name)) {
+            let message = "its device plugin lets the kubelet pick the cards, whatever is recorded";
+            return Some(Check::PluginIgnoresScheduler.error(
+                object,
+                message,
+                &format!("run the plugin with {flag}"),
+            ));
+        }
+        let fix = format!("read the log of {}; the driver may not be loaded", found.title());
+        (!holder.has_registered).then(|| {
+            Check::NoCardsRegistered.error(
+                object,
+                "its device plugin runs, and has registered no cards",
+                &fix,
+            )
+        })
+    }
 
+    fn without_pod(
+        &self,
+        object: &str,
+        Holder { node, vendor, evidence, has_registered }: &Holder,
+    ) -> Option<Finding> {
         // A DaemonSet's pods are given tolerations for Kubernetes' own taints.
         let (labels, mut taints) = (Labels::of(node.labels()), node.hard_taints());
         taints.retain(|taint| !taint.is_passing());
-        let mut misses = Vec::new();
-        for (set, constraints) in self.sets.iter().filter(|(set, _)| set.program == program) {
-            match constraints.hurdle(node.name(), &labels, &taints) {
-                Some(hurdle) => misses.push(format!("for {}, the {hurdle}", set.title())),
-                None => {
-                    let fix = format!(
-                        "kubectl describe daemonset -n {} {}",
-                        set.pod.namespace_name(),
-                        set.pod.name()
-                    );
-                    return Some(Check::PluginNotRunning.error(
-                        &object,
-                        &format!("{} selects it, and has no pod there", set.title()),
-                        &fix,
-                    ));
-                }
-            }
+        let (mut misses, mut is_switched_off) = (Vec::new(), false);
+        for (_, set, constraints) in
+            self.sets.iter().filter(|(plugin, ..)| plugin.vendor == *vendor)
+        {
+            let Some(hurdle) = constraints.hurdle(node.name(), &labels, &taints) else {
+                let message = format!("{} selects it, and has no pod there", set.title());
+                return Some(Check::PluginNotRunning.error(
+                    object,
+                    &message,
+                    &set.describe_command(),
+                ));
+            };
+            is_switched_off |= matches!(&hurdle, Hurdle::NodeSelector(key, _) if matches!(node.label(key), Some("false" | "off")));
+            misses.push(format!("for {}, the {hurdle}", set.title()));
         }
         if !misses.is_empty() {
             let message =
                 format!("{evidence}, but no device plugin selects it: {}", some_of(misses, 3));
-            return Some(Check::PluginNotSelected.error(
-                &object,
-                &message,
-                "label the node, or widen the DaemonSet's selector or tolerations",
-            ));
+            let fix = "label the node, or widen the DaemonSet's selector or tolerations";
+            return (*has_registered || !is_switched_off)
+                .then(|| Check::PluginNotSelected.error(object, &message, fix));
         }
-        let (check, message) = match self.sets_are_known {
-            true => (
-                Check::NoDevicePlugin,
-                format!("{evidence}, but the cluster has no {vendor} device plugin"),
-            ),
-            false => {
-                (Check::NoCardsRegistered, format!("{evidence}, but no device plugin runs there"))
-            }
-        };
-        (!has_registered).then(|| {
-            check.warning(
-                &object,
-                &message,
-                &format!("install a device plugin for {vendor} cards that selects this node"),
-            )
-        })
+        let absent = format!("{evidence}, but no device plugin runs there");
+        let install = format!("install a device plugin for {vendor} cards that selects this node");
+        match (has_registered, self.sets_are_known) {
+            // Where no plugin is seen at all, it may have a name that we do not know.
+            (true, _) => self.vendors.contains(vendor).then(|| {
+                Check::PluginNotRunning.error(object, &absent, "check the plugin's DaemonSet")
+            }),
+            (false, true) => Some(Check::NoDevicePlugin.warning(
+                object,
+                &format!("{evidence}, but the cluster has no {vendor} device plugin"),
+                &install,
+            )),
+            (false, false) => Some(Check::NoCardsRegistered.warning(object, &absent, &install)),
+        }
     }
-}
-
-/// Only MindCluster's has this flag. Where a script passes the flags, none of them shows.
-fn ignores_scheduler(object: &str, plugin: &Installed) -> Option<Finding> {
-    let is_mindclusters = plugin
-        .pod
-        .spec
-        .containers
-        .iter()
-        .any(|container| container.image.contains("k8sdeviceplugin"));
-    let is_off = plugin
-        .flag("volcanoType")
-        .map_or(is_mindclusters && plugin.flag("logLevel").is_some(), |value| {
-            value.eq_ignore_ascii_case("false")
-        });
-    is_off.then(|| {
-        Check::PluginIgnoresScheduler.error(
-            object,
-            "its device plugin lets the kubelet pick the chips, whatever is recorded",
-            "run the plugin with -volcanoType=true",
-        )
-    })
 }

@@ -72,7 +72,14 @@ fn audit(patient: &Patient, pod: &Pod) -> Option<Finding> {
             {
                 return None;
             }
-            let fix = "hccl.json cannot be built without it; check the device plugin's log and the chips' addresses, and delete the pod";
+            let fix = match is_needed {
+                true => {
+                    "hccl.json cannot be built without it; check the device plugin's log and the chips' addresses, and delete the pod"
+                }
+                false => {
+                    "this pod can do without it, but a distributed job could not; check the device plugin's log"
+                }
+            };
             Check::RankTable.error(&object, &format!("{key} {why}"), fix).grave_if(is_needed)
         }
     })

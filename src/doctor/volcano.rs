@@ -2,10 +2,11 @@
 
 use serde_json::Value;
 
-use super::kube_scheduler::{UNSAMPLED_NODES, calls, unmanaged};
+use super::extender::{UNSAMPLED_NODES, calls, unmanaged};
 use super::{Check, Finding, Patient, each, text};
 use crate::objects::{ConfigMap, Object};
 use crate::snapshot::{Installed, Program};
+use crate::vendor::VOLCANO_SCHEDULER;
 
 /// Earlier releases do not tell an extender what they allocate.
 const OLDEST: (u32, u32) = (1, 13);
@@ -44,9 +45,9 @@ pub fn check(patient: &Patient) -> Vec<Finding> {
     }
     for volcano in schedulers(patient) {
         let calls_us = calls_us(patient, volcano);
-        findings.extend(too_old(volcano).map(|finding| {
-            finding.grave_if(calls_us != Some(false) || (is_wanted && !has_bridge))
-        }));
+        let serves_others =
+            patient.own().next().is_some() && calls_us == Some(false) && (has_bridge || !is_wanted);
+        findings.extend(too_old(volcano).map(|finding| finding.grave_if(!serves_others)));
         findings.extend(sampling(patient, volcano).filter(|_| calls_us == Some(true)));
     }
     let silent = patient.own().next().filter(|own| {
@@ -73,8 +74,9 @@ pub fn schedulers<'a>(patient: &'a Patient) -> impl Iterator<Item = &'a Installe
     })
 }
 
-pub fn scheduler_names<'a>(patient: &'a Patient) -> impl Iterator<Item = String> {
-    schedulers(patient).map(|volcano| volcano.flag("scheduler-name").unwrap_or("volcano").into())
+pub fn scheduler_names(patient: &Patient) -> impl Iterator<Item = String> {
+    schedulers(patient)
+        .map(|volcano| volcano.flag("scheduler-name").unwrap_or(VOLCANO_SCHEDULER).into())
 }
 
 /// The configurations that call us.
@@ -90,7 +92,7 @@ pub fn calls_us(patient: &Patient, volcano: &Installed) -> Option<bool> {
 }
 
 fn configs<'a>(patient: &'a Patient) -> impl Iterator<Item = (&'a ConfigMap, Value)> {
-    patient.scheduler_configs().filter(|(_, config)| config["kind"].is_null())
+    patient.snapshot.scheduler_configs().filter(|(_, config)| config["kind"].is_null())
 }
 
 fn plugins(config: &Value) -> impl Iterator<Item = &Value> {

@@ -47,23 +47,13 @@ impl Engine {
             }
             self.ledger.withdraw_nomination(&pod.uid);
         }
-        self.cheapest_victims(pod, &goal, |node| offered.may_include(node), permitted)
-    }
-
-    pub(super) fn cheapest_victims(
-        &self,
-        pod: &PodRef,
-        goal: &Goal,
-        is_offered: impl Fn(&str) -> bool,
-        permitted: &dyn Fn(&[&Uid]) -> bool,
-    ) -> Option<(NodeName, Vec<PodRef>)> {
         let search = |node: &NodeName, thorough| {
             let (cost, victims) = self
                 .ledger
-                .read(node, |state| victims_on(state, pod, goal, permitted, thorough))??;
+                .read(node, |state| victims_on(state, pod, &goal, permitted, thorough))??;
             Some((cost, node.clone(), victims))
         };
-        let offered = self.node_names().into_iter().filter(|node| is_offered(node));
+        let offered = self.node_names().into_iter().filter(|node| offered.may_include(node));
         let mut nodes: Vec<_> = offered.filter_map(|node| search(&node, false)).collect();
         nodes.sort();
         let finalists = nodes.iter().filter_map(|(_, node, _)| search(node, true)).take(FINALISTS);

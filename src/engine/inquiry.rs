@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Engine, Prospect, Sighting};
 use crate::ledger::{Ledger, NodeState, View};
 use crate::model::{Membership, NodeName, PodRef, Refusal, Request, Uid, Workload};
-use crate::placement::{self, Goal, Host};
+use crate::placement::Goal;
 use crate::policy::Policies;
 
 /// Reads the live engine until a question needs a change, such as a gang's plan, and from then on
@@ -24,6 +24,10 @@ impl<'a> Inquiry<'a> {
 
     pub fn read<T>(&self, node: &str, read: impl FnOnce(&NodeState) -> T) -> Option<T> {
         self.ledger().read(node, read)
+    }
+
+    pub fn has_place(&self, uid: &str) -> bool {
+        self.ledger().holds(uid)
     }
 
     /// An error holds for every node.
@@ -52,7 +56,17 @@ impl<'a> Inquiry<'a> {
     }
 
     pub fn suppose_without_cards(&self, uid: &Uid, membership: &Membership) {
-        self.copy().see_member(uid, Sighting::WithoutCards(membership));
+        if membership.job.is_some() {
+            self.copy().see_member(uid, Sighting::WithoutCards(membership));
+        }
+    }
+
+    /// A pod counts in the mix of requests from its creation, and so in its own score.
+    pub fn suppose_created(&self, request: &Request) {
+        if !request.cards.is_empty() {
+            self.copy().ledger.note_arrival(request);
+            self.copy().ledger.review_mix();
+        }
     }
 
     pub fn suppose_gone(&self, uid: &str) {
@@ -68,28 +82,28 @@ impl<'a> Inquiry<'a> {
         self.copy().ledger.reserve(pod, goal, node).is_ok()
     }
 
-    /// Whether the pod would fit the node if it were open, with no fault and no card out of service.
-    pub fn fits_if_repaired(&self, goal: &Goal, node: &str) -> bool {
-        let fits = |state: &NodeState| {
-            let mut inventory = state.inventory().cloned();
-            inventory.iter_mut().for_each(|cards| cards.amend(|card| card.outage = None));
-            let host =
-                Host { inventory: inventory.as_ref(), closure: None, faults: &[], ..state.host() };
-            placement::place(host, goal).is_ok()
-        };
-        self.read(node, fits) == Some(true)
+    pub fn suppose_ended(&self, uid: &str) {
+        self.copy().ledger.remove_pod(uid);
     }
 
-    /// The node on which the pod would fit once the fewest and least pods end, and those pods.
-    pub fn pods_in_the_way(
+    pub fn suppose_mended(&self, node: &str) {
+        self.copy().ledger.mend(&node.into());
+    }
+
+    /// The node that the pod's gang plans for it, if any; an error if it may go nowhere.
+    pub fn seat(
         &self,
-        pod: &PodRef,
-        request: &Request,
-        is_offered: impl Fn(&str) -> bool,
-    ) -> Option<(NodeName, Vec<PodRef>)> {
-        let above_all = Request { may_preempt_below: Some(i32::MAX), ..request.clone() };
-        let goal = self.goal(pod, &above_all).ok()?;
-        self.engine_for(request).cheapest_victims(pod, &goal, is_offered, &|_| true)
+        uid: &str,
+        goal: &Goal,
+        nodes: &[&str],
+    ) -> Result<Option<NodeName>, Refusal> {
+        let steering = self.engine_for(goal.request).steer(uid, goal, nodes);
+        steering.refusal.map_or(Ok(steering.seat.map(|(node, _)| node)), Err)
+    }
+
+    /// An inquiry that starts from what this one has supposed, and leaves it alone.
+    pub fn branch(&self) -> Inquiry<'_> {
+        Inquiry { live: self.copy(), copy: OnceCell::new(), policies: self.policies.clone() }
     }
 
     fn ledger(&self) -> &Ledger {

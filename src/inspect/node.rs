@@ -7,8 +7,8 @@ use serde::Serialize;
 use crate::engine::Engine;
 use crate::ledger::{Hold, NodeState};
 use crate::model::{
-    Address, Card, CardId, CardSet, Closure, FaultReport, Grant, HostShare, NodeName, PodRef,
-    Share, Taint, Usage,
+    Address, Card, CardId, CardSet, Closure, FaultReport, Grant, HostShare, Node, NodeName, PodRef,
+    Share, Usage,
 };
 use crate::placement::census::{self, Condition};
 use crate::policy::Policies;
@@ -118,7 +118,11 @@ pub(super) fn cards_of(state: &NodeState) -> &[Card] {
 }
 
 pub(super) fn is_cordoned(state: &NodeState) -> bool {
-    state.node.iter().flat_map(|node| &node.taints).any(Taint::is_cordon)
+    state.node.as_ref().is_some_and(Node::is_cordoned)
+}
+
+pub(super) fn is_down(state: &NodeState) -> bool {
+    state.node.as_ref().is_some_and(Node::is_down)
 }
 
 /// Of each card, in order.
@@ -128,7 +132,9 @@ pub(super) fn healths<'a>(
 ) -> impl Iterator<Item = Health> + use<'a> {
     let Condition { isolated, degraded } = census::condition(state.host(), policies);
     cards_of(state).iter().enumerate().map(move |(position, card)| match CardSet::only(position) {
-        only if card.outage.is_some() || isolated.meets(only) => Health::Unavailable,
+        only if is_down(state) || card.outage.is_some() || isolated.meets(only) => {
+            Health::Unavailable
+        }
         only if degraded.meets(only) => Health::Degraded,
         _ => Health::Healthy,
     })
@@ -136,12 +142,11 @@ pub(super) fn healths<'a>(
 
 /// Why the node is closed and the details, as far as there are any.
 pub(super) fn trouble(state: &NodeState) -> Option<String> {
-    let parts = state
-        .closure
-        .map(|closure| closure.to_string())
-        .into_iter()
-        .chain(state.trouble().map(|(_, details)| details));
-    parts.reduce(|closure, details| format!("{closure}: {details}"))
+    let down =
+        (is_down(state) && state.inventory().is_some()).then(|| "node is not ready".to_owned());
+    let closure = state.closure.map(|closure| closure.to_string());
+    let parts = [down, closure, state.trouble().map(|(_, details)| details)];
+    parts.into_iter().flatten().reduce(|first, details| format!("{first}: {details}"))
 }
 
 fn view(name: &str, state: &NodeState, policies: &Policies) -> NodeView {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
-use super::node::{Health, cards_of, healths, is_cordoned};
+use super::node::{Health, cards_of, healths, is_cordoned, is_down};
 use crate::cluster::Cluster;
 use crate::engine::Engine;
 use crate::ledger::NodeState;
@@ -108,7 +108,7 @@ fn add_node(
 ) {
     let Some(inventory) = state.inventory() else { return };
     let (promised, mut seen) = (state.promised(), Vec::new());
-    let is_open = state.closure.is_none() && !is_cordoned(state);
+    let is_open = state.closure.is_none() && !is_cordoned(state) && !is_down(state);
     for ((card, load), health) in
         inventory.cards().iter().zip(&promised.cards).zip(healths(state, policies))
     {

@@ -5,6 +5,7 @@
 
 mod directory;
 mod forecast;
+mod fork;
 mod grant;
 mod hold;
 mod node;
@@ -95,16 +96,8 @@ impl Ledger {
         }
     }
 
-    /// A copy of one moment, on which anything may be tried out.
-    pub fn fork(&self) -> Self {
-        let books = self.books.lock();
-        Self {
-            nodes: self.nodes.clone(),
-            directory: self.directory.fork(),
-            books: Mutex::new(books.clone()),
-            epoch: self.epoch().into(),
-            ..Self::default()
-        }
+    pub fn holds(&self, uid: &str) -> bool {
+        self.books.lock().homes.contains_key(uid)
     }
 
     pub fn bound_pod(&self, uid: &str) -> Option<PodRef> {

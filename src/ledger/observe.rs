@@ -129,7 +129,7 @@ impl Ledger {
         }
     }
 
-    fn reshape(&self, name: &NodeName, edit: impl FnOnce(&mut NodeState)) {
+    pub(super) fn reshape(&self, name: &NodeName, edit: impl FnOnce(&mut NodeState)) {
         let mut books = self.books.lock();
         books.rounds.real_gains += 1;
         self.change(&mut books, name, |state| {

@@ -56,6 +56,18 @@ pub struct Node {
     pub taints: Vec<Taint>,
 }
 
+impl Node {
+    pub fn is_cordoned(&self) -> bool {
+        self.taints.iter().any(Taint::is_cordon)
+    }
+
+    pub fn is_down(&self) -> bool {
+        self.taints.iter().any(|taint| {
+            matches!(&*taint.key, "node.kubernetes.io/not-ready" | "node.kubernetes.io/unreachable")
+        })
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Taint {

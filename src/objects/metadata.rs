@@ -24,6 +24,7 @@ pub trait Object: kube::Resource {
     }
 
     fn annotation(&self, key: &str) -> Option<&str> {
+        debug_assert!(super::annotations::is_read(key), "a snapshot would drop {key}");
         self.meta().annotations.as_ref()?.get(key).map(String::as_str)
     }
 

@@ -1,6 +1,7 @@
 //! The parts of Kubernetes objects that we read. The rest is skipped while parsing, which makes a
 //! watch event several times cheaper than with the full types.
 
+pub mod annotations;
 mod constraints;
 mod metadata;
 mod node;

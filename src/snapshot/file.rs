@@ -17,16 +17,14 @@ use crate::{files, yaml};
 
 const KIND: &str = "ToposchedSnapshot";
 const VERSION: u32 = 1;
+const NEITHER: &str =
+    "this is neither a snapshot nor the whole output of kubectl get with -o json or -o yaml";
 /// 5,000 nodes and 150,000 pods, as kubectl indents them, stay below this.
 const MAX_BYTES: usize = 4 << 30;
 
 /// A snapshot, a list, or one object. Items are slimmed as they are read, since a dump is large.
 #[derive(Default, Deserialize)]
-#[serde(
-    default,
-    rename_all = "camelCase",
-    expecting = "a snapshot, or the output of kubectl get with -o json or -o yaml"
-)]
+#[serde(default, rename_all = "camelCase")]
 struct Document {
     kind: String,
     version: Value,
@@ -107,8 +105,11 @@ impl Snapshot {
         let text = files::read_up_to(path, MAX_BYTES)?;
         let documents = yaml::documents::<Document>(&text).or_else(|error| {
             // A later version need not have this one's fields.
-            for Header { kind, version } in yaml::documents(&text).unwrap_or_default() {
-                check_version(&kind, &version)?;
+            match yaml::documents::<Header>(&text) {
+                Ok(headers) => headers
+                    .iter()
+                    .try_for_each(|header| check_version(&header.kind, &header.version))?,
+                Err(_) => bail!("{error} ({NEITHER})"),
             }
             bail!(error)
         })?;
@@ -216,10 +217,7 @@ impl Document {
         if items.is_some() || kind.ends_with("List") {
             return Ok(items.unwrap_or_default());
         }
-        ensure!(
-            !kind.is_empty(),
-            "this is neither a snapshot nor the whole output of kubectl get with -o json or -o yaml"
-        );
+        ensure!(!kind.is_empty(), NEITHER);
         let object = json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec, "status": status, "data": data, "webhooks": webhooks});
         Ok(vec![object.try_into().map_err(anyhow::Error::msg)?])
     }

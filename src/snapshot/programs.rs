@@ -4,7 +4,9 @@ use kube::core::DynamicObject;
 use serde::Deserialize;
 
 use super::{DAEMON_SETS, DEPLOYMENTS, Snapshot};
-use crate::objects::{ConfigMap, Container, Object, Pod};
+use crate::cluster::USUAL_NAME;
+use crate::objects::{ConfigMap, Container, Object, Pod, is_name};
+use crate::vendor::hardware::Plugin;
 
 /// The flags that we look at. Others are dropped, since they may hold secrets.
 const FLAGS: [&str; 12] = [
@@ -28,8 +30,7 @@ pub enum Program {
     Toposched,
     HamiScheduler,
     Volcano,
-    /// With its vendor.
-    Plugin(&'static str),
+    Plugin(Plugin),
 }
 
 impl Program {
@@ -43,24 +44,19 @@ impl Program {
             labels.into_iter().flatten().chain(inside).chain([pod.name()]).collect();
         let names = names.join(" ").to_lowercase();
         let has = |parts: &[&str]| parts.iter().any(|part| names.contains(part));
-        let lookalikes =
-            ["validator", "mock", "rdma", "mps-control", "sandbox", "feature-discovery"];
-        Some(match () {
-            _ if has(&["toposched"])
-                && containers.iter().flat_map(words).any(|word| word == SERVE) =>
-            {
-                Self::Toposched
-            }
-            _ if has(&["hami-scheduler", "vgpu-scheduler-extender"]) => Self::HamiScheduler,
-            _ if has(&["vc-scheduler", "volcano-scheduler"]) => Self::Volcano,
-            _ if has(&lookalikes) || !has(&["device-plugin", "deviceplugin", "gpu-device"]) => {
-                return None;
-            }
-            _ if has(&["ascend"]) => Self::Plugin("Ascend"),
-            _ if has(&["metax"]) => Self::Plugin("MetaX"),
-            _ if has(&["nvidia", "hami-device-plugin"]) => Self::Plugin("NVIDIA"),
-            _ => return None,
-        })
+        let serves = |container: &Container| {
+            (container.name == "toposched" || container.image.contains("toposched"))
+                && words(container).any(|word| word == SERVE)
+        };
+        if containers.iter().any(serves) {
+            Some(Self::Toposched)
+        } else if has(&["hami-scheduler", "vgpu-scheduler-extender"]) {
+            Some(Self::HamiScheduler)
+        } else if has(&["vc-scheduler", "volcano-scheduler"]) {
+            Some(Self::Volcano)
+        } else {
+            Plugin::named(&names).map(Self::Plugin)
+        }
     }
 }
 
@@ -72,12 +68,26 @@ pub struct Installed {
 }
 
 impl Installed {
-    /// A flag without a value has the empty one.
+    /// A flag without a value has the empty one. One that refers to a variable counts as not given.
     pub fn flag(&self, name: &str) -> Option<&str> {
-        let mut args = self.pod.spec.containers.iter().flat_map(|container| &container.args);
-        args.rfind(|arg| arg.split('=').next() == Some(&format!("--{name}")))?
-            .split_once('=')
-            .map(|(_, value)| value)
+        self.written(name).filter(|value| !value.contains("$("))
+    }
+
+    /// Where a toposched keeps its ConfigMaps. A value from the downward API is its own namespace.
+    pub fn home(&self) -> &str {
+        match self.written("namespace") {
+            Some(name) if is_name(name) => name,
+            Some(_) => self.pod.namespace_name(),
+            None => USUAL_NAME,
+        }
+    }
+
+    fn written(&self, name: &str) -> Option<&str> {
+        let (args, start) = (
+            self.pod.spec.containers.iter().flat_map(|container| &container.args),
+            format!("--{name}="),
+        );
+        args.rev().find_map(|arg| arg.strip_prefix(&start))
     }
 
     pub(super) fn config_maps(&self) -> impl Iterator<Item = &str> {
@@ -87,6 +97,15 @@ impl Installed {
     pub fn mounts(&self, map: &ConfigMap) -> bool {
         self.pod.namespace_name() == map.namespace_name()
             && self.config_maps().any(|name| name == map.name())
+    }
+
+    pub fn describe_command(&self) -> String {
+        format!(
+            "kubectl describe {} -n {} {}",
+            self.kind.to_lowercase(),
+            self.pod.namespace_name(),
+            self.pod.name()
+        )
     }
 
     pub fn title(&self) -> String {

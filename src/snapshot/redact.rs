@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use super::programs::{self, Program};
 use super::{DAEMON_SETS, DEPLOYMENTS, NPU_POLICIES, Snapshot, WEBHOOKS};
 use crate::cluster::{Options, QUOTAS, original_of};
-use crate::objects::{ConfigMap, Object, Pod};
+use crate::objects::{ConfigMap, Object, Pod, annotations};
 use crate::text::{glob, without_secrets};
-use crate::vendor::{self, annotations, fabric, workloads};
+use crate::vendor::{self, fabric, workloads};
 use crate::yaml;
 
 const WEBHOOK_FIELDS: [&str; 8] = [
@@ -22,7 +22,7 @@ const WEBHOOK_FIELDS: [&str; 8] = [
     "webhooks/*/clientConfig/service/name",
     "webhooks/*/clientConfig/service/path",
 ];
-const SCHEDULER_FIELDS: [&str; 12] = [
+const SCHEDULER_FIELDS: [&str; 15] = [
     "kind",
     "percentageOfNodesToScore",
     "profiles/*/schedulerName",
@@ -34,7 +34,10 @@ const SCHEDULER_FIELDS: [&str; 12] = [
     "extenders/*/ignorable",
     "extenders/*/managedResources",
     "tiers/*/plugins/*/name",
-    "tiers/*/plugins/*/arguments/extender.*",
+    "tiers/*/plugins/*/arguments/extender.urlPrefix",
+    "tiers/*/plugins/*/arguments/extender.*Verb",
+    "tiers/*/plugins/*/arguments/extender.ignorable",
+    "tiers/*/plugins/*/arguments/extender.managedResources",
 ];
 
 impl Snapshot {
@@ -45,6 +48,14 @@ impl Snapshot {
         for (&kind, objects) in &mut self.others {
             objects.retain_mut(|object| other(kind, object).is_some());
         }
+    }
+
+    /// Each as the settings that were kept of it.
+    pub fn scheduler_configs(&self) -> impl Iterator<Item = (&ConfigMap, Value)> {
+        self.config_maps.iter().flat_map(|map| {
+            let configs = map.data.iter().filter(|(key, text)| is_scheduler_config(key, text));
+            configs.filter_map(move |(_, text)| Some((map, serde_json::from_str(text).ok()?)))
+        })
     }
 
     pub(super) fn redact_config_maps(&mut self, options: &Options) {
@@ -71,7 +82,9 @@ fn pod(pod: &mut Pod) {
     pod.spec.volumes.retain(|volume| is_program && volume.config_map.is_some());
     pod.status.conditions.retain(|condition| condition.status != "True");
     for condition in &mut pod.status.conditions {
-        condition.message = without_secrets(&condition.message).into();
+        let is_shown = condition.r#type == "PodScheduled";
+        condition.message =
+            if is_shown { without_secrets(&condition.message).into() } else { String::new() };
     }
 }
 
@@ -116,14 +129,17 @@ fn config_map(map: &mut ConfigMap, options: &Options) -> bool {
         map.data.retain(|own, _| key.is_none_or(|key| key == own));
         return true;
     }
-    map.data.retain(|key, text| {
-        text.contains("KubeSchedulerConfiguration") || glob("*scheduler*.conf", key)
-    });
+    map.data.retain(|key, text| is_scheduler_config(key, text));
     for text in map.data.values_mut() {
         let config = yaml::parse::<Value>(text).unwrap_or_default();
         *text = pick(&config, &SCHEDULER_FIELDS).to_string();
     }
     !map.data.is_empty()
+}
+
+/// kube-scheduler's, or Volcano's.
+fn is_scheduler_config(key: &str, text: &str) -> bool {
+    text.contains("KubeSchedulerConfiguration") || glob("*scheduler*.conf", key)
 }
 
 /// The parts of `value` at these paths, in which `*` stands for any run of characters.

@@ -4,7 +4,7 @@ use anyhow::{Context, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{Installed, Program};
-use crate::cluster::Options;
+use crate::cluster::{Options, USUAL_NAME};
 use crate::objects::{Object, is_name};
 use crate::text::quoted;
 
@@ -33,16 +33,14 @@ impl Settings {
     /// Fills the gaps from the toposched that is installed; without one, from hami-scheduler.
     pub(super) fn completed(self, installed: &[Installed]) -> Self {
         let of = |program| installed.iter().filter(move |found| found.program == program);
-        let usual = Options::default().namespace;
-        let home = |own: &Installed| own.flag("namespace").unwrap_or(&usual).to_owned();
         let meant = of(Program::Toposched)
-            .filter(|own| self.namespace.as_ref().is_none_or(|given| *given == home(own)));
-        if let Some(own) = meant.min_by_key(|own| {
-            (own.pod.namespace_name() != usual, own.pod.namespace_name() != home(own))
-        }) {
+            .filter(|own| self.namespace.as_ref().is_none_or(|given| given == own.home()));
+        if let Some(own) = meant
+            .min_by_key(|own| [USUAL_NAME, own.home()].map(|home| own.pod.namespace_name() != home))
+        {
             let flag = |name| own.flag(name).map(String::from);
             let found = Self {
-                namespace: flag("namespace"),
+                namespace: Some(own.home().into()),
                 hami_namespace: flag("hami-namespace"),
                 hami_config: flag("hami-config"),
                 node_selector: flag("node-selector"),

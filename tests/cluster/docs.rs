@@ -168,7 +168,8 @@ async fn every_command_and_example_works_on_a_cluster() {
     }
 
     shell.run("kubectl delete -f examples/pods.yaml && kubectl -n toposched delete secret toposched-volcano");
-    let mixed = dump(fleet::nodes(), [], []).to_string();
+    let mixed =
+        dump(fleet::nodes().into_iter().chain([dgx_1("a"), dgx_1("b")]), [], []).to_string();
     for file in files_in("examples", "yaml").into_iter().chain(files_in("examples/volcano", "yaml"))
     {
         let (path, kind) =

@@ -69,7 +69,7 @@ async fn count_only_nodes_are_counted_ranked_and_refuse_slices() {
             json!({"status": {"allocatable": {"nvidia.com/gpu": 1}}}),
         )
         .await;
-    bed.extender.expect_refusal(&two, "elm", "the node has 1").await;
+    bed.extender.expect_refusal(&two, "elm", "cards are unhealthy").await;
     bed.finish().await;
 }
 

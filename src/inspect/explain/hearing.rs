@@ -1,9 +1,11 @@
 //! Puts one pod to every node: first the scheduler's own checks, then the engine's.
 
+use std::sync::Arc;
+
 use crate::cluster::Cluster;
 use crate::engine::{Inquiry, Prospect};
 use crate::ledger::{NodeState, Stage};
-use crate::model::{HostShare, NodeName, PodRef, Refusal, Request};
+use crate::model::{HostShare, NodeName, Reason, Refusal, Request, Uid};
 use crate::objects::{Constraints, Hurdle, Pod};
 use crate::placement::Goal;
 use crate::vendor;
@@ -12,13 +14,28 @@ pub struct Court<'a> {
     pub cluster: &'a Cluster,
     pub inquiry: Inquiry<'a>,
     /// By name, which is also the order in which ties are settled.
-    pub nodes: Vec<NodeName>,
+    pub nodes: Arc<[NodeName]>,
 }
 
-#[derive(PartialEq)]
 pub enum Obstacle {
     Scheduler(Hurdle),
     Own(Refusal),
+}
+
+impl Obstacle {
+    pub fn reason(&self) -> Option<&Reason> {
+        match self {
+            Self::Own(refusal) => Some(&refusal.reason),
+            Self::Scheduler(_) => None,
+        }
+    }
+
+    pub fn eviction_could_help(&self) -> bool {
+        match self {
+            Self::Own(refusal) => refusal.eviction_could_help,
+            Self::Scheduler(hurdle) => matches!(hurdle, Hurdle::Cpu | Hurdle::HostMemory),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -32,7 +49,12 @@ impl<'a> Court<'a> {
     pub fn new(cluster: &'a Cluster) -> Self {
         let mut nodes = cluster.engine.node_names();
         nodes.sort();
-        Self { cluster, inquiry: Inquiry::new(&cluster.engine), nodes }
+        Self { cluster, inquiry: Inquiry::new(&cluster.engine), nodes: nodes.into() }
+    }
+
+    /// A court in which to try something out.
+    pub fn branch(&self) -> Court<'_> {
+        Court { cluster: self.cluster, inquiry: self.inquiry.branch(), nodes: self.nodes.clone() }
     }
 
     /// The pod's request, with what Volcano itself would insist on.
@@ -40,6 +62,18 @@ impl<'a> Court<'a> {
         let mut request = self.cluster.request(pod)?;
         request.membership.all_or_nothing |= vendor::is_in_volcano_gang(pod);
         Ok(request)
+    }
+
+    /// Makes the pod, as it is given here, count in its job.
+    pub fn enrol(&self, pod: &Pod) {
+        let uid = pod.reference().uid;
+        match self.request(pod) {
+            Ok(request) if request.cards.is_empty() => self
+                .inquiry
+                .suppose_without_cards(&uid, &vendor::membership(pod).unwrap_or_default()),
+            Ok(request) => self.inquiry.suppose(&uid, &request),
+            Err(_) => {}
+        }
     }
 
     pub fn hear(&self, pod: &Pod, goal: &Goal) -> Hearing<'_> {
@@ -73,20 +107,15 @@ impl<'a> Court<'a> {
     pub fn screen(&self, pod: &Pod, request: &Request) -> (Vec<&str>, Vec<(&str, Hurdle)>) {
         let (constraints, reference) = (Constraints::of(&pod.spec), pod.reference());
         let (mut offered, mut barred) = (Vec::new(), Vec::new());
-        for name in &self.nodes {
+        for name in self.nodes.iter() {
             let hurdle = |state: &NodeState| {
-                let (node, kind) =
-                    (state.node.as_ref()?, state.inventory().map(|cards| cards.kind()));
-                if !request.cards.is_empty()
-                    && !request.cards.iter().any(|way| Some(&way.kind) == kind)
-                {
-                    return None;
-                }
-                let (free, needed) = (host_left(state, &reference), request.host);
-                let hurdle = constraints.hurdle(name, &node.labels, &node.taints);
-                hurdle
-                    .or((needed.cpu_milli > free.cpu_milli).then_some(Hurdle::Cpu))
-                    .or((needed.memory_bytes > free.memory_bytes).then_some(Hurdle::HostMemory))
+                let kind = state.inventory().map(|cards| cards.kind());
+                let is_apt = request.cards.is_empty()
+                    || request.cards.iter().any(|way| Some(&way.kind) == kind);
+                let node = state.node.as_ref().filter(|_| is_apt)?;
+                constraints.hurdle(name, &node.labels, &node.taints).or_else(|| {
+                    shortage(request.host, host_left(state, |uid| *uid == reference.uid))
+                })
             };
             match self.inquiry.read(name, hurdle).flatten() {
                 Some(hurdle) => barred.push((name.as_str(), hurdle)),
@@ -97,11 +126,16 @@ impl<'a> Court<'a> {
     }
 }
 
+pub fn shortage(needed: HostShare, free: HostShare) -> Option<Hurdle> {
+    let cpu = (needed.cpu_milli > free.cpu_milli).then_some(Hurdle::Cpu);
+    cpu.or((needed.memory_bytes > free.memory_bytes).then_some(Hurdle::HostMemory))
+}
+
 /// By the scheduler's count, which knows nothing of places that we keep.
-pub fn host_left(state: &NodeState, pod: &PodRef) -> HostShare {
+pub fn host_left(state: &NodeState, is_gone: impl Fn(&Uid) -> bool) -> HostShare {
     let known = state.holds.iter().filter(|hold| {
         matches!(hold.stage, Stage::Reserved { .. } | Stage::Binding { .. } | Stage::Bound { .. })
-            && hold.pod.uid != pod.uid
+            && !is_gone(&hold.pod.uid)
     });
     known.fold(state.host().allocatable, |left, hold| left.minus(hold.host))
 }

@@ -6,21 +6,21 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::hearing::Court;
-use super::remedies::Remedy;
-use super::{Explanation, Placed, Verdict};
+use super::remedies::Case;
+use super::{Explanation, Verdict};
 use crate::cluster::Cluster;
 use crate::model::MAX_GANG;
-use crate::objects::{Object, Pod};
-use crate::text::{counted, line, printable};
+use crate::objects::Pod;
+use crate::text::{line, printable};
 use crate::vendor::controllers::Brood;
-use crate::vendor::{self, workloads};
+use crate::vendor::workloads;
 use crate::yaml;
 
 /// One object of the manifest, and the pods that it comes to.
 struct Subject {
     kind: String,
     name: String,
-    pods: Vec<Arc<Pod>>,
+    pods: Vec<Pod>,
     /// The first pod that admission would turn away, and why.
     denial: Option<(usize, String)>,
 }
@@ -36,16 +36,16 @@ pub fn manifest(
     let existing = unbound.len();
     for (position, object) in objects.into_iter().flat_map(items).enumerate() {
         let subject = court.introduce(object, position, namespace)?;
-        unbound.extend(subject.pods.iter().cloned());
+        unbound.extend(subject.pods.iter().cloned().map(Arc::new));
         if unbound.len() - existing > MAX_GANG as usize {
             return Err(format!("more than {MAX_GANG} pods"));
         }
         subjects.extend(Some(subject).filter(|subject| !subject.pods.is_empty()));
     }
     if subjects.is_empty() {
-        return Err("it has no pod, and no workload that would make one".into());
+        return Err("it has no pod, and no workload of a known kind that would make one".into());
     }
-    Ok(subjects.into_iter().filter_map(|subject| court.try_out(subject, &unbound)).collect())
+    Ok(subjects.into_iter().map(|subject| court.try_out(subject, &unbound)).collect())
 }
 
 fn items(mut object: Value) -> Vec<Value> {
@@ -100,34 +100,21 @@ impl Court<'_> {
                     .collect();
             }
             self.enrol(&pod);
-            pods.push(Arc::new(pod));
+            self.request(&pod).iter().for_each(|request| self.inquiry.suppose_created(request));
+            pods.push(pod);
         }
         Ok(Subject { kind, name, pods, denial })
-    }
-
-    fn enrol(&self, pod: &Pod) {
-        let uid = pod.reference().uid;
-        match self.request(pod) {
-            Ok(request) if request.cards.is_empty() => self
-                .inquiry
-                .suppose_without_cards(&uid, &vendor::membership(pod).unwrap_or_default()),
-            Ok(request) => self.inquiry.suppose(&uid, &request),
-            Err(_) => {}
-        }
     }
 
     fn try_out(
         &self,
         Subject { kind, name, pods, denial }: Subject,
         unbound: &[Arc<Pod>],
-    ) -> Option<Explanation> {
-        let wanting: Vec<&Pod> = pods
-            .iter()
-            .map(Arc::as_ref)
-            .filter(|pod| self.request(pod).map_or(true, |request| request.concerns_us()))
-            .collect();
-        let explanation = match denial {
-            Some((pod, why)) => match self.explain(&pods[pod], unbound) {
+    ) -> Explanation {
+        let mut explanation = match denial {
+            None if pods.len() == 1 => self.explain_one(&pods, unbound),
+            None => self.explain_all(&pods, unbound),
+            Some((at, why)) => match self.explain_one(&pods[at..=at], unbound) {
                 invalid @ Explanation { verdict: Verdict::Invalid, .. } => invalid,
                 other => Explanation {
                     verdict: Verdict::Denied,
@@ -135,50 +122,62 @@ impl Court<'_> {
                     ..other
                 },
             },
-            None if wanting.is_empty() => self.explain(pods.first()?, unbound),
-            None => self.place_all(&wanting, unbound),
         };
-        Some(Explanation { kind, name, ..explanation })
+        // The objects that follow find these placed.
+        if matches!(explanation.verdict, Verdict::Fits | Verdict::DoesNotFit) {
+            explanation.plan = self.place_all(&pods);
+        }
+        if kind == "DaemonSet" {
+            explanation
+                .notes
+                .push("It would have a pod on each node, and this is about one of them.".into());
+        }
+        Explanation { kind, name, ..explanation }
     }
 
-    /// The first pod's explanation if all fit, and else that of the first that does not.
-    fn place_all(&self, pods: &[&Pod], unbound: &[Arc<Pod>]) -> Explanation {
-        let first = self.explain(pods[0], unbound);
-        if first.verdict != Verdict::Fits {
-            return first;
-        }
-        let plan: Vec<Placed> = pods.iter().map_while(|pod| self.place(pod)).collect();
-        let (fitting, wanted) = (plan.len(), pods.len());
-        let Some(misfit) = pods.get(fitting) else {
-            let summary = if wanted == 1 {
-                first.summary.clone()
-            } else {
-                format!("fits: all {wanted} pods have a place")
-            };
-            return Explanation { summary, plan, ..first };
-        };
-        let rest = self.explain(misfit, unbound);
-        let fewer =
-            Remedy::of_pod(&format!("ask for {} in place of {wanted}", counted(fitting, "pod")));
-        // The others were sought for one pod, and need not do for all that are left.
-        let for_the_last =
-            rest.remedies.into_iter().filter(|remedy| remedy.of != "pod" && fitting + 1 == wanted);
-        let summary =
-            format!("has room for {fitting} of its {wanted} pods; the next {}", rest.summary);
-        Explanation {
-            summary,
-            plan,
-            remedies: [fewer].into_iter().chain(for_the_last).collect(),
-            ..rest
-        }
+    fn explain_one(&self, pods: &[Pod], unbound: &[Arc<Pod>]) -> Explanation {
+        self.explain(&pods[0], &Case { court: self, pods, fitting: 0, unbound })
     }
 
-    fn place(&self, pod: &Pod) -> Option<Placed> {
-        let (reference, request) = (pod.reference(), self.request(pod).ok()?);
-        let goal = self.inquiry.goal(&reference, &request).ok()?;
-        let node = self.hear(pod, &goal).fitting.first()?.0;
-        self.inquiry
-            .suppose_placed(&reference, &goal, node)
-            .then(|| Placed { pod: pod.name().into(), node: node.into() })
+    /// If all fit, the explanation of the first with cards; else that of the first that does not.
+    fn explain_all(&self, pods: &[Pod], unbound: &[Arc<Pod>]) -> Explanation {
+        let (wanted, trial) = (pods.len(), self.branch());
+        let fitting = trial.place_all(pods).len();
+        let case = Case { court: self, pods, fitting, unbound };
+        let mut explanation = match pods.get(fitting) {
+            Some(misfit) => trial.explain(misfit, &case),
+            None => {
+                let has_cards =
+                    |pod: &&Pod| self.request(pod).is_ok_and(|request| request.concerns_us());
+                self.branch().explain(pods.iter().find(has_cards).unwrap_or(&pods[0]), &case)
+            }
+        };
+        match explanation.verdict {
+            Verdict::Fits if fitting == wanted => {
+                explanation.summary = format!("fits: all {wanted} pods have a place")
+            }
+            Verdict::NoCards if fitting == wanted => {}
+            Verdict::Invalid => {}
+            Verdict::Fits => {
+                let summary = format!(
+                    "has room for {fitting} of its {wanted} pods, which must each have a node to themselves"
+                );
+                explanation = Explanation {
+                    verdict: Verdict::DoesNotFit,
+                    summary,
+                    best: Vec::new(),
+                    ..explanation
+                };
+            }
+            Verdict::DoesNotFit if fitting == 0 => {}
+            _ => {
+                let summary = format!(
+                    "has room for {fitting} of its {wanted} pods; the next {}",
+                    explanation.summary
+                );
+                explanation = Explanation { verdict: Verdict::DoesNotFit, summary, ..explanation };
+            }
+        }
+        explanation
     }
 }

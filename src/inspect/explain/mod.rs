@@ -6,9 +6,8 @@ mod knobs;
 mod manifest;
 mod refusals;
 mod remedies;
-
-use std::cell::Cell;
-use std::sync::Arc;
+mod several;
+mod steps;
 
 use serde::Serialize;
 
@@ -24,7 +23,8 @@ use crate::text::{counted, line, some_of, without_secrets};
 use crate::vendor;
 use hearing::{Court, Obstacle};
 use refusals::Group;
-use remedies::{Remedy, Search};
+use remedies::{Case, Misfit, Remedy};
+use several::Placed;
 
 const BEST_NODES: usize = 3;
 const NOT_EVALUATED: [&str; 7] = [
@@ -72,12 +72,6 @@ pub enum Verdict {
     Finished,
 }
 
-#[derive(Serialize)]
-pub struct Placed {
-    pub pod: String,
-    pub node: NodeName,
-}
-
 /// For a pod that exists.
 pub fn pod(cluster: &Cluster, pod: &Pod) -> Explanation {
     let court = Court::new(cluster);
@@ -92,7 +86,13 @@ pub fn pod(cluster: &Cluster, pod: &Pod) -> Explanation {
         let state = court.inquiry.read(node, |state| holding(state, pod)).unwrap_or_default();
         return Explanation::new(pod, Verdict::Bound, format!("is bound to {node}{state}"));
     }
-    let mut explanation = court.explain(pod, &cluster.pending_pods());
+    let case = Case {
+        court: &court,
+        pods: std::slice::from_ref(pod),
+        fitting: 0,
+        unbound: &cluster.pending_pods(),
+    };
+    let mut explanation = court.explain(pod, &case);
     explanation.notes.extend(notes(cluster, pod, explanation.verdict));
     explanation
 }
@@ -118,46 +118,32 @@ impl Explanation {
 }
 
 impl Court<'_> {
-    /// `unbound` has the other pods of its job, among any.
-    fn explain(&self, pod: &Pod, unbound: &[Arc<Pod>]) -> Explanation {
+    /// Any remedies are for the whole case.
+    fn explain(&self, pod: &Pod, case: &Case) -> Explanation {
         let reference = pod.reference();
         let weigh = |request: Request| {
             if !request.concerns_us() {
                 return Ok(self.without_cards(pod, &request));
             }
-            self.inquiry.goal(&reference, &request).map(|goal| self.weigh(pod, &goal, unbound))
+            self.inquiry.goal(&reference, &request).map(|goal| self.weigh(pod, &goal, case))
         };
         self.request(pod)
             .and_then(weigh)
             .unwrap_or_else(|refusal| self.refused_everywhere(pod, refusal))
     }
 
-    fn weigh(&self, pod: &Pod, goal: &Goal, unbound: &[Arc<Pod>]) -> Explanation {
+    fn weigh(&self, pod: &Pod, goal: &Goal, case: &Case) -> Explanation {
         let hearing = self.hear(pod, goal);
-        let refusals = refusals::group(
-            self,
-            &pod.reference(),
-            goal.request.host,
-            Some(goal),
-            &hearing.refused,
-        );
+        let refusals = refusals::group(self, pod, goal.request.host, Some(goal), &hearing.refused);
         let Some((winner, _)) = hearing.fitting.first() else {
             let cause = refusals.first().map_or("the cluster has no nodes", |group| &group.message);
             let verdict =
                 Explanation::new(pod, Verdict::DoesNotFit, format!("does not fit: {cause}"));
-            let peers = self.peers(pod, goal.request, unbound);
-            let search = Search {
-                court: self,
-                pod,
-                goal,
-                refused: &hearing.refused,
-                peers,
-                tries: Cell::new(0),
-            };
-            let remedies = search.remedies();
-            let notes = remedies.is_empty().then(|| {
-                "No lower amount or dropped wish would do, and no change on any one node.".into()
-            });
+            let remedies =
+                remedies::find(case, &Misfit { court: self, pod, goal, refused: &hearing.refused });
+            let notes = remedies
+                .is_empty()
+                .then(|| "No small change was found that would make it fit.".into());
             return Explanation {
                 refusals,
                 remedies,
@@ -186,17 +172,6 @@ impl Court<'_> {
         explanation
     }
 
-    fn peers(&self, pod: &Pod, request: &Request, unbound: &[Arc<Pod>]) -> Vec<Arc<Pod>> {
-        let is_peer = |other: &&Arc<Pod>| {
-            request.membership.job.is_some()
-                && other.metadata.uid != pod.metadata.uid
-                && vendor::membership(other)
-                    .is_ok_and(|theirs| theirs.job == request.membership.job)
-                && self.request(other).is_ok_and(|theirs| theirs.is_like(request))
-        };
-        unbound.iter().filter(is_peer).cloned().collect()
-    }
-
     fn refused_everywhere(&self, pod: &Pod, refusal: Refusal) -> Explanation {
         let explanation = match &refusal.reason {
             Reason::InvalidRequest(why) => Explanation::new(
@@ -217,14 +192,22 @@ impl Court<'_> {
         let (offered, barred) = self.screen(pod, request);
         let refused: Vec<_> =
             barred.into_iter().map(|(node, hurdle)| (node, Obstacle::Scheduler(hurdle))).collect();
+        let outcome = if offered.is_empty() { ", and no node passes them" } else { "" };
+        let summary =
+            format!("asks for no cards of ours, so only the scheduler's own checks apply{outcome}");
+        let others = vendor::containers(pod)
+            .flat_map(|(_, container)| container.extended_resources())
+            .filter(|(_, amount)| amount.whole() != Ok(0));
+        let unknown = others.map(|(name, _)| {
+            line(&format!(
+                "toposched does not place {name}. Check its spelling, and that a node offers it."
+            ))
+        });
         Explanation {
             fitting_nodes: offered.len(),
-            refusals: refusals::group(self, &pod.reference(), request.host, None, &refused),
-            ..Explanation::new(
-                pod,
-                Verdict::NoCards,
-                "asks for no cards, so only the scheduler's own checks apply".into(),
-            )
+            refusals: refusals::group(self, pod, request.host, None, &refused),
+            notes: unknown.take(4).collect(),
+            ..Explanation::new(pod, Verdict::NoCards, summary)
         }
     }
 }
@@ -254,7 +237,8 @@ fn notes(cluster: &Cluster, pod: &Pod, verdict: Verdict) -> impl Iterator<Item =
         )
     });
     let (named, ours) = (&pod.spec.scheduler_name, &cluster.options().scheduler_name);
-    let is_elsewhere = verdict != Verdict::NoCards && !["", ours, "volcano"].contains(&&**named);
+    let is_elsewhere =
+        verdict != Verdict::NoCards && !["", ours, vendor::VOLCANO_SCHEDULER].contains(&&**named);
     let elsewhere = is_elsewhere.then(|| format!("It names the scheduler {named}, not {ours}. This verdict holds only if that one calls toposched."));
     let said =
         pod.failed_condition("PodScheduled").filter(|condition| !condition.message.is_empty());

@@ -9,7 +9,7 @@ use super::hearing::{Court, Obstacle, host_left};
 use crate::inspect::node::{cards_of, trouble};
 use crate::ledger::NodeState;
 use crate::model::{CardSet, HostShare, NodeName, PodRef, Reason};
-use crate::objects::Hurdle;
+use crate::objects::{Hurdle, Pod};
 use crate::placement::{self, Goal, Measure, Shortfall, census};
 use crate::text::{counted, line, some_of};
 
@@ -17,8 +17,7 @@ use crate::text::{counted, line, some_of};
 #[serde(rename_all = "camelCase")]
 pub struct Group {
     reason: &'static str,
-    /// `toposched` or `scheduler`.
-    by: &'static str,
+    by: Judge,
     /// For our own, the words of the pod's Event.
     pub message: String,
     pub detail: Option<String>,
@@ -26,21 +25,20 @@ pub struct Group {
     pub nodes: Vec<NodeName>,
 }
 
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Judge {
+    Toposched,
+    Scheduler,
+}
+
 impl Group {
     pub(super) fn new(obstacle: &Obstacle, nodes: &[&str], detail: Option<String>) -> Self {
-        let (reason, by, message, eviction_could_help) = match obstacle {
-            Obstacle::Own(refusal) => (
-                (&refusal.reason).into(),
-                "toposched",
-                refusal.reason.to_string(),
-                refusal.eviction_could_help,
-            ),
-            Obstacle::Scheduler(hurdle) => (
-                hurdle.into(),
-                "scheduler",
-                hurdle.to_string(),
-                matches!(hurdle, Hurdle::Cpu | Hurdle::HostMemory),
-            ),
+        let (reason, by, message) = match obstacle {
+            Obstacle::Own(refusal) => {
+                ((&refusal.reason).into(), Judge::Toposched, refusal.reason.to_string())
+            }
+            Obstacle::Scheduler(hurdle) => (hurdle.into(), Judge::Scheduler, hurdle.to_string()),
         };
         let nodes = nodes.iter().map(|&node| node.into()).collect();
         Self {
@@ -48,28 +46,26 @@ impl Group {
             by,
             message,
             detail: detail.as_deref().map(line),
-            eviction_could_help,
+            eviction_could_help: obstacle.eviction_could_help(),
             nodes,
         }
     }
+}
 
-    /// Nodes that come nearer to taking the pod say more about it.
-    fn remoteness(&self) -> impl Ord + use<> {
-        let is = |reason| self.reason == reason;
-        (
-            is("NoSuchCards"),
-            !is("GangDoesNotFit"),
-            !self.eviction_could_help,
-            Reverse(self.nodes.len()),
-            is("CardFault"),
-        )
-    }
+/// Nodes that come nearer to taking the pod say more about it.
+fn remoteness((obstacle, nodes): &(&Obstacle, Vec<&str>)) -> impl Ord + use<> {
+    let nearness = match obstacle.reason() {
+        Some(Reason::GangDoesNotFit { .. }) => 0,
+        Some(Reason::NoSuchCards(_)) => 3,
+        _ => 2 - u8::from(obstacle.eviction_could_help()),
+    };
+    (nearness, Reverse(nodes.len()), matches!(obstacle.reason(), Some(Reason::CardFault(_))))
 }
 
 /// The most telling first. Without a goal there are no numbers of ours.
 pub fn group(
     court: &Court,
-    pod: &PodRef,
+    pod: &Pod,
     host: HostShare,
     goal: Option<&Goal>,
     refused: &[(&str, Obstacle)],
@@ -85,15 +81,17 @@ pub fn group(
     let describe = |(obstacle, nodes): (&Obstacle, Vec<&str>)| {
         let detail = match obstacle {
             Obstacle::Own(refusal) => {
-                goal.and_then(|goal| card_detail(court, goal, &refusal.reason, &nodes))
+                goal.and_then(|goal| card_detail(court, pod, goal, &refusal.reason, &nodes))
             }
-            Obstacle::Scheduler(hurdle) => host_detail(court, pod, host, hurdle, &nodes),
+            Obstacle::Scheduler(hurdle) => {
+                host_detail(court, &pod.reference(), host, hurdle, &nodes)
+            }
         };
         Group::new(obstacle, &nodes, detail)
     };
-    let mut groups: Vec<Group> = by_text.into_values().map(describe).collect();
-    groups.sort_by_key(Group::remoteness);
-    groups
+    let mut groups: Vec<_> = by_text.into_values().collect();
+    groups.sort_by_key(remoteness);
+    groups.into_iter().map(describe).collect()
 }
 
 fn host_detail(
@@ -109,13 +107,26 @@ fn host_detail(
         _ => return None,
     };
     let free = nodes.iter().filter_map(|&node| {
-        Some((Reverse(court.inquiry.read(node, |state| amount(host_left(state, pod)))?), node))
+        Some((
+            Reverse(
+                court
+                    .inquiry
+                    .read(node, |state| amount(host_left(state, |uid| *uid == pod.uid)))?,
+            ),
+            node,
+        ))
     });
     let (Reverse(most), node) = free.min()?;
     Some(format!("needs {} {unit}; the most free is {most}, on {node}", amount(needed)))
 }
 
-fn card_detail(court: &Court, goal: &Goal, reason: &Reason, nodes: &[&str]) -> Option<String> {
+fn card_detail(
+    court: &Court,
+    pod: &Pod,
+    goal: &Goal,
+    reason: &Reason,
+    nodes: &[&str],
+) -> Option<String> {
     let first = *nodes.first()?;
     let on_first = |describe: &dyn Fn(&NodeState) -> Option<String>| {
         Some(format!("{first}: {}", court.inquiry.read(first, describe)??))
@@ -149,6 +160,9 @@ fn card_detail(court: &Court, goal: &Goal, reason: &Reason, nodes: &[&str]) -> O
                 )
             ))
         }),
+        Reason::GangDoesNotFit { .. } => court
+            .gang_room(pod, goal)
+            .map(|(room, size)| format!("there is room for {room} of its {size} pods")),
         Reason::NotSelected => {
             let models = |&node| {
                 court.inquiry.read(node, |state| {

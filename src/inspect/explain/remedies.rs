@@ -1,53 +1,104 @@
-//! Searches for the smallest changes that would let a pod fit. Each is tried before it is offered.
+//! Searches for the smallest changes that would let pods fit. Each is tried before it is offered.
 
 use std::cell::Cell;
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde::Serialize;
 
 use super::hearing::{Court, Obstacle};
 use super::knobs::{self, Knob};
-use crate::model::{Reason, Request, Size, Taint};
-use crate::objects::{Hurdle, Object, Pod};
+use super::steps::{self, Step};
+use crate::model::Reason;
+use crate::objects::{Object, Pod};
 use crate::placement::Goal;
-use crate::text::{counted, line, some_of};
+use crate::text::{counted, line};
 
 /// Each asks every node, or plans a gang.
 const MAX_TRIES: usize = 400;
 const MAX_EDITS: usize = 3;
+/// The most nodes that one change for several pods may touch.
+const MAX_STEPS: usize = 16;
 /// Up to this, every amount is tried, since rules allow some numbers of cards and not others.
 const SMALL: u64 = 32;
 
 #[derive(Serialize)]
 pub struct Remedy {
-    /// `pod` for a change to the manifest, and `cluster` for any other.
-    pub of: &'static str,
+    of: Target,
     pub change: String,
 }
 
-impl Remedy {
-    pub fn of_pod(change: &str) -> Self {
-        Self { of: "pod", change: line(change) }
-    }
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Target {
+    Pod,
+    Cluster,
 }
 
-pub struct Search<'a> {
+/// Pods that should all fit, and a court in which none of them has been placed.
+pub struct Case<'a> {
+    pub court: &'a Court<'a>,
+    pub pods: &'a [Pod],
+    /// How many of them do. The next is the one that is refused.
+    pub fitting: usize,
+    /// The other pods of its job are among these.
+    pub unbound: &'a [Arc<Pod>],
+}
+
+/// The first pod of a case that does not fit, with the earlier ones placed in `court`.
+pub struct Misfit<'a> {
     pub court: &'a Court<'a>,
     pub pod: &'a Pod,
     pub goal: &'a Goal<'a>,
     pub refused: &'a [(&'a str, Obstacle)],
-    /// The other unbound pods of its job that ask for the same, and would be edited with it.
-    pub peers: Vec<Arc<Pod>>,
-    pub tries: Cell<usize>,
+}
+
+struct Search<'a> {
+    case: &'a Case<'a>,
+    misfit: &'a Misfit<'a>,
+    /// For each pod of the case, whether it asks for the same as the misfit, and so is edited with it.
+    alike: Vec<bool>,
+    /// So are the unbound pods of its job.
+    peers: Vec<&'a Pod>,
+    tries: Cell<usize>,
 }
 
 type Setting<'k> = (&'k Knob, u64);
 
+/// Smallest first; the manifest's before the cluster's.
+pub fn find(case: &Case, misfit: &Misfit) -> Vec<Remedy> {
+    let request = misfit.goal.request;
+    let like = |pod: &Pod| case.court.request(pod).ok().filter(|theirs| theirs.is_like(request));
+    let is_peer = |pod: &&Pod| {
+        request.membership.job.is_some()
+            && like(pod).is_some_and(|theirs| theirs.membership.job == request.membership.job)
+    };
+    let neighbours = case
+        .unbound
+        .iter()
+        .map(Arc::as_ref)
+        .filter(|pod| pod.namespace_name() == misfit.pod.namespace_name());
+    let alike = case.pods.iter().map(|pod| like(pod).is_some()).collect();
+    let search = Search {
+        case,
+        misfit,
+        alike,
+        peers: neighbours.filter(is_peer).collect(),
+        tries: Cell::new(0),
+    };
+    let of_pod = search.edits().into_iter().map(|change| (Target::Pod, change));
+    let of_cluster = [
+        search.take(steps::repairs(misfit)),
+        search.more_quota(),
+        search.take(steps::endings(misfit)),
+    ];
+    let of_cluster = of_cluster.into_iter().flatten().map(|change| (Target::Cluster, change));
+    of_pod.chain(of_cluster).map(|(of, change)| Remedy { of, change: line(&change) }).collect()
+}
+
 impl Search<'_> {
-    /// Smallest first; the manifest's before the cluster's.
-    pub fn remedies(&self) -> Vec<Remedy> {
-        let knobs = knobs::find(self.court, self.pod, self.goal.request, self.refused);
+    fn edits(&self) -> Vec<String> {
+        let Misfit { court, pod, goal, refused } = self.misfit;
+        let knobs = knobs::find(court, pod, goal.request, refused);
         let single = |knob| Some(vec![(knob, self.least_turn(knob, &[])?)]);
         let mut edits: Vec<Vec<Setting>> = knobs.iter().filter_map(single).collect();
         if edits.is_empty() {
@@ -55,40 +106,49 @@ impl Search<'_> {
         }
         let describe = |edit: Vec<Setting>| {
             let steps: Vec<String> =
-                edit.iter().map(|(knob, value)| knob.describe(self.pod, *value)).collect();
+                edit.iter().map(|(knob, value)| knob.describe(pod, *value)).collect();
             (edit.iter().map(|(knob, value)| knob.cost(*value)).sum(), steps.join(", and "))
         };
-        let mut edits: Vec<(f64, String)> = edits.into_iter().map(describe).collect();
-        edits.extend(self.smaller_gang());
+        let mut edits: Vec<(f64, String)> =
+            self.fewer_pods().into_iter().chain(edits.into_iter().map(describe)).collect();
         edits.sort_by(|a, b| a.0.total_cmp(&b.0));
-        self.suppose(&[]);
-
-        let of_cluster = [self.repair(), self.more_quota(), self.room_made()].into_iter().flatten();
-        let of_cluster = of_cluster.map(|change| Remedy { of: "cluster", change: line(&change) });
-        edits
-            .iter()
-            .take(MAX_EDITS)
-            .map(|(_, change)| Remedy::of_pod(change))
-            .chain(of_cluster)
-            .collect()
+        edits.into_iter().take(MAX_EDITS).map(|(_, change)| change).collect()
     }
 
-    /// The pod and its request after these edits, which its peers have had too.
-    fn suppose(&self, settings: &[Setting]) -> Option<(Pod, Request)> {
-        let edit = |pod: &Pod| {
-            let mut pod = pod.clone();
-            settings.iter().for_each(|(knob, value)| knob.turn(&mut pod, *value));
-            let request = self.court.request(&pod).ok().filter(|request| request.concerns_us())?;
-            self.court.inquiry.suppose(&pod.reference().uid, &request);
-            Some((pod, request))
-        };
-        self.peers.iter().for_each(|peer| drop(edit(peer)));
-        edit(self.pod)
+    /// One pod in no job is judged without changing anything, and so without a copy of the ledger.
+    fn is_simple(&self) -> bool {
+        self.case.pods.len() == 1 && self.misfit.goal.request.membership.job.is_none()
     }
 
     fn fits(&self, settings: &[Setting]) -> bool {
-        self.tries.replace(self.tries.get() + 1) < MAX_TRIES
-            && self.suppose(settings).is_some_and(|(pod, request)| self.court.fits(&pod, &request))
+        self.fits_after(settings, &[])
+    }
+
+    fn fits_after(&self, settings: &[Setting], steps: &[Step]) -> bool {
+        if self.tries.replace(self.tries.get() + 1) >= MAX_TRIES {
+            return false;
+        }
+        let branch = (!self.is_simple()).then(|| self.case.court.branch());
+        let court = branch.as_ref().unwrap_or(self.case.court);
+        steps.iter().for_each(|step| step.suppose(court));
+        let edit = |pod: &Pod| {
+            let mut pod = pod.clone();
+            settings.iter().for_each(|(knob, value)| knob.turn(&mut pod, *value));
+            court.enrol(&pod);
+            pod
+        };
+        self.peers.iter().for_each(|peer| drop(edit(peer)));
+        let pods: Vec<Pod> = self
+            .case
+            .pods
+            .iter()
+            .zip(&self.alike)
+            .map(|(pod, &is_alike)| if is_alike { edit(pod) } else { pod.clone() })
+            .collect();
+        match &pods[..] {
+            [only] => court.request(only).is_ok_and(|request| court.fits(only, &request)),
+            _ => court.place_all(&pods).len() == pods.len(),
+        }
     }
 
     /// The value nearest to the present one that fits, along with the `others`.
@@ -120,90 +180,58 @@ impl Search<'_> {
         Some(settings)
     }
 
-    fn smaller_gang(&self) -> Option<(f64, String)> {
-        let size = self.goal.party.as_ref()?.gang.members.len() as u64;
-        let begun =
-            self.goal.party.as_ref()?.gang.ranks.len().saturating_sub(self.peers.len() + 1) as u64;
-        self.peers.iter().for_each(|peer| self.court.inquiry.suppose_gone(&peer.reference().uid));
-        let more = largest_below(size - begun, |more| {
-            let mut request = self.goal.request.clone();
-            request.membership.size = Size::Declared((begun + more) as u32);
-            self.court.inquiry.suppose(&self.pod.reference().uid, &request);
-            self.court.fits(self.pod, &request)
-        })?;
-        let pods = begun + more;
+    fn fewer_pods(&self) -> Option<(f64, String)> {
+        let Misfit { court, pod, goal, refused } = self.misfit;
+        let is_whole = refused
+            .iter()
+            .any(|(_, obstacle)| matches!(obstacle.reason(), Some(Reason::GangDoesNotFit { .. })));
+        let ((room, size), verb) = match self.case.fitting {
+            0 if is_whole => (court.gang_room(pod, goal)?, "make the gang"),
+            0 => return None,
+            fitting => ((fitting as u64, self.case.pods.len() as u64), "ask for"),
+        };
         Some((
-            (size - pods) as f64 / size as f64,
-            format!("make the gang {} in place of {size}", counted(pods as usize, "pod")),
+            (size - room) as f64 / size as f64,
+            format!("{verb} {} in place of {size}", counted(room as usize, "pod")),
         ))
     }
 
-    /// One node is no remedy for a gang.
-    fn repair(&self) -> Option<String> {
-        let inquiry = &self.court.inquiry;
-        self.refused.iter().filter(|_| self.goal.party.is_none()).find_map(|(node, obstacle)| {
-            let change = match obstacle {
-                Obstacle::Scheduler(Hurdle::Cordoned) => {
-                    let mut tolerant = self.pod.clone();
-                    Knob::Taint(Taint::cordon()).turn(&mut tolerant, 0);
-                    let is_offered =
-                        || self.court.screen(&tolerant, self.goal.request).0.contains(node);
-                    let fits = inquiry
-                        .survey(&self.pod.reference().uid, self.goal, &[node])
-                        .all(|verdict| verdict.is_ok());
-                    return (fits && is_offered()).then(|| format!("uncordon {node}"));
-                }
-                Obstacle::Own(refusal) => match &refusal.reason {
-                    Reason::NodeFault(code) | Reason::RdmaFault(code) | Reason::CardFault(code) => {
-                        format!("repair fault {code} on {node}")
-                    }
-                    Reason::OutOfService(outage) => {
-                        format!("return the cards on {node} that are {outage} to service")
-                    }
-                    Reason::Closed(_) => format!("reopen {node}; `toposched doctor` says how"),
-                    _ => return None,
-                },
-                Obstacle::Scheduler(_) => return None,
-            };
-            inquiry.fits_if_repaired(self.goal, node).then_some(change)
-        })
-    }
-
-    /// A quota refuses only a pod whose cards are there.
+    /// A quota refuses only a pod whose cards are there, and says what the whole gang lacks.
     fn more_quota(&self) -> Option<String> {
-        let shortfalls = self.refused.iter().filter_map(|(_, obstacle)| match obstacle {
-            Obstacle::Own(refusal) => match refusal.reason {
+        let shortfalls =
+            self.misfit.refused.iter().filter_map(|(_, obstacle)| match *obstacle.reason()? {
                 Reason::Quota { needed, left, unit } => Some((needed.max(1) - left, unit)),
                 _ => None,
-            },
-            Obstacle::Scheduler(_) => None,
-        });
+            });
         let (more, unit) = shortfalls.min()?;
-        Some(format!("raise the quota of namespace {} by {more} {unit}", self.pod.namespace_name()))
+        Some(format!(
+            "raise the quota of namespace {} by at least {more} {unit}",
+            self.misfit.pod.namespace_name()
+        ))
     }
 
-    fn room_made(&self) -> Option<String> {
-        let crowded = self.refused.iter().filter(|(_, obstacle)| matches!(obstacle, Obstacle::Own(refusal) if refusal.eviction_could_help));
-        let crowded: HashSet<&str> =
-            crowded.map(|&(node, _)| node).filter(|_| self.goal.party.is_none()).collect();
-        let (node, pods) = self.court.inquiry.pods_in_the_way(
-            &self.pod.reference(),
-            self.goal.request,
-            |node| crowded.contains(node),
-        )?;
-        Some(match pods.len() {
-            0 => format!("wait for the pods on {node} that are being deleted"),
-            count => format!(
-                "let {} end on {node}: {}",
-                counted(count, "pod"),
-                some_of(pods.iter().map(ToString::to_string), 4)
-            ),
-        })
+    /// Each of the `steps` lets the misfit onto one node. Takes as few as all the pods need.
+    fn take(&self, steps: impl Iterator<Item = Step>) -> Option<String> {
+        let mut steps: Vec<Step> =
+            steps.take(if self.is_simple() { 1 } else { MAX_STEPS }).collect();
+        if !self.is_simple() && !steps.is_empty() {
+            self.fits_after(&[], &steps).then_some(())?;
+            for position in (0..steps.len()).rev() {
+                let step = steps.remove(position);
+                if !self.fits_after(&[], &steps) {
+                    steps.insert(position, step);
+                }
+            }
+        }
+        steps
+            .into_iter()
+            .map(|step| step.words)
+            .reduce(|first, next| format!("{first}, and {next}"))
     }
 }
 
 /// The largest value from 1 up to, but not including, `limit` that `fits`, given that less fits more.
-fn largest_below(limit: u64, fits: impl Fn(u64) -> bool) -> Option<u64> {
+pub fn largest_below(limit: u64, fits: impl Fn(u64) -> bool) -> Option<u64> {
     let (mut good, mut bad) = (Some(1).filter(|&least| least < limit && fits(least))?, limit);
     while bad - good > 1 {
         let middle = good.midpoint(bad);

@@ -14,7 +14,39 @@ fn add_hami(all: &mut Objects, flag: &str) {
     all.add_program("kube-system", "hami-scheduler-1", json!({"containers": [{"name": "vgpu-scheduler-extender", "image": "hami", "command": ["scheduler", flag]}]}));
 }
 
-pub const NODES: [Break; 17] = [
+pub const NODES: [Break; 22] = [
+    ("warning NodeNotReady", "not reachable", |all| {
+        all.patch("Node", "oak", json!({"spec": {"taints": [{"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}]}}));
+        all.patch(
+            "Pod",
+            "hami-device-plugin-1",
+            json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}}),
+        );
+    }),
+    ("error Contested", "nvidia-device-plugin-1", |all| {
+        all.add_program(
+            "kube-system",
+            "nvidia-device-plugin-1",
+            json!({"nodeName": "oak", "containers": [{"name": "main", "image": "plugin"}]}),
+        )
+    }),
+    ("warning AllocatableMismatch", "withdrawn 3 of its 8", |all| {
+        let resources = json!({"capacity": {"metax-tech.com/gpu": 8}, "allocatable": {"metax-tech.com/gpu": 5, "metax-tech.com/sgpu": 0}});
+        all.patch("Node", "c500", json!({"status": resources}));
+    }),
+    ("", "", |all| {
+        all.add_node(
+            bare_node("mig", json!({"nvidia.com/mig-1g.10gb": 56}))
+                .labelled("nvidia.com/gpu.present", "true"),
+        )
+    }),
+    ("", "", |all| {
+        all.add_node(
+            bare_node("spared", json!({}))
+                .labelled("nvidia.com/gpu.present", "true")
+                .labelled("gpu", "off"),
+        )
+    }),
     ("error OperatorComponent", "driver is pending", |all| {
         all.replace("NPUClusterPolicy", "cluster", "running", "pending")
     }),

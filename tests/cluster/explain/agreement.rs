@@ -26,6 +26,10 @@ async fn agree(bed: &Testbed, pod: Value, node: &str, reason: &str, detail: &str
         served().await["refusals"] == explained["refusals"]
     })
     .await;
+    let nodes: Vec<&str> = nodes
+        .into_iter()
+        .filter(|node| group_of(node).is_none_or(|group| group["by"] == "toposched"))
+        .collect();
     let verdict = |node: &&str| match group_of(node) {
         None => Verdict::Fits,
         Some(group) if group["evictionCouldHelp"] == true => {
@@ -220,7 +224,14 @@ async fn explain_agrees_with_the_server_on_each_refusal_of_gangs_and_quotas() {
     let [no_level, misfit, size_unknown, quota, outside, kept] = GANG_REASONS;
     let in_one = |pod: Value, level| pod.annotated("toposched.io/required-level", level);
     agree(&bed, in_one(pod("ant", whole(1)), "spine"), "oak", no_level, "").await;
-    agree(&bed, in_one(gang("ant", "big", 3, whole(4)), "rack"), "oak", misfit, "").await;
+    agree(
+        &bed,
+        in_one(gang("ant", "big", 3, whole(4)), "rack"),
+        "oak",
+        misfit,
+        "there is room for 2 of its 3 pods",
+    )
+    .await;
     agree(
         &bed,
         pod("ant", whole(1)).labelled("scheduling.x-k8s.io/pod-group", "late"),

@@ -69,6 +69,39 @@ fn every_kind_of_workload_is_placed_whole_or_told_how_many_pods_fit() {
 }
 
 #[test]
+fn a_workloads_remedies_and_verdict_hold_for_all_its_pods() {
+    let explain =
+        |workload: &Value| explain_on(&cluster(), &workload.to_string()).unwrap()[0].take();
+    let deployment = |replicas: u32, spec: Value| json!({"kind": "Deployment", "spec": {"replicas": replicas, "template": {"metadata": {"labels": {"app": "x"}}, "spec": spec}}});
+    let of = |limits| json!({"containers": [container("main", limits)]});
+    let remedies = explain(&deployment(5, of(whole(3))))["remedies"].take();
+    assert_eq!(
+        (&remedies[0]["change"], &remedies[1]["change"]),
+        (&json!("set nvidia.com/gpu to 2 in place of 3"), &json!("ask for 3 pods in place of 5"))
+    );
+    assert_eq!(
+        explain(&deployment(7, of(whole(3))))["remedies"][1]["change"],
+        "set nvidia.com/gpu to 1 in place of 3"
+    );
+
+    let apart = json!([{"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "x"}}}]);
+    let spec = of(whole(1)).and(
+        "affinity",
+        json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": apart}}),
+    );
+    assert!(
+        text(&explain(&deployment(4, spec))["summary"]).starts_with("has room for 3 of its 4 pods")
+    );
+
+    let roles = json!({"Launcher": {"template": {"spec": of(json!({"cpu": 500}))}}, "Worker": {"template": {"spec": of(whole(1))}}});
+    let explained = explain(&json!({"kind": "MPIJob", "spec": {"mpiReplicaSpecs": roles}}));
+    assert_eq!(
+        (&explained["verdict"], &explained["refusals"][0]["reason"]),
+        (&json!("doesNotFit"), &json!("Cpu"))
+    );
+}
+
+#[test]
 fn later_objects_find_the_earlier_ones_placed() {
     let service = json!({"kind": "Service", "metadata": {"name": "web"}, "spec": {"ports": []}});
     let privileged =
@@ -111,6 +144,10 @@ fn a_manifest_that_cannot_be_explained_says_why() {
         (
             "kind: Deployment\nspec: {replicas: 1000000, template: {spec: {containers: []}}}",
             "from 0 to 10000",
+        ),
+        (
+            "kind: JobSet\nspec: {replicatedJobs: [&j {replicas: 9000, template: {spec: {parallelism: 0, template: {spec: {containers: []}}}}}, *j]}",
+            "more than 10000 jobs",
         ),
         ("kind: Deployment\nspec: {template: {}}", "no containers"),
         (

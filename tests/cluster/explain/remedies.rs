@@ -111,3 +111,16 @@ fn wishes_gangs_faults_and_several_amounts_have_remedies() {
         ]
     );
 }
+
+#[test]
+fn a_gang_is_told_of_every_node_that_it_needs_and_cpu_counts() {
+    let mut hog = pod("hog", json!({})).with("nodeName", json!("fir"));
+    hog["spec"]["containers"][0]["resources"]["requests"] = json!({"cpu": "128"});
+    let cordoned = |name| node(name, 1, 8000).with("unschedulable", json!(true));
+    let cluster =
+        dump([cordoned("oak"), cordoned("elm"), cordoned("ash"), node("fir", 1, 8000)], [hog], []);
+    let plain = pod("x", slice(8000).and("cpu", "1m"));
+    assert_eq!(changes(&cluster, &plain), ["uncordon ash", "let 1 pod end on fir: default/hog"]);
+    let gang = plain.annotated("toposched.io/gang", "g").annotated("toposched.io/gang-size", "2");
+    assert_eq!(changes(&cluster, &gang), ["uncordon ash, and uncordon elm"]);
+}

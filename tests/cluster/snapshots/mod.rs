@@ -42,7 +42,7 @@ async fn a_cluster_its_snapshot_and_its_dumps_all_show_the_servers_ledger() {
 
 #[tokio::test]
 async fn a_snapshot_keeps_no_variable_or_secret_and_still_knows_a_gangs_size() {
-    let bed = testbed!([node("oak", 4, 8000).annotated("example.com/token", SECRET)]);
+    let bed = testbed!([node("oak", 4, 8000).annotated("huawei.com/token", SECRET)]);
     let variables =
         json!([{"name": "API_TOKEN", "value": SECRET}, {"name": "PET_NNODES", "value": "3"}]);
     let leaky = |name: &str, limits| {
@@ -61,14 +61,13 @@ async fn a_snapshot_keeps_no_variable_or_secret_and_still_knows_a_gangs_size() {
     ])
     .await;
     let url = format!("http://user:{SECRET}@toposched:9482/volcano/{SECRET}");
-    let condition = json!({"type": "PodScheduled", "status": "False", "message": format!("Post {url}/predicate: EOF")});
+    let condition = json!({"type": "PodScheduled", "status": "False", "message": format!("Post {url}/predicate?token={SECRET}: EOF")});
     bed.api
         .patch(&format!("{PODS}/ant/status"), json!({"status": {"conditions": [condition]}}))
         .await;
     let job = json!({"metadata": {"name": "leaky"}, "spec": {"template": {"spec": {"restartPolicy": "Never", "containers": [leaky("main", whole(1))]}}}});
     bed.api.create("/apis/batch/v1/namespaces/default/jobs", &job).await;
-    let plugins =
-        json!([{"name": "extender", "arguments": {"extender.urlPrefix": url, "password": SECRET}}]);
+    let plugins = json!([{"name": "extender", "arguments": {"extender.urlPrefix": url, "extender.token": SECRET}}]);
     bed.api
         .put_config_map(
             "kube-system",
@@ -168,12 +167,16 @@ fn room_follows_rules_faults_cordons_and_the_installed_selector() {
             .with("nodeName", json!("atlas"))
     };
     let own = pod("toposched", json!({}))
-        .with("containers", json!([{"args": ["serve", "--node-selector", "pool notin (old)"]}]));
+        .with("containers", json!([{"name": "toposched", "args": ["serve", "--namespace=$(HERE)", "--node-selector", "pool notin (old)"]}]));
     let nodes = [
         fleet::chips("atlas", fleet::A910, 8, "module"),
         node("oak", 8, 8000),
         node("elm", 8, 8000),
         node("roped", 8, 8000).with("unschedulable", json!(true)),
+        node("dead", 8, 8000).with(
+            "taints",
+            json!([{"key": "node.kubernetes.io/unreachable", "effect": "NoExecute"}]),
+        ),
         node("theirs", 8, 8000).labelled("pool", "old"),
     ];
     let fault = config_map(

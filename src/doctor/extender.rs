@@ -1,0 +1,58 @@
+//! What both schedulers must get right about their extender.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::{Check, Finding, Patient};
+use crate::text::some_of;
+
+/// Neither scheduler samples a cluster of this size or less.
+pub const UNSAMPLED_NODES: usize = 100;
+
+/// Every verb is called, and no failure is passed over.
+pub fn calls(
+    object: &str,
+    verbs: &[(String, &str)],
+    settings: &Value,
+    prefix: &str,
+) -> Vec<Finding> {
+    let missing = verbs.iter().filter(|(key, verb)| settings[key] != *verb).map(|(key, verb)| {
+        Check::ExtenderVerb.error(
+            object,
+            &format!("toposched's {verb} is never called"),
+            &format!("set {key}: {verb}"),
+        )
+    });
+    let ignorable = &settings[format!("{prefix}ignorable")];
+    let ignorable = (*ignorable == true || *ignorable == "true").then(|| {
+        Check::ExtenderIgnorable.error(
+            object,
+            "when a call fails, the pod is placed without us",
+            &format!("set {prefix}ignorable: false"),
+        )
+    });
+    missing.chain(ignorable).collect()
+}
+
+/// An empty list sends us every pod.
+pub fn unmanaged(patient: &Patient, object: &str, managed: &BTreeSet<&str>) -> Option<Finding> {
+    let mut missing = BTreeSet::new();
+    patient.cluster.engine.ledger.for_each_node(|_, state| {
+        let advertised = state
+            .inventory()
+            .and_then(|cards| cards.advert.as_ref())
+            .map(|advert| &advert.resource);
+        let pools = state
+            .inventory()
+            .into_iter()
+            .flat_map(|cards| cards.cards())
+            .filter_map(|card| card.pool.as_ref());
+        missing.extend(
+            pools.chain(advertised).filter(|resource| !managed.contains(&***resource)).cloned(),
+        );
+    });
+    let message = format!("pods that request {} never reach toposched", some_of(&missing, 6));
+    (!managed.is_empty() && !missing.is_empty())
+        .then(|| Check::UnmanagedResource.error(object, &message, "add that to managedResources"))
+}

@@ -1,0 +1,32 @@
+//! Copies of the ledger, for questions that need a change.
+
+use parking_lot::Mutex;
+
+use super::Ledger;
+use crate::model::NodeName;
+
+impl Ledger {
+    /// A copy of one moment, on which anything may be tried out.
+    pub fn fork(&self) -> Self {
+        let books = self.books.lock();
+        Self {
+            nodes: self.nodes.clone(),
+            directory: self.directory.fork(),
+            books: Mutex::new(books.clone()),
+            epoch: self.epoch().into(),
+            ..Self::default()
+        }
+    }
+
+    /// Only for a fork: the node as it would be if it were open, sound and uncordoned.
+    pub fn mend(&self, name: &NodeName) {
+        self.reshape(name, |state| {
+            (state.faults, state.stuck_lock) = (Vec::new(), None);
+            if let Some(node) = &mut state.node {
+                node.closure = None;
+                node.taints.retain(|taint| !taint.is_passing());
+                node.inventory.iter_mut().for_each(|cards| cards.amend(|card| card.outage = None));
+            }
+        });
+    }
+}

@@ -1,0 +1,49 @@
+//! Every annotation that is read. A snapshot keeps no others, since they may hold anything.
+
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
+/// Keys that begin so are all defined by one program.
+const PREFIXES: [&str; 6] = [
+    "toposched.io/",
+    "hami.io/",
+    "ascend.kubectl.kubernetes.io/ascend-",
+    "huawei.com/Ascend",
+    "huawei.com/scheduler.softShareDev.",
+    "metax-tech.com/gpu.topology.",
+];
+
+/// By what stands before them.
+const KEYS: [(&str, &str); 12] = [
+    (
+        "",
+        "baseDeviceInfos distributed distributed-job duo fault-scheduling hami-vnpu-core hccl/rankIndex \
+        job-name NodeHealthyStatus npu-310-strategy pod-rescheduling predicate-time ra-block rackID \
+        ring-controller.atlas serverIndex sp-block subHealthyStrategy super-pod-affinity superPodID \
+        vnpu-dvpp vnpu-level",
+    ),
+    ("nvidia.com/", "nouse-gputype nouse-gpuuuid numa-bind use-gputype use-gpuuuid vgpu-mode"),
+    ("huawei.com/", "npu npu-core npu.base-device-infos schedule_policy vnpu-mode"),
+    (
+        "metax-tech.com/",
+        "gpu-allocated-status gpu-devices-allocated gpu-group-size node-gpu-devices \
+        nouse-gpuuuid predicate-time sgpu-app-class sgpu-qos-policy use-gpuuuid",
+    ),
+    ("batch.kubernetes.io/", "job-completion-index job-name"),
+    ("jobset.sigs.k8s.io/", "job-index jobset-name replicatedjob-name replicatedjob-replicas"),
+    ("leaderworkerset.sigs.k8s.io/", "group-index group-key name size worker-index"),
+    ("pod-group.scheduling.sigs.k8s.io/", "min-available name"),
+    ("scheduling.k8s.io/", "group-name"),
+    ("scheduling.x-k8s.io/", "pod-group"),
+    ("training.kubeflow.org/", "job-name operator-name replica-index replica-type"),
+    ("volcano.sh/", "task-index task-spec"),
+];
+
+pub fn is_read(key: &str) -> bool {
+    static LISTED: LazyLock<HashSet<String>> = LazyLock::new(|| {
+        KEYS.iter()
+            .flat_map(|(start, names)| names.split(' ').map(move |name| format!("{start}{name}")))
+            .collect()
+    });
+    PREFIXES.iter().any(|prefix| key.starts_with(prefix)) || LISTED.contains(key)
+}
