@@ -6,14 +6,24 @@ use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
 use super::Cluster;
-use crate::model::{PodRef, Reason, Refusal};
+use crate::model::{NodeName, PodRef, Reason, Refusal};
 use crate::telemetry::TELEMETRY;
 use crate::text::{counted, line, printable};
 
 const MAX_ENTRIES: usize = 200;
+/// A scheduler that never closes its round must not fill the memory.
+const MAX_ROUND: usize = 10_000;
 
-/// Newest first.
-pub(super) type Journal = VecDeque<Entry>;
+#[derive(Default)]
+pub(super) struct Journal {
+    /// Newest first.
+    entries: VecDeque<Entry>,
+    round: Round,
+    last_round: Round,
+}
+
+/// For each pod, one node that refused it and why, or `None` once a node would take it.
+type Round = BTreeMap<PodRef, Option<(NodeName, Reason)>>;
 
 #[derive(Clone, Serialize)]
 pub struct Entry {
@@ -28,7 +38,7 @@ pub struct Entry {
 
 impl Cluster {
     pub fn journal(&self) -> Vec<Entry> {
-        self.journal.lock().iter().cloned().collect()
+        self.journal.lock().entries.iter().cloned().collect()
     }
 
     /// No node would take the pod.
@@ -41,19 +51,42 @@ impl Cluster {
             return;
         };
         TELEMETRY.refusals.get_or_create(&[("reason", commonest)]).inc();
-        // That other nodes have other cards is no news.
-        let telling = |(nodes, reason): &(usize, &Reason)| {
-            (!matches!(reason, Reason::NoSuchCards(_)), *nodes)
-        };
+        let telling = |(nodes, reason): &(usize, &Reason)| (is_news(reason), *nodes);
         if let Some((nodes, reason)) = by_reason.into_values().max_by_key(telling) {
             self.note(pod, "Refused", &format!("on {}: {reason}", counted(nodes, "node")));
+        }
+    }
+
+    /// One node's answer to a scheduler that asks node by node.
+    pub fn note_answer(&self, pod: PodRef, node: &str, refusal: Option<&Reason>) {
+        let round = &mut self.journal.lock().round;
+        let settles = |(_, known): &(_, Reason)| refusal.is_none() || !is_news(known);
+        let is_kept = match round.get(&pod) {
+            Some(known) => known.as_ref().is_some_and(settles),
+            None => round.len() < MAX_ROUND,
+        };
+        if is_kept {
+            round.insert(pod, refusal.map(|reason| (node.into(), reason.clone())));
+        }
+    }
+
+    /// Such a scheduler retries every pod each second, so only a new refusal gets an entry.
+    pub fn note_round(&self) {
+        let mut journal = self.journal.lock();
+        let round = std::mem::take(&mut journal.round);
+        let earlier = std::mem::replace(&mut journal.last_round, round.clone());
+        drop(journal);
+        for (pod, refusal) in &round {
+            if let (Some((node, reason)), None | Some(None)) = (refusal, earlier.get(pod)) {
+                self.note(pod, "Refused", &format!("by every node; on {node}: {reason}"));
+            }
         }
     }
 
     /// A pod that is retried has one entry, so that it cannot push all others out.
     pub fn note(&self, pod: &PodRef, outcome: &'static str, message: &str) {
         let (namespace, name) = (printable(&pod.namespace), line(&pod.name));
-        let mut journal = self.journal.lock();
+        let journal = &mut self.journal.lock().entries;
         let latest =
             journal.iter().position(|entry| entry.name == name && entry.namespace == namespace);
         let repeated =
@@ -69,4 +102,9 @@ impl Cluster {
             count,
         });
     }
+}
+
+/// That other nodes have other cards goes without saying.
+fn is_news(reason: &Reason) -> bool {
+    !matches!(reason, Reason::NoSuchCards(_))
 }

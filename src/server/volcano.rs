@@ -98,6 +98,12 @@ fn predicate(cluster: &Cluster, bytes: &[u8]) -> Result<Value, BadRequest> {
     let verdict = judge(cluster, &task.pod, |pod, request| {
         cluster.engine.check_trial(pod, request, &node.name)
     })?;
+    let note = |refusal| cluster.note_answer(task.pod.reference(), &node.name, refusal);
+    match &verdict {
+        Ok(Some(())) => note(None),
+        Err(Denial::Refused(refusal)) => note(Some(&refusal.reason)),
+        _ => {}
+    }
     let code = match &verdict {
         Ok(_) => 0,
         Err(Denial::Refused(refusal)) if refusal.eviction_could_help => CODE_UNSCHEDULABLE,
@@ -154,6 +160,7 @@ fn deallocate(cluster: &Cluster, bytes: &[u8]) -> Result<Value, BadRequest> {
 
 fn close(cluster: &Cluster, _: &[u8]) -> Result<Value, BadRequest> {
     cluster.engine.ledger.end_round();
+    cluster.note_round();
     Ok(json!({}))
 }
 

@@ -114,6 +114,25 @@ async fn a_long_round_keeps_its_first_trials() {
     bridge.finish().await;
 }
 
+#[tokio::test]
+async fn a_pod_that_no_node_takes_in_a_round_is_listed_once_among_the_decisions() {
+    let nodes = [bare_node("ash", json!({})), node("oak", 1, 20_000), node("elm", 2, 20_000)];
+    let bridge = bridge!(nodes);
+    let pods = bridge.create_all([pod("ant", whole(2)), pod("bee", whole(3))]).await;
+    for order in [["ash", "oak", "elm"], ["elm", "oak", "ash"]] {
+        for (pod, node) in pods.iter().flat_map(|pod| order.map(|node| (pod, node))) {
+            bridge.predicate(pod, node, &[]).await;
+        }
+        bridge.close().await;
+    }
+    let decisions = bridge.extender.api("decisions").await;
+    let refused = list(&decisions).iter().filter(|entry| entry["outcome"] == "Refused");
+    let [only] = refused.collect::<Vec<_>>()[..] else { panic!("{decisions}") };
+    assert_eq!((&only["name"], &only["count"]), (&json!("bee"), &json!(1)));
+    assert!(text(&only["message"]).contains("on oak: needs 3 distinct cards"), "{only}");
+    bridge.finish().await;
+}
+
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_40_mb_call_takes_less_than_twice_its_size_in_memory() {
