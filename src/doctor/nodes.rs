@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::plugins::{Holder, Plugins};
 use super::{Check, Finding, Patient};
 use crate::ledger::NodeState;
-use crate::model::{Card, Closure, Outage};
+use crate::model::{Card, Closure, MAX_CARDS, Outage};
 use crate::objects::{Node, Object};
 use crate::placement::census;
 use crate::vendor::hami::NodeLock;
@@ -26,7 +26,8 @@ pub fn check(patient: &Patient) -> Vec<Finding> {
             [
                 chain
                     .or_else(|| allocatable(patient, &object, node, state))
-                    .or_else(|| withdrawn(&object, state)),
+                    .or_else(|| withdrawn(&object, state))
+                    .or_else(|| surplus(&object, node, state)),
                 lock(patient, &object, node, state),
             ]
         })
@@ -150,6 +151,17 @@ fn withdrawn(object: &str, state: &NodeState) -> Option<Finding> {
         object,
         &message,
         "read the plugin's log, and check those cards with the vendor's tool",
+    ))
+}
+
+/// Time-slicing can make a plugin offer more units than a node may have cards.
+fn surplus(object: &str, node: &Node, state: &NodeState) -> Option<Finding> {
+    let pool = state.inventory()?.cards().iter().find_map(|card| card.pool.as_deref())?;
+    let offered = node.offer(pool).filter(|&offered| offered > MAX_CARDS as u64)?;
+    Some(Check::AllocatableMismatch.warning(
+        object,
+        &format!("the kubelet offers {offered} of {pool}, and only {MAX_CARDS} are given out"),
+        "lower the plugin's time-slicing replicas, or share cards through HAMi's plugin",
     ))
 }
 

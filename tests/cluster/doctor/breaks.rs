@@ -14,7 +14,7 @@ fn add_hami(all: &mut Objects, flag: &str) {
     all.add_program("kube-system", "hami-scheduler-1", json!({"containers": [{"name": "vgpu-scheduler-extender", "image": "hami", "command": ["scheduler", flag]}]}));
 }
 
-pub const NODES: [Break; 22] = [
+pub const NODES: [Break; 23] = [
     ("warning NodeNotReady", "not reachable", |all| {
         all.patch("Node", "oak", json!({"spec": {"taints": [{"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}]}}));
         all.patch(
@@ -29,6 +29,10 @@ pub const NODES: [Break; 22] = [
             "nvidia-device-plugin-1",
             json!({"nodeName": "oak", "containers": [{"name": "main", "image": "plugin"}]}),
         )
+    }),
+    ("warning AllocatableMismatch", "offers 160 of metax-tech.com/gpu, and only 128", |all| {
+        let offer = json!({"metax-tech.com/gpu": 160, "metax-tech.com/sgpu": 0});
+        all.patch("Node", "c500", json!({"status": {"allocatable": offer}}));
     }),
     ("warning AllocatableMismatch", "withdrawn 3 of its 8", |all| {
         let resources = json!({"capacity": {"metax-tech.com/gpu": 8}, "allocatable": {"metax-tech.com/gpu": 5, "metax-tech.com/sgpu": 0}});
