@@ -21,6 +21,7 @@ struct Subject {
     kind: String,
     name: String,
     pods: Vec<Pod>,
+    quorum: Option<usize>,
     /// The first pod that admission would turn away, and why.
     denial: Option<(usize, String)>,
 }
@@ -103,12 +104,12 @@ impl Court<'_> {
             self.request(&pod).iter().for_each(|request| self.inquiry.suppose_created(request));
             pods.push(pod);
         }
-        Ok(Subject { kind, name, pods, denial })
+        Ok(Subject { kind, name, pods, quorum: brood.quorum, denial })
     }
 
     fn try_out(
         &self,
-        Subject { kind, name, pods, denial }: Subject,
+        Subject { kind, name, pods, quorum, denial }: Subject,
         unbound: &[Arc<Pod>],
     ) -> Explanation {
         let mut explanation = match denial {
@@ -126,6 +127,10 @@ impl Court<'_> {
         // The objects that follow find these placed.
         if matches!(explanation.verdict, Verdict::Fits | Verdict::DoesNotFit) {
             explanation.plan = self.place_all(&pods);
+        }
+        let placed = explanation.plan.len();
+        if let Some(quorum) = quorum.filter(|&quorum| (quorum..pods.len()).contains(&placed)) {
+            explanation.notes.push(format!("It would start, since its minAvailable is {quorum}."));
         }
         if kind == "DaemonSet" {
             explanation

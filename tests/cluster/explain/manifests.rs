@@ -10,10 +10,19 @@ fn workloads(pods: u32) -> Vec<Value> {
     let template = json!({"spec": {"containers": [container("main", whole(4))]}});
     let job = json!({"parallelism": pods, "completionMode": "Indexed", "template": template});
     let worker = |replicas: u32| json!({"replicas": replicas, "template": template});
+    let groups = [
+        worker(0).and("minReplicas", 1),
+        worker(9).and("maxReplicas", pods - 2),
+        worker(9).and("suspend", true),
+    ];
+    let ray = json!({"headGroupSpec": {"template": template}, "workerGroupSpecs": groups});
     let kinds = [
         ("apps/v1", "Deployment", worker(pods)),
         ("apps/v1", "StatefulSet", worker(pods)),
         ("batch/v1", "Job", job.clone()),
+        ("ray.io/v1", "RayCluster", ray.clone()),
+        ("ray.io/v1", "RayJob", json!({"rayClusterSpec": ray})),
+        ("ray.io/v1", "RayService", json!({"rayClusterConfig": ray})),
         ("batch/v1", "CronJob", json!({"jobTemplate": {"spec": job}})),
         (
             "kubeflow.org/v1",
@@ -65,6 +74,19 @@ fn every_kind_of_workload_is_placed_whole_or_told_how_many_pods_fit() {
             ("doesNotFit", change, placed),
             "{workload}"
         );
+    }
+}
+
+#[test]
+fn a_volcano_job_starts_if_its_least_number_of_pods_fits() {
+    let explain = |least: u32| {
+        let job = workloads(5).pop().unwrap().with("minAvailable", json!(least));
+        explain_on(&cluster(), &job.to_string()).unwrap()[0].take()
+    };
+    for (least, placed, starts) in [(2, 3, true), (3, 3, true), (4, 0, false)] {
+        let explained = explain(least);
+        let says_so = explained["notes"].to_string().contains("It would start");
+        assert_eq!((list(&explained["plan"]).len(), says_so), (placed, starts), "{explained}");
     }
 }
 
