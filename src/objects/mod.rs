@@ -24,7 +24,7 @@ pub use quantity::Quantity;
 pub use selector::LabelSelector;
 
 pub use crate::model::Strings;
-use crate::text::printable;
+use crate::text::{printable, quoted};
 use crate::yaml;
 use metadata::slim_metadata;
 
@@ -63,6 +63,12 @@ pub fn is_name(text: &str) -> bool {
     text.len() <= 253
         && text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text.bytes().all(legal)
+}
+
+/// An object of an unknown kind is passed over, and one with a mangled kind must not be.
+pub fn check_kind(kind: &str) -> Result<(), String> {
+    let is_legal = kind.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'-');
+    is_legal.then_some(()).ok_or_else(|| format!("{} is not a kind of object", quoted(kind)))
 }
 
 /// Parses JSON. The error repeats only a little of the text, which may be huge.

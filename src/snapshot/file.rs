@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Settings, Snapshot, other_kinds};
-use crate::objects::{ConfigMap, Node, Object, Pod};
-use crate::text::{printable, quoted};
+use crate::objects::{ConfigMap, Node, Object, Pod, check_kind};
+use crate::text::quoted;
 use crate::{files, yaml};
 
 const KIND: &str = "ToposchedSnapshot";
@@ -76,6 +76,7 @@ impl TryFrom<Value> for Item {
         if kind.is_empty() || name.is_empty() {
             return Err("an object has no kind or no name".into());
         }
+        check_kind(&kind)?;
         let group = api.rsplit_once('/').map_or("", |(group, _)| group);
         let plural = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "", &kind)).plural;
         let resource = format!("{plural}.{group}/");
@@ -93,9 +94,7 @@ impl TryFrom<Value> for Item {
                 None => Ok(Self::Unwanted),
             },
         };
-        read().map_err(|error: serde_json::Error| {
-            format!("{} {}: {error}", printable(&kind), quoted(&name))
-        })
+        read().map_err(|error: serde_json::Error| format!("{kind} {}: {error}", quoted(&name)))
     }
 }
 

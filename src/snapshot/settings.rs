@@ -59,17 +59,17 @@ impl Settings {
 
     pub(super) fn options(&self) -> anyhow::Result<Options> {
         let usual = Options::default();
-        let name = |given: &Option<String>, usual: String| {
+        let name = |setting: &str, given: &Option<String>, usual: String| {
             let name = given.clone().unwrap_or(usual);
-            ensure!(is_name(&name), "{} is not a Kubernetes name", quoted(&name));
+            ensure!(is_name(&name), "{setting}: {} is not a Kubernetes name", quoted(&name));
             Ok(name)
         };
         let selector = self.node_selector.as_deref().unwrap_or_default().parse();
         Ok(Options {
-            namespace: name(&self.namespace, usual.namespace)?,
-            hami_namespace: name(&self.hami_namespace, usual.hami_namespace)?,
-            hami_config: name(&self.hami_config, usual.hami_config)?,
-            scheduler_name: name(&self.scheduler_name, usual.scheduler_name)?,
+            namespace: name("namespace", &self.namespace, usual.namespace)?,
+            hami_namespace: name("hamiNamespace", &self.hami_namespace, usual.hami_namespace)?,
+            hami_config: name("hamiConfig", &self.hami_config, usual.hami_config)?,
+            scheduler_name: name("schedulerName", &self.scheduler_name, usual.scheduler_name)?,
             node_selector: selector
                 .map_err(|why: String| anyhow!(why))
                 .context("the node selector")?,

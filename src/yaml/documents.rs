@@ -16,9 +16,9 @@ pub fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, Error> {
 }
 
 fn strictly<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, Error> {
-    // YAML in flow style starts with a brace too, but leaves its keys bare.
+    // YAML in flow style starts with a brace too, but leaves its keys bare or has separators.
     let inside = text.trim_start().strip_prefix('{').map(str::trim_start);
-    if inside.is_some_and(|inside| inside.starts_with('"')) {
+    if inside.is_some_and(|inside| inside.starts_with('"')) && !text.contains("\n---") {
         return serde_json::Deserializer::from_str(text.trim_end())
             .into_iter()
             .collect::<Result<_, _>>()

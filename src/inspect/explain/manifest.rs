@@ -10,8 +10,8 @@ use super::remedies::Case;
 use super::{Explanation, Verdict};
 use crate::cluster::Cluster;
 use crate::model::MAX_GANG;
-use crate::objects::Pod;
-use crate::text::{line, printable};
+use crate::objects::{Pod, check_kind};
+use crate::text::{line, printable, some_of};
 use crate::vendor::controllers::Brood;
 use crate::vendor::workloads;
 use crate::yaml;
@@ -34,9 +34,12 @@ pub fn manifest(
 ) -> Result<Vec<Explanation>, String> {
     let court = Court::new(cluster);
     let (mut subjects, mut unbound) = (Vec::new(), cluster.pending_pods());
-    let existing = unbound.len();
+    let (existing, mut left_out) = (unbound.len(), Vec::new());
     for (position, object) in objects.into_iter().flat_map(items).enumerate() {
-        let subject = court.introduce(object, position, namespace)?;
+        let subject = court.introduce(&object, position, namespace)?;
+        if subject.pods.is_empty() && has_containers(&object) {
+            left_out.push(format!("{} {}", subject.kind, subject.name));
+        }
         unbound.extend(subject.pods.iter().cloned().map(Arc::new));
         if unbound.len() - existing > MAX_GANG as usize {
             return Err(format!("more than {MAX_GANG} pods"));
@@ -46,7 +49,22 @@ pub fn manifest(
     if subjects.is_empty() {
         return Err("it has no pod, and no workload of a known kind that would make one".into());
     }
-    Ok(subjects.into_iter().map(|subject| court.try_out(subject, &unbound)).collect())
+    let caveat = (!left_out.is_empty())
+        .then(|| format!("Left out, as making no pods that are known: {}.", some_of(left_out, 4)));
+    let explain = |subject| {
+        let mut explanation = court.try_out(subject, &unbound);
+        explanation.notes.extend(caveat.clone());
+        explanation
+    };
+    Ok(subjects.into_iter().map(explain).collect())
+}
+
+fn has_containers(value: &Value) -> bool {
+    match value {
+        Value::Object(map) => value["containers"].is_array() || map.values().any(has_containers),
+        Value::Array(items) => items.iter().any(has_containers),
+        _ => false,
+    }
 }
 
 fn items(mut object: Value) -> Vec<Value> {
@@ -61,7 +79,7 @@ impl Court<'_> {
     /// Does what the controller, the API server and admission would do.
     fn introduce(
         &self,
-        object: Value,
+        object: &Value,
         position: usize,
         usual_namespace: &str,
     ) -> Result<Subject, String> {
@@ -71,8 +89,9 @@ impl Court<'_> {
             line(meta["name"].as_str().or(meta["generateName"].as_str()).unwrap_or("unnamed"));
         let namespace = meta["namespace"].as_str().unwrap_or(usual_namespace);
         let blame = |why: String| format!("{kind} {name}: {}", line(&why));
+        check_kind(object["kind"].as_str().unwrap_or_default()).map_err(blame)?;
         // Under a name of its own, so that it does not join a namesake that exists.
-        let brood = Brood::of(&object, &format!("{name}.new-{position}")).map_err(blame)?;
+        let brood = Brood::of(object, &format!("{name}.new-{position}")).map_err(blame)?;
         for (kind, name, workload) in brood.workloads {
             self.inquiry.suppose_workload(kind, workloads::key(namespace, &name), workload);
         }

@@ -144,6 +144,14 @@ fn later_objects_find_the_earlier_ones_placed() {
 }
 
 #[test]
+fn an_unknown_kind_with_containers_is_not_left_out_in_silence() {
+    let (known, misspelt) = (pod("a", whole(1)), pod("b", whole(1)).and("kind", "Pdo"));
+    let manifest = format!("{known}\n---\n{misspelt}\n---\nkind: Service\n");
+    let notes = explain_on(&cluster(), &manifest).unwrap()[0]["notes"].take();
+    assert!(text(&notes[0]).ends_with(": Pdo b."), "{notes}");
+}
+
+#[test]
 fn a_manifest_reads_the_same_as_people_save_it() {
     let clean = std::fs::read_to_string(repository("examples/pods.yaml")).unwrap();
     let pasted = format!(
@@ -162,6 +170,7 @@ fn a_manifest_that_cannot_be_explained_says_why() {
     for (manifest, why) in [
         ("", "no pod"),
         ("kind: Service", "no pod"),
+        ("kind: Pod.", "`Pod.` is not a kind"),
         ("kind: Pod\nspec: [", "line 2"),
         (
             "kind: Deployment\nspec: {replicas: 1000000, template: {spec: {containers: []}}}",

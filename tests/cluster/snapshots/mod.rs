@@ -228,6 +228,7 @@ fn a_file_that_is_no_snapshot_says_why() {
         ("", "no nodes"),
         ("kind: List\nitems: []", "no nodes"),
         ("NAME   STATUS\noak    Ready", "output of kubectl get with -o json"),
+        ("kind: 'Pod '\nmetadata: {name: ant}", "is not a kind"),
         ("kind: Node\nmetadata: {name: oak, labels: 3}", "Node `oak`"),
     ] {
         let error = toposched(&["status", "--snapshot=-"], file).unwrap_err();
