@@ -66,13 +66,18 @@ pub fn main() -> ExitCode {
 fn subcommand_first(mut words: Vec<OsString>) -> Vec<OsString> {
     let mut at = 1;
     while let Some(word) = words.get(at).and_then(|word| word.to_str()) {
-        let (flag, has_value) =
-            word.split_once('=').map_or((word, false), |(flag, _)| (flag, true));
-        if !["-n", "--namespace", "--context", "--kubeconfig", "-o", "--output"].contains(&flag) {
+        let is_its = |flag: &&str| {
+            let is_short = !flag.starts_with("--");
+            word.strip_prefix(flag)
+                .is_some_and(|rest| is_short || rest.is_empty() || rest.starts_with('='))
+        };
+        let flags =
+            ["-n", "--namespace", "--context", "--kubeconfig", "-o", "--output", "--snapshot"];
+        let Some(flag) = flags.into_iter().find(is_its) else {
             words[1..=at].rotate_right(1);
             break;
-        }
-        at += if has_value { 1 } else { 2 };
+        };
+        at += if word == flag { 2 } else { 1 };
     }
     words
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use super::{Engine, Prospect, Sighting};
 use crate::ledger::{Ledger, NodeState, View};
-use crate::model::{Membership, NodeName, PodRef, Refusal, Request, Uid, Workload};
+use crate::model::{
+    Amounts, HostShare, Membership, NodeName, PodRef, Refusal, Request, Uid, Workload,
+};
 use crate::placement::Goal;
 use crate::policy::Policies;
 
@@ -80,6 +82,22 @@ impl<'a> Inquiry<'a> {
     /// From now on the pod has its cards on this node.
     pub fn suppose_placed(&self, pod: &PodRef, goal: &Goal, node: &str) -> bool {
         self.copy().ledger.reserve(pod, goal, node).is_ok()
+    }
+
+    pub fn suppose_lodged(&self, pod: PodRef, host: HostShare, node: &str) {
+        self.copy().ledger.lodge(pod, host, &node.into());
+    }
+
+    pub fn suppose_quotas_raised(&self, namespace: &str, more: Amounts) {
+        self.copy().ledger.raise_quotas(namespace, more);
+    }
+
+    /// By how much the namespace is over the quotas that this inquiry began with.
+    pub fn overdraft(&self, namespace: &str) -> Amounts {
+        self.live.ledger.quotas(namespace).iter().fold([0; 2], |most, limit| {
+            let spent = self.ledger().spent(namespace, &limit.kind);
+            [0, 1].map(|at| most[at].max(spent[at].saturating_sub(limit.amounts[at])))
+        })
     }
 
     pub fn suppose_ended(&self, uid: &str) {

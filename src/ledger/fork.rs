@@ -2,8 +2,8 @@
 
 use parking_lot::Mutex;
 
-use super::Ledger;
-use crate::model::NodeName;
+use super::{Hold, Ledger, RESERVATION_TTL, Stage};
+use crate::model::{HostShare, NodeName, PodRef};
 
 impl Ledger {
     /// A copy of one moment, on which anything may be tried out.
@@ -16,6 +16,14 @@ impl Ledger {
             epoch: self.epoch().into(),
             ..Self::default()
         }
+    }
+
+    /// Only for a fork: a pod with no cards takes its CPU and memory.
+    pub fn lodge(&self, pod: PodRef, host: HostShare, node: &NodeName) {
+        let mut books = self.books.lock();
+        let stage = Stage::Reserved { until: books.now + RESERVATION_TTL };
+        let hold = Hold { pod, stage, grants: Vec::new(), host, charge: None, plan: None };
+        self.put(&mut books, node, hold);
     }
 
     /// Only for a fork: the node as it would be if it were open, sound and uncordoned.

@@ -49,6 +49,18 @@ impl Ledger {
         self.books.lock().quotas.limits.get(namespace).cloned().unwrap_or_default()
     }
 
+    pub fn spent(&self, namespace: &str, kind: &Kind) -> Amounts {
+        let books = self.books.lock();
+        books.quotas.spent.get(&(namespace.into(), kind.clone())).copied().unwrap_or_default()
+    }
+
+    /// Only for a fork.
+    pub fn raise_quotas(&self, namespace: &str, more: Amounts) {
+        for limit in self.books.lock().quotas.limits.get_mut(namespace).into_iter().flatten() {
+            limit.amounts = [0, 1].map(|at| limit.amounts[at].saturating_add(more[at]));
+        }
+    }
+
     pub fn take_eased_namespaces(&self) -> HashSet<Arc<str>> {
         std::mem::take(&mut self.books.lock().quotas.eased)
     }

@@ -80,6 +80,15 @@ impl TryFrom<Value> for Item {
         let group = api.rsplit_once('/').map_or("", |(group, _)| group);
         let plural = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "", &kind)).plural;
         let resource = format!("{plural}.{group}/");
+        // If it were passed over, its cards would look free.
+        let is_bound =
+            object["spec"]["nodeName"].is_string() && object["spec"]["containers"].is_array();
+        if is_bound && resource != "pods./" {
+            return Err(format!(
+                "{kind} {} is on a node, but is not a Pod of apiVersion v1",
+                quoted(&name)
+            ));
+        }
         let read = || match &*resource {
             "nodes./" => {
                 let conditions = object["status"]["conditions"].as_array().into_iter().flatten();

@@ -37,7 +37,7 @@ pub fn manifest(
     let (existing, mut left_out) = (unbound.len(), Vec::new());
     for (position, object) in objects.into_iter().flat_map(items).enumerate() {
         let subject = court.introduce(&object, position, namespace)?;
-        if subject.pods.is_empty() && has_containers(&object) {
+        if subject.pods.is_empty() && looks_like_work(&object) {
             left_out.push(format!("{} {}", subject.kind, subject.name));
         }
         unbound.extend(subject.pods.iter().cloned().map(Arc::new));
@@ -47,10 +47,11 @@ pub fn manifest(
         subjects.extend(Some(subject).filter(|subject| !subject.pods.is_empty()));
     }
     if subjects.is_empty() {
-        return Err("it has no pod, and no workload of a known kind that would make one".into());
+        return Err("it has no pod, and no workload of a known kind with replicas".into());
     }
-    let caveat = (!left_out.is_empty())
-        .then(|| format!("Left out, as making no pods that are known: {}.", some_of(left_out, 4)));
+    let caveat = (!left_out.is_empty()).then(|| {
+        format!("Left out, as of an unknown kind or with no replicas: {}.", some_of(left_out, 4))
+    });
     let explain = |subject| {
         let mut explanation = court.try_out(subject, &unbound);
         explanation.notes.extend(caveat.clone());
@@ -59,19 +60,26 @@ pub fn manifest(
     Ok(subjects.into_iter().map(explain).collect())
 }
 
-fn has_containers(value: &Value) -> bool {
+fn looks_like_work(value: &Value) -> bool {
+    let names_a_device = |key| {
+        value[key].as_object().is_some_and(|amounts| amounts.keys().any(|name| name.contains('/')))
+    };
     match value {
-        Value::Object(map) => value["containers"].is_array() || map.values().any(has_containers),
-        Value::Array(items) => items.iter().any(has_containers),
+        Value::Object(map) => {
+            value["containers"].is_array()
+                || ["limits", "requests"].into_iter().any(names_a_device)
+                || map.values().any(looks_like_work)
+        }
+        Value::Array(items) => items.iter().any(looks_like_work),
         _ => false,
     }
 }
 
 fn items(mut object: Value) -> Vec<Value> {
     yaml::drop_nulls(&mut object);
-    match object.get_mut("items").map(Value::take) {
-        Some(Value::Array(items)) => items,
-        _ => vec![object],
+    match (object.get_mut("items").map(Value::take), object) {
+        (Some(Value::Array(items)), _) | (_, Value::Array(items)) => items,
+        (_, object) => vec![object],
     }
 }
 
@@ -131,10 +139,11 @@ impl Court<'_> {
         Subject { kind, name, pods, quorum, denial }: Subject,
         unbound: &[Arc<Pod>],
     ) -> Explanation {
+        let untried = Case { court: self, pods: &pods, fitting: 0, unbound };
         let mut explanation = match denial {
-            None if pods.len() == 1 => self.explain_one(&pods, unbound),
+            None if pods.len() == 1 => self.explain(&pods[0], &untried),
             None => self.explain_all(&pods, unbound),
-            Some((at, why)) => match self.explain_one(&pods[at..=at], unbound) {
+            Some((at, why)) => match self.branch().explain(&pods[at], &untried) {
                 invalid @ Explanation { verdict: Verdict::Invalid, .. } => invalid,
                 other => Explanation {
                     verdict: Verdict::Denied,
@@ -143,12 +152,17 @@ impl Court<'_> {
                 },
             },
         };
+        let starts = match explanation.verdict {
+            Verdict::Fits | Verdict::NoCards => true,
+            Verdict::DoesNotFit => quorum
+                .is_none_or(|quorum| self.branch().place_each(&pods).flatten().count() >= quorum),
+            _ => false,
+        };
         // The objects that follow find these placed.
-        if matches!(explanation.verdict, Verdict::Fits | Verdict::DoesNotFit) {
-            explanation.plan = self.place_all(&pods);
+        if starts {
+            explanation.plan = self.place_each(&pods).flatten().collect();
         }
-        let placed = explanation.plan.len();
-        if let Some(quorum) = quorum.filter(|&quorum| (quorum..pods.len()).contains(&placed)) {
+        if let Some(quorum) = quorum.filter(|_| starts && explanation.plan.len() < pods.len()) {
             explanation.notes.push(format!("It would start, since its minAvailable is {quorum}."));
         }
         if kind == "DaemonSet" {
@@ -159,22 +173,21 @@ impl Court<'_> {
         Explanation { kind, name, ..explanation }
     }
 
-    fn explain_one(&self, pods: &[Pod], unbound: &[Arc<Pod>]) -> Explanation {
-        self.explain(&pods[0], &Case { court: self, pods, fitting: 0, unbound })
-    }
-
     /// If all fit, the explanation of the first with cards; else that of the first that does not.
     fn explain_all(&self, pods: &[Pod], unbound: &[Arc<Pod>]) -> Explanation {
         let (wanted, trial) = (pods.len(), self.branch());
-        let fitting = trial.place_all(pods).len();
+        let mut outcomes = trial.place_each(pods);
+        let (placed, misfits): (Vec<&Pod>, Vec<&Pod>) =
+            pods.iter().partition(|_| outcomes.next().flatten().is_some());
+        let has_cards = |pod: &Pod| self.request(pod).is_ok_and(|request| request.concerns_us());
+        let worker = placed.iter().find(|pod| has_cards(pod));
+        // A launcher is of no use without its workers.
+        let is_idle = worker.is_none() && misfits.iter().any(|pod| has_cards(pod));
+        let fitting = if is_idle { 0 } else { placed.len() };
         let case = Case { court: self, pods, fitting, unbound };
-        let mut explanation = match pods.get(fitting) {
+        let mut explanation = match misfits.first() {
             Some(misfit) => trial.explain(misfit, &case),
-            None => {
-                let has_cards =
-                    |pod: &&Pod| self.request(pod).is_ok_and(|request| request.concerns_us());
-                self.branch().explain(pods.iter().find(has_cards).unwrap_or(&pods[0]), &case)
-            }
+            None => self.branch().explain(worker.unwrap_or(&&pods[0]), &case),
         };
         match explanation.verdict {
             Verdict::Fits if fitting == wanted => {
@@ -196,7 +209,7 @@ impl Court<'_> {
             Verdict::DoesNotFit if fitting == 0 => {}
             _ => {
                 let summary = format!(
-                    "has room for {fitting} of its {wanted} pods; the next {}",
+                    "has room for {fitting} of its {wanted} pods; another {}",
                     explanation.summary
                 );
                 explanation = Explanation { verdict: Verdict::DoesNotFit, summary, ..explanation };

@@ -166,6 +166,12 @@ impl Court<'_> {
             refusals,
             ..Explanation::new(pod, Verdict::Fits, summary)
         };
+        let keeps_seats = goal.party.as_ref().is_some_and(|party| party.all_or_nothing);
+        if keeps_seats && !explanation.refusals.is_empty() {
+            explanation
+                .notes
+                .push("The cards planned for the rest of its gang count as taken.".into());
+        }
         if goal.request.soft_preferences {
             explanation.notes.push("It has soft preferences, so the scheduler chooses among the nodes that are as good on links and health.".into());
         }

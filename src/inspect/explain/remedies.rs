@@ -38,13 +38,13 @@ enum Target {
 pub struct Case<'a> {
     pub court: &'a Court<'a>,
     pub pods: &'a [Pod],
-    /// How many of them do. The next is the one that is refused.
+    /// How many of them do; 0 if those are only ones with no cards.
     pub fitting: usize,
     /// The other pods of its job are among these.
     pub unbound: &'a [Arc<Pod>],
 }
 
-/// The first pod of a case that does not fit, with the earlier ones placed in `court`.
+/// The first pod of a case that does not fit, with the others placed in `court`.
 pub struct Misfit<'a> {
     pub court: &'a Court<'a>,
     pub pod: &'a Pod,
@@ -128,7 +128,7 @@ impl Search<'_> {
         if self.tries.replace(self.tries.get() + 1) >= MAX_TRIES {
             return false;
         }
-        let branch = (!self.is_simple()).then(|| self.case.court.branch());
+        let branch = (!self.is_simple() || !steps.is_empty()).then(|| self.case.court.branch());
         let court = branch.as_ref().unwrap_or(self.case.court);
         steps.iter().for_each(|step| step.suppose(court));
         let edit = |pod: &Pod| {
@@ -147,7 +147,7 @@ impl Search<'_> {
             .collect();
         match &pods[..] {
             [only] => court.request(only).is_ok_and(|request| court.fits(only, &request)),
-            _ => court.place_all(&pods).len() == pods.len(),
+            _ => court.place_all(&pods),
         }
     }
 
@@ -196,18 +196,21 @@ impl Search<'_> {
         ))
     }
 
-    /// A quota refuses only a pod whose cards are there, and says what the whole gang lacks.
+    /// Places the pods with no quota in force, to see what they come to.
     fn more_quota(&self) -> Option<String> {
-        let shortfalls =
-            self.misfit.refused.iter().filter_map(|(_, obstacle)| match *obstacle.reason()? {
-                Reason::Quota { needed, left, unit } => Some((needed.max(1) - left, unit)),
-                _ => None,
-            });
-        let (more, unit) = shortfalls.min()?;
-        Some(format!(
-            "raise the quota of namespace {} by at least {more} {unit}",
-            self.misfit.pod.namespace_name()
-        ))
+        let mut reasons = self.misfit.refused.iter().filter_map(|(_, obstacle)| obstacle.reason());
+        reasons.find(|reason| matches!(reason, Reason::Quota { .. }))?;
+        let (namespace, trial) = (self.misfit.pod.namespace_name(), self.case.court.branch());
+        trial.inquiry.suppose_quotas_raised(namespace, [u64::MAX; 2]);
+        trial.place_all(self.case.pods).then_some(())?;
+        let [memory, cores] = trial.inquiry.overdraft(namespace);
+        // A limit that is used up also stops a pod that names no cores.
+        let mut raises = [cores, cores + 1]
+            .map(|cores| steps::quota_raise(namespace, [memory, cores]))
+            .into_iter();
+        raises
+            .find(|raise| self.fits_after(&[], std::slice::from_ref(raise)))
+            .map(|raise| raise.words)
     }
 
     /// Each of the `steps` lets the misfit onto one node. Takes as few as all the pods need.

@@ -21,13 +21,23 @@ struct Shortlist<'a> {
     offered: Vec<&'a str>,
     /// By position among the offered.
     scores: Vec<Option<f32>>,
+    is_spent: bool,
 }
 
 impl Court<'_> {
-    /// Places the pods in order, and stops at the first that does not fit.
-    pub fn place_all(&self, pods: &[Pod]) -> Vec<Placed> {
+    /// Places the pods in order and, like a scheduler, goes on after one that does not fit.
+    pub fn place_each<'a>(&'a self, pods: &'a [Pod]) -> impl Iterator<Item = Option<Placed>> {
         let mut shortlist = None;
-        pods.iter().map_while(|pod| self.place(pod, &mut shortlist)).collect()
+        pods.iter().map(move |pod| {
+            let placed = self.place(pod, &mut shortlist);
+            // Nothing is freed meanwhile, so the like pods after it would fare no better.
+            shortlist.iter_mut().for_each(|list| list.is_spent |= placed.is_none());
+            placed
+        })
+    }
+
+    pub fn place_all(&self, pods: &[Pod]) -> bool {
+        self.place_each(pods).all(|placed| placed.is_some())
     }
 
     fn place<'a>(&'a self, pod: &'a Pod, shortlist: &mut Option<Shortlist<'a>>) -> Option<Placed> {
@@ -36,9 +46,11 @@ impl Court<'_> {
         let list = shortlist.take().filter(|list| list.suits(pod, &request)).unwrap_or_else(|| {
             let offered = self.screen(pod, &request).0;
             let scores = offered.iter().map(|node| self.score(&goal, node)).collect();
-            Shortlist { sample: (pod, request.clone()), offered, scores }
+            Shortlist { sample: (pod, request.clone()), offered, scores, is_spent: false }
         });
-        let Shortlist { offered, scores, .. } = shortlist.insert(list);
+        let Shortlist { offered, scores, is_spent: false, .. } = shortlist.insert(list) else {
+            return None;
+        };
         let position = match self.inquiry.seat(&reference.uid, &goal, offered).ok()? {
             Some(seat) => offered.iter().position(|&node| node == seat)?,
             None => {
@@ -50,19 +62,25 @@ impl Court<'_> {
             }
         };
         let node = offered[position];
-        // A pod with no cards is the scheduler's to place, so a node for it is only looked for.
-        if request.concerns_us() {
-            self.inquiry.suppose_placed(&reference, &goal, node).then_some(())?;
-            scores[position] = self.score(&goal, node).filter(|_| !request.solitary);
+        match request.concerns_us() {
+            true => self.inquiry.suppose_placed(&reference, &goal, node).then_some(())?,
+            false => self.inquiry.suppose_lodged(reference, request.host, node),
         }
+        scores[position] = self.score(&goal, node).filter(|_| !request.solitary);
         Some(Placed { pod: pod.name().into(), node: node.into() })
     }
 
     fn score(&self, goal: &Goal, node: &str) -> Option<f32> {
-        let score = |state: &NodeState| match goal.request.concerns_us() {
-            _ if shortage(goal.request.host, host_left(state, |_| false)).is_some() => None,
-            true => placement::place(state.host(), goal).ok().map(|placement| placement.score),
-            false => Some(0.0),
+        let score = |state: &NodeState| {
+            let left = host_left(state, |_| false);
+            match goal.request.concerns_us() {
+                _ if shortage(goal.request.host, left).is_some() => None,
+                true => placement::place(state.host(), goal).ok().map(|placement| placement.score),
+                // The scheduler places such a pod, and by default prefers the least allocated node.
+                false => {
+                    Some(left.cpu_milli as f32 / state.host().allocatable.cpu_milli.max(1) as f32)
+                }
+            }
         };
         self.inquiry.read(node, score)?
     }

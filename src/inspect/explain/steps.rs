@@ -1,4 +1,4 @@
-//! What an operator could do on one node so that a refused pod fits there.
+//! What an operator could do so that a refused pod fits.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::hearing::{Court, Obstacle, host_left, shortage};
 use super::remedies::Misfit;
 use crate::ledger::{Hold, NodeState, Stage};
-use crate::model::{NodeName, PodRef, Reason, Taint, amounts_of};
+use crate::model::{Amounts, NodeName, PodRef, Reason, Taint, amounts_of};
 use crate::objects::{Constraints, Hurdle};
 use crate::placement::victims::Search;
 use crate::placement::{self, Host};
@@ -20,6 +20,7 @@ pub struct Step {
 enum Deed {
     Mend(NodeName),
     End(Vec<PodRef>),
+    Raise(String, Amounts),
 }
 
 impl Step {
@@ -27,7 +28,19 @@ impl Step {
         match &self.deed {
             Deed::Mend(node) => court.inquiry.suppose_mended(node),
             Deed::End(pods) => pods.iter().for_each(|pod| court.inquiry.suppose_ended(&pod.uid)),
+            Deed::Raise(namespace, more) => court.inquiry.suppose_quotas_raised(namespace, *more),
         }
+    }
+}
+
+pub fn quota_raise(namespace: &str, more: Amounts) -> Step {
+    let [memory, cores] = more;
+    let memory = (memory > 0).then(|| format!("{memory} MiB of card memory"));
+    let cores = (cores > 0).then(|| counted(cores as usize, "core"));
+    let parts: Vec<String> = memory.into_iter().chain(cores).collect();
+    Step {
+        words: format!("raise the quota of namespace {namespace} by {}", parts.join(" and ")),
+        deed: Deed::Raise(namespace.into(), more),
     }
 }
 

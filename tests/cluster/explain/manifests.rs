@@ -123,6 +123,86 @@ fn a_workloads_remedies_and_verdict_hold_for_all_its_pods() {
     );
 }
 
+fn role(replicas: u32, limits: Value) -> Value {
+    json!({"replicas": replicas, "template": {"spec": {"containers": [container("main", limits)]}}})
+}
+
+fn object(kind: &str, spec: Value) -> Value {
+    json!({"kind": kind, "metadata": {"name": "train"}, "spec": spec})
+}
+
+#[test]
+fn pods_with_no_cards_take_their_cpu() {
+    let cpu = node("oak", 4, 8000)["status"]["allocatable"]["cpu"].clone();
+    let (head, worker) = (json!({"cpu": cpu}), whole(1).and("cpu", cpu));
+    let ray = json!({"headGroupSpec": role(1, head.clone()), "workerGroupSpecs": [role(3, worker.clone())]});
+    let explained = explain_on(&cluster(), &object("RayCluster", ray).to_string()).unwrap();
+    assert!(text(&explained[0]["summary"]).starts_with("has room for 3 of its 4"), "{explained}");
+
+    let both = json!([object("Deployment", role(3, head)), pod("late", worker)]);
+    let explained = explain_on(&cluster(), &both.to_string()).unwrap();
+    assert_eq!(explained[1]["refusals"][0]["reason"], "Cpu");
+}
+
+#[test]
+fn a_volcano_job_with_a_launcher_gets_one_answer_in_either_order() {
+    let launcher = role(1, json!({"cpu": 1})).and("name", "launcher");
+    let workers = role(4, whole(4)).and("name", "worker");
+    for tasks in [[&launcher, &workers], [&workers, &launcher]] {
+        let explain = |least: u32| {
+            let job = object("Job", json!({"tasks": tasks, "minAvailable": least}));
+            explain_on(&cluster(), &job.to_string()).unwrap()[0].take()
+        };
+        let (partial, all) = (explain(4), explain(5));
+        assert_eq!(list(&partial["plan"]).len(), 4, "{partial}");
+        assert!(partial["notes"].to_string().contains("It would start"), "{partial}");
+        assert_eq!(all["plan"], json!([]));
+        assert_eq!(all["remedies"][0]["change"], "make the gang 3 pods in place of 4", "{all}");
+    }
+}
+
+#[test]
+fn a_raised_quota_makes_room_for_every_pod() {
+    let explain = |hard: Value| {
+        let quota = object("ResourceQuota", json!({"hard": hard}))
+            .and("metadata", json!({"name": "cards", "namespace": "default"}));
+        let cluster = dump([node("oak", 4, 8000)], [], [quota]);
+        explain_on(&cluster, &object("Deployment", role(4, slice(2000))).to_string()).unwrap()[0]
+            .take()
+    };
+    let memory = |most: u32| json!({"limits.nvidia.com/gpumem": most.to_string()});
+    let advice = |hard| list(&explain(hard)["remedies"]).last().unwrap()["change"].clone();
+    let raise = "raise the quota of namespace default by";
+    assert_eq!(advice(memory(3000)), format!("{raise} 5000 MiB of card memory"));
+    assert_eq!(
+        advice(memory(3000).and("limits.nvidia.com/gpucores", "0")),
+        format!("{raise} 5000 MiB of card memory and 1 core")
+    );
+    assert_eq!(explain(memory(7999))["verdict"], "doesNotFit");
+    assert_eq!(explain(memory(8000))["verdict"], "fits");
+}
+
+#[test]
+fn a_pod_may_wait_for_a_node_whose_plugin_has_withdrawn_every_card() {
+    for resource in ["nvidia.com/gpu", "metax-tech.com/gpu"] {
+        let mut down = bare_node("big", json!({resource: 0}));
+        down["status"]["capacity"][resource] = 8.into();
+        let cluster = dump([down, bare_node("small", json!({resource: 4}))], [], []);
+        let explained =
+            explain_on(&cluster, &pod("ant", json!({resource: 8})).to_string()).unwrap();
+        assert_eq!(explained[0]["verdict"], "doesNotFit");
+        assert!(explained[0]["refusals"].to_string().contains("OutOfService"), "{explained}");
+    }
+}
+
+#[test]
+fn other_templates_and_long_work_queues_are_no_error() {
+    let secret = object("SealedSecret", json!({"template": {"type": "Opaque"}}));
+    let queue = role(1, whole(1)).and("parallelism", 4).and("completions", 50_000);
+    let explained = explain_on(&cluster(), &json!([secret, object("Job", queue)]).to_string());
+    assert_eq!(explained.unwrap()[0]["summary"], "fits: all 4 pods have a place");
+}
+
 #[test]
 fn later_objects_find_the_earlier_ones_placed() {
     let service = json!({"kind": "Service", "metadata": {"name": "web"}, "spec": {"ports": []}});
@@ -144,11 +224,12 @@ fn later_objects_find_the_earlier_ones_placed() {
 }
 
 #[test]
-fn an_unknown_kind_with_containers_is_not_left_out_in_silence() {
+fn an_unknown_kind_of_work_is_not_left_out_in_silence() {
     let (known, misspelt) = (pod("a", whole(1)), pod("b", whole(1)).and("kind", "Pdo"));
-    let manifest = format!("{known}\n---\n{misspelt}\n---\nkind: Service\n");
+    let other = object("TrainJob", json!({"resourcesPerNode": {"limits": whole(8)}}));
+    let manifest = format!("{known}\n---\n{misspelt}\n---\n{other}\n---\nkind: Service\n");
     let notes = explain_on(&cluster(), &manifest).unwrap()[0]["notes"].take();
-    assert!(text(&notes[0]).ends_with(": Pdo b."), "{notes}");
+    assert!(text(&notes[0]).ends_with(": Pdo b, TrainJob train."), "{notes}");
 }
 
 #[test]
@@ -181,6 +262,7 @@ fn a_manifest_that_cannot_be_explained_says_why() {
             "more than 10000 jobs",
         ),
         ("kind: Deployment\nspec: {template: {}}", "no containers"),
+        ("kind: Pod\nspec: {container: []}", "no containers"),
         (
             "kind: Pod\nmetadata: {name: x}\nspec: {containers: [{name: [a]}]}",
             "Pod x: invalid type",

@@ -142,6 +142,7 @@ async fn kubectl_runs_it_as_a_plugin_with_contexts_and_namespaces() {
         "explain pod/ant --context other",
         "explain mindx-dl/ant",
         "-n mindx-dl explain ant",
+        "-nmindx-dl --output=text explain ant",
     ] {
         let (said, succeeded) = kubectl(args);
         assert!(
@@ -229,6 +230,7 @@ fn a_file_that_is_no_snapshot_says_why() {
         ("kind: List\nitems: []", "no nodes"),
         ("NAME   STATUS\noak    Ready", "output of kubectl get with -o json"),
         ("kind: 'Pod '\nmetadata: {name: ant}", "is not a kind"),
+        ("kind: Pdo\nmetadata: {name: ant}\nspec: {nodeName: oak, containers: []}", "is not a Pod"),
         ("kind: Node\nmetadata: {name: oak, labels: 3}", "Node `oak`"),
     ] {
         let error = toposched(&["status", "--snapshot=-"], file).unwrap_err();
