@@ -7,7 +7,7 @@ use futures::StreamExt;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
 
-use super::eventually;
+use super::{binding_of, eventually};
 
 pub const ADMISSION: &str = "/apis/admissionregistration.k8s.io/v1";
 pub const NODES: &str = "/api/v1/nodes";
@@ -98,6 +98,14 @@ impl Api {
 
     pub async fn lock(&self, node: &str) -> Option<String> {
         annotation(&self.get(&format!("{NODES}/{node}")).await, super::LOCK).map(Into::into)
+    }
+
+    /// Whether an admission policy would deny this pod's Binding. The pod need not exist.
+    pub async fn denies_binding(&self, pod: &str) -> bool {
+        let probe = binding_of(&json!({"metadata": {"name": pod}}), "oak");
+        self.send("POST", &format!("{PODS}/{pod}/binding?dryRun=All"), Some(&probe))
+            .await
+            .is_err_and(|error| error.to_string().contains("ValidatingAdmissionPolicy"))
     }
 
     pub async fn put_config_map(&self, namespace: &str, name: &str, key: &str, text: &str) {

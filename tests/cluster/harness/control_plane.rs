@@ -11,8 +11,8 @@ use tempfile::TempDir;
 use super::binaries::program;
 use super::process::{Process, free_port};
 use super::{
-    ADMISSION, Api, Collection, HYPER_NODES, POD_GROUPS, VOLCANO_GROUPS, eventually, read_yaml,
-    repository,
+    ADMISSION, Api, Collection, HYPER_NODES, POD_GROUPS, VOLCANO_GROUPS, eventually, name,
+    read_yaml, repository,
 };
 
 pub const VOLCANO_USER: &str = "system:serviceaccount:volcano-system:volcano-scheduler";
@@ -53,6 +53,7 @@ impl ControlPlane {
         api.delete_all("/api/v1/nodes").await;
         api.delete_all("/apis/policy/v1/namespaces/default/poddisruptionbudgets").await;
         api.delete_all("/apis/coordination.k8s.io/v1/namespaces/toposched/leases").await;
+        let policies = api.list(&format!("{ADMISSION}/validatingadmissionpolicies")).await;
         for resource in [
             "validatingadmissionpolicybindings",
             "validatingadmissionpolicies",
@@ -67,6 +68,10 @@ impl ControlPlane {
         }
         for kind in [VOLCANO_GROUPS, POD_GROUPS, HYPER_NODES] {
             let _ = api.send("DELETE", &Collection::of(&api, kind).path, None).await;
+        }
+        // The API server goes on enforcing a deleted policy for up to a second.
+        for pod in policies.iter().map(name) {
+            eventually("the policy to lapse", async || !api.denies_binding(pod).await).await;
         }
         IDLE.lock().unwrap().push(self);
     }

@@ -7,8 +7,7 @@ use super::kubelet::{Kubelet, containers, device_request, mount_key};
 use super::process::Process;
 use super::proxy::Proxy;
 use super::{
-    ADMISSION, ALLOCATED, Api, Extender, LOCK, NODES, PODS, annotation, binding_of, checker,
-    eventually, name,
+    ADMISSION, ALLOCATED, Api, Extender, LOCK, NODES, PODS, annotation, checker, eventually, name,
 };
 
 #[derive(Default)]
@@ -147,7 +146,7 @@ impl Testbed {
         self.api.delete_all(&format!("{PODS}/{name}")).await;
     }
 
-    /// Has the API server deny writes to these resources of one pod, which exists and is unbound.
+    /// Has the API server deny writes to these resources of one pod, by a policy of the same name.
     pub async fn deny_writes_to(&self, pod: &str, resources: &[&str]) {
         let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": resources});
         let validation =
@@ -166,17 +165,7 @@ impl Testbed {
                 )
                 .await;
         }
-        let (path, probe) = (
-            format!("{PODS}/{pod}/binding?dryRun=All"),
-            binding_of(&self.api.pod(pod).await, "oak"),
-        );
-        let denied = async || {
-            self.api
-                .send("POST", &path, Some(&probe))
-                .await
-                .is_err_and(|error| error.to_string().contains("ValidatingAdmissionPolicy"))
-        };
-        eventually("the policy to apply", denied).await;
+        eventually("the policy to apply", async || self.api.denies_binding(pod).await).await;
     }
 
     pub async fn report_faults(&self, node: &str, report: &str) {
