@@ -34,24 +34,32 @@ impl Sandbox {
         for manifest in manifests {
             api.apply(manifest)?;
         }
-        Ok(Self::over(api, Options::default()).await)
+        Ok(Self::over(api, Options::default()).await.with_kubelets())
     }
 
     /// Runs the engine on the copy. Whatever it writes stays in memory.
     pub(crate) async fn open(snapshot: Snapshot) -> anyhow::Result<Self> {
-        let options = snapshot.options()?;
-        Ok(Self::over(Arc::new(snapshot.into()), options).await)
+        Ok(Self::load(snapshot).await?.with_kubelets())
     }
 
     /// The ledger that the snapshot comes to, with nothing at work that could change it.
     pub(crate) async fn still(snapshot: Snapshot) -> anyhow::Result<Arc<Cluster>> {
-        let Self { cluster, .. } = Self::open(snapshot).await?;
+        let Self { cluster, .. } = Self::load(snapshot).await?;
         cluster.stop().await;
         Ok(cluster)
     }
 
+    async fn load(snapshot: Snapshot) -> anyhow::Result<Self> {
+        let options = snapshot.options()?;
+        Ok(Self::over(Arc::new(snapshot.into()), options).await)
+    }
+
+    fn with_kubelets(self) -> Self {
+        tokio::spawn(start_bound_pods(self.api.clone(), self.api.watch_pods()));
+        self
+    }
+
     async fn over(api: Arc<MemoryApi>, options: Options) -> Self {
-        tokio::spawn(start_bound_pods(api.clone(), api.watch_pods()));
         let cluster = Cluster::new(api.clone(), options);
         cluster.start();
         while !cluster.is_ready() {
