@@ -11,7 +11,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta, Time}
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::core::{Selector, SelectorExt};
+use kube::core::{DynamicObject, Selector, SelectorExt};
 use kube::runtime::watcher;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
@@ -20,7 +20,7 @@ use super::Election;
 use super::api::{
     Api, ApiError, Binding, Budget, Notice, OptionalWatch, PodPatch, StatusPatch, Watch,
 };
-use super::watches::{watch, watch_optional};
+use super::watches::{dynamic, watch, watch_optional};
 use crate::model::PodRef;
 use crate::objects::{ConfigMap, Node, Object, Pod, Strings};
 use crate::vendor::hami::NodeLock;
@@ -67,8 +67,13 @@ impl Client {
         Ok(self.list_if_served(path).await?.unwrap_or_default())
     }
 
-    /// All objects at this path, a page at a time. `None` if the cluster has no such kind.
-    pub async fn list_if_served<K: DeserializeOwned>(
+    /// `kind` is `<plural>.<group>/<version>`. `None` if the cluster has no such kind.
+    pub async fn list_optional(&self, kind: &str) -> Result<Option<Vec<DynamicObject>>, ApiError> {
+        self.list_if_served(dynamic(&self.kube, kind).resource_url()).await
+    }
+
+    /// All objects at this path, a page at a time.
+    async fn list_if_served<K: DeserializeOwned>(
         &self,
         path: &str,
     ) -> Result<Option<Vec<K>>, ApiError> {

@@ -121,7 +121,7 @@ impl<'a> Settings<'a> {
         let cluster = self.cluster;
         match role {
             Role::Policy => {
-                let policies =
+                let (policies, _) =
                     self.read_yaml(document("InvalidPolicy"), policy::KEY, Policies::parse);
                 cluster
                     .engine
@@ -129,7 +129,7 @@ impl<'a> Settings<'a> {
             }
             Role::Topology => self.apply_topology(document("InvalidTopology")).await,
             Role::DeviceConfig => {
-                let config = self.read_yaml(
+                let (config, _) = self.read_yaml(
                     document("InvalidDeviceConfig"),
                     DeviceConfig::KEY,
                     DeviceConfig::parse,
@@ -180,11 +180,12 @@ impl<'a> Settings<'a> {
             _ => Topology::parse(text),
         };
         let (namespace, name, map) = (document.namespace, document.name, document.map);
-        let topology = self.read_yaml(document, topology::KEY, parse).unwrap_or_default();
-        let is_valid =
-            !cluster.invalid_config_maps.lock().contains_key(&(namespace.into(), name.into()));
-        let data =
-            if is_valid { map.map(|map| &map.data) } else { self.last_good.get(namespace, name) };
+        let (topology, freshness) = self.read_yaml(document, topology::KEY, parse);
+        let topology = topology.unwrap_or_default();
+        let data = match freshness {
+            Freshness::Current => map.map(|map| &map.data),
+            Freshness::LastGood => self.last_good.get(namespace, name),
+        };
         *cluster.topology.lock() = data.and_then(|data| data.get(topology::KEY)).cloned();
         if *cluster.site.borrow().topology != topology {
             cluster
@@ -198,12 +199,12 @@ impl<'a> Settings<'a> {
         document: Document,
         key: &str,
         parse: impl Fn(&str) -> Result<T, yaml::Error>,
-    ) -> Option<T> {
+    ) -> (Option<T>, Freshness) {
         let parse = |data: &Strings| {
             let text = data.get(key).ok_or_else(|| format!("the key {key} is missing"))?;
             parse(text).map_err(|error| format!("{key}: {error}"))
         };
-        self.read(document, parse, |_| true).0
+        self.read(document, parse, |_| true)
     }
 
     /// The document's value; or, if it cannot be read, which is then reported, its last good one.

@@ -100,7 +100,7 @@ async fn wait_for_definition(client: &kube::Client, kind: &str) {
     }
 }
 
-fn dynamic(client: &kube::Client, kind: &str) -> kube::Api<DynamicObject> {
+pub fn dynamic(client: &kube::Client, kind: &str) -> kube::Api<DynamicObject> {
     let (name, version) = kind.split_once('/').unwrap_or_default();
     let (plural, group) = name.split_once('.').unwrap_or_default();
     let resource =

@@ -47,10 +47,9 @@ fn kubelet(object: &str, state: &NodeState) -> Option<Finding> {
 }
 
 fn driver(object: &str, node: &Node) -> Option<Finding> {
-    let message = format!("the label {} is not true", vendor::unready_label(node)?);
     Some(Check::DriverNotReady.error(
         object,
-        &message,
+        &vendor::unreadiness(node)?,
         "read the log of the operator's pod for that part on this node",
     ))
 }

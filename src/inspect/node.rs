@@ -166,7 +166,8 @@ fn view(name: &str, state: &NodeState, policies: &Policies) -> NodeView {
         used: load.used,
         pods,
     });
-    let is_here = |grant: &&Grant| cards_of(state).iter().any(|card| card.answers_to(&grant.card));
+    let is_here =
+        |grant: &&Grant| state.inventory().is_some_and(|cards| cards.card(&grant.card).is_some());
     let hold_view = |hold: &&Hold| HoldView {
         pod: hold.pod.clone(),
         stage: hold.stage.name(),

@@ -97,6 +97,11 @@ impl Inventory {
         answering.clone().find(takes_it).or_else(|| answering.clone().next_back())
     }
 
+    /// The first card that answers to this id.
+    pub fn card(&self, id: &str) -> Option<&Card> {
+        self.cards.iter().find(|card| card.answers_to(id))
+    }
+
     /// The cards that these grants are on. For a pool, that is all its units.
     pub fn granted(&self, grants: &[Grant]) -> CardSet {
         self.matching(|card| grants.iter().any(|grant| card.answers_to(&grant.card)))

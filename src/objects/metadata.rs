@@ -61,27 +61,17 @@ pub fn slim_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Objec
         annotations: Option<Strings>,
     }
 
-    let Slim {
-        name,
-        namespace,
-        uid,
-        resource_version,
-        creation_timestamp,
-        deletion_timestamp,
-        owner_references,
-        labels,
-        annotations,
-    } = Slim::deserialize(deserializer)?;
+    let slim = Slim::deserialize(deserializer)?;
     Ok(ObjectMeta {
-        name,
-        namespace,
-        uid,
-        resource_version,
-        creation_timestamp,
-        deletion_timestamp,
-        owner_references,
-        labels,
-        annotations,
+        name: slim.name,
+        namespace: slim.namespace,
+        uid: slim.uid,
+        resource_version: slim.resource_version,
+        creation_timestamp: slim.creation_timestamp,
+        deletion_timestamp: slim.deletion_timestamp,
+        owner_references: slim.owner_references,
+        labels: slim.labels,
+        annotations: slim.annotations,
         ..ObjectMeta::default()
     })
 }

@@ -19,7 +19,7 @@ impl Snapshot {
             pods: client.list("/api/v1/pods").await.context("cannot list the pods")?,
             ..Self::default()
         };
-        let list = async |kind| (kind, client.list_if_served(&path_of(kind)).await);
+        let list = async |kind| (kind, client.list_optional(kind).await);
         for (kind, listed) in join_all(other_kinds().map(list)).await {
             match listed {
                 Err(ApiError::Rejected(_)) => drop(snapshot.unread.insert(kind)),
@@ -49,13 +49,5 @@ impl Snapshot {
         }
         snapshot.redact_config_maps(&options);
         Ok(snapshot)
-    }
-}
-
-fn path_of(kind: &str) -> String {
-    let (name, version) = kind.split_once('/').unwrap_or_default();
-    match name.split_once('.').unwrap_or_default() {
-        (plural, "") => format!("/api/{version}/{plural}"),
-        (plural, group) => format!("/apis/{group}/{version}/{plural}"),
     }
 }

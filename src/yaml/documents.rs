@@ -7,12 +7,7 @@ use super::{Error, tidy};
 
 /// As it is, if it can be read so: tidying would also change the quotes inside values.
 pub fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, Error> {
-    strictly(text).or_else(|_| {
-        let text = tidy(text);
-        strictly(&text).or_else(|error| {
-            tidy::expand_indenting_tabs(&text).map_or(Err(error), |spaced| strictly(&spaced))
-        })
-    })
+    strictly(text).or_else(|_| tidy::read_tidied(text, strictly))
 }
 
 fn strictly<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, Error> {

@@ -74,13 +74,7 @@ pub fn parse<T: DeserializeOwned + Default>(text: &str) -> Result<T, Error> {
     if text.len() > MAX_BYTES {
         return Err(Error { place: None, message: too_large(MAX_BYTES) });
     }
-    let read = |text: &str| serde_saphyr::from_str::<Option<T>>(text);
-    let text = tidy(text);
-    // Tabs are legal inside pasted blocks, so they are expanded only when they are in the way.
-    let parsed = read(&text).or_else(|error| match tidy::expand_indenting_tabs(&text) {
-        Some(spaced) => read(&spaced),
-        None => Err(error),
-    });
+    let parsed = tidy::read_tidied(text, |text| serde_saphyr::from_str::<Option<T>>(text));
     Ok(parsed?.unwrap_or_default())
 }
 

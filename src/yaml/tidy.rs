@@ -35,8 +35,17 @@ fn align_blocks(lines: &mut [&str]) {
     }
 }
 
+/// Tabs are legal inside pasted blocks, so they are expanded only when they are in the way.
+pub fn read_tidied<T, E>(text: &str, read: impl Fn(&str) -> Result<T, E>) -> Result<T, E> {
+    let text = tidy(text);
+    read(&text).or_else(|error| match expand_indenting_tabs(&text) {
+        Some(spaced) => read(&spaced),
+        None => Err(error),
+    })
+}
+
 /// `None` if no line is indented with a tab.
-pub fn expand_indenting_tabs(text: &str) -> Option<String> {
+fn expand_indenting_tabs(text: &str) -> Option<String> {
     let expand = |line: &str| {
         let (indent, rest) = line.split_at(line.len() - line.trim_start().len());
         format!("{}{rest}\n", indent.replace('\t', "  "))
