@@ -14,14 +14,15 @@ fn add_hami(all: &mut Objects, flag: &str) {
     all.add_program("kube-system", "hami-scheduler-1", json!({"containers": [{"name": "vgpu-scheduler-extender", "image": "hami", "command": ["scheduler", flag]}]}));
 }
 
+fn make_plugin_unready(all: &mut Objects) {
+    let status = json!({"conditions": [{"type": "Ready", "status": "False"}]});
+    all.patch("Pod", "hami-device-plugin-1", json!({"status": status}));
+}
+
 pub const NODES: [Break; 23] = [
     ("warning NodeNotReady", "not reachable", |all| {
         all.patch("Node", "oak", json!({"spec": {"taints": [{"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}]}}));
-        all.patch(
-            "Pod",
-            "hami-device-plugin-1",
-            json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}}),
-        );
+        make_plugin_unready(all);
     }),
     ("error Contested", "nvidia-device-plugin-1", |all| {
         all.add_program(
@@ -84,11 +85,7 @@ pub const NODES: [Break; 23] = [
     }),
     ("error PluginNotRunning", "has no pod there", |all| all.remove("Pod", "hami-device-plugin-1")),
     ("error PluginNotRunning", "not ready", |all| {
-        all.patch(
-            "Pod",
-            "hami-device-plugin-1",
-            json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}}),
-        );
+        make_plugin_unready(all);
         all.patch("Node", "oak", json!({"status": {"allocatable": whole(0)}}));
     }),
     ("error PluginIgnoresScheduler", "-volcanoType=true", |all| {

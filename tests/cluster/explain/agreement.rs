@@ -186,17 +186,12 @@ async fn explain_agrees_with_the_server_on_each_refusal_of_cards() {
     bed.report_faults("dead", &node_fault("22000026")).await;
     bed.report_faults("cut", &nic_fault("21000024", "SeparateDPU", &[])).await;
     bed.report_faults("sick", &nic_fault("21000024", "SeparateDPU", &[0])).await;
-    let chip = |number: u32| {
-        pod(&format!("chip-{number}"), json!({fleet::A910: 1}))
-            .annotated(fleet::A910, &format!("Ascend910-{number}"))
-            .with("nodeName", json!("atlas"))
-    };
     for pod in [
         resident("a", "oak", &[0], 16_000, 50),
         resident("b", "oak", &[1], 11_712, 40),
         resident("c", "crowded", &[0], 100, 0),
-        chip(0),
-        chip(4),
+        fleet::on_chip("atlas", 0),
+        fleet::on_chip("atlas", 4),
     ] {
         bed.create_running(pod).await;
     }

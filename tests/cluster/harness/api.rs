@@ -7,7 +7,7 @@ use futures::StreamExt;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
 
-use super::{binding_of, eventually};
+use super::{binding_of, config_map, eventually};
 
 pub const ADMISSION: &str = "/apis/admissionregistration.k8s.io/v1";
 pub const NODES: &str = "/api/v1/nodes";
@@ -110,7 +110,7 @@ impl Api {
 
     pub async fn put_config_map(&self, namespace: &str, name: &str, key: &str, text: &str) {
         let path = format!("/api/v1/namespaces/{namespace}/configmaps");
-        let map = json!({"metadata": {"name": name}, "data": {key: text}});
+        let map = config_map(namespace, name, key, text);
         if self.send("POST", &path, Some(&map)).await.is_err() {
             self.patch(&format!("{path}/{name}"), map).await;
         }

@@ -30,6 +30,13 @@ pub fn chips(name: &str, resource: &str, count: usize, machine: &str) -> Value {
         .labelled("accelerator-type", machine)
 }
 
+/// A pod that is bound to this one 910 chip.
+pub fn on_chip(node: &str, number: u32) -> Value {
+    pod(&format!("chip-{number}"), json!({A910: 1}))
+        .annotated(A910, &format!("Ascend910-{number}"))
+        .with("nodeName", json!(node))
+}
+
 /// Its pods name chips by a `DeviceID` that runs against the physical order.
 pub fn ascend_950(name: &str) -> Value {
     chips(name, "huawei.com/npu", 8, "850-Atlas-8p-8")

@@ -162,11 +162,6 @@ async fn kubectl_runs_it_as_a_plugin_with_contexts_and_namespaces() {
 
 #[test]
 fn room_follows_rules_faults_cordons_and_the_installed_selector() {
-    let chip = |number: u32| {
-        pod(&format!("chip-{number}"), json!({fleet::A910: 1}))
-            .annotated(fleet::A910, &format!("Ascend910-{number}"))
-            .with("nodeName", json!("atlas"))
-    };
     let own = pod("toposched", json!({}))
         .with("containers", json!([{"name": "toposched", "args": ["serve", "--namespace=$(HERE)", "--node-selector", "pool notin (old)"]}]));
     let nodes = [
@@ -186,8 +181,17 @@ fn room_follows_rules_faults_cordons_and_the_installed_selector() {
         "DpuInfoCfg",
         &nic_fault("1", "SeparateDPU", &[0, 1]),
     );
-    let cluster = dump(nodes, [chip(0), chip(4), resident("ant", "oak", &[2], 1, 0), own], [fault])
-        .to_string();
+    let cluster = dump(
+        nodes,
+        [
+            fleet::on_chip("atlas", 0),
+            fleet::on_chip("atlas", 4),
+            resident("ant", "oak", &[2], 1, 0),
+            own,
+        ],
+        [fault],
+    )
+    .to_string();
     let room = |flags: &[&str]| {
         list(&status(&[&["--snapshot=-"], flags].concat(), &cluster)["models"])
             .iter()
