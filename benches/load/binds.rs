@@ -1,4 +1,4 @@
-//! How fast pods are handed to the stand-in device plugin.
+//! How fast pods are handed to a stand-in device plugin that has no rate limit.
 
 use std::time::{Duration, Instant};
 
@@ -39,16 +39,8 @@ pub async fn burst(plane: &ControlPlane, rival: Option<Contender>, runs: u8) {
             let running = contender.start(plane, &nodes).await;
             api.create_all(PODS, (0..BURST).map(|number| packed(number, 6000))).await;
             let kubelet = Kubelet::start(api.clone());
-            let _scheduler = plane.start_scheduler(&running.url, |config| {
-                (config["clientConnection"]["qps"], config["clientConnection"]["burst"]) =
-                    (json!(5000), json!(10_000));
-                if *contender != Contender::Toposched {
-                    config["extenders"] = json!([config["extenders"][0].take()]);
-                }
-                if matches!(contender, Contender::Hami(_)) {
-                    config["extenders"][0]["prioritizeVerb"] = json!("");
-                }
-            });
+            kubelet.behaviour.send_modify(|kubelet| kubelet.fast_plugin = true);
+            let _scheduler = contender.start_scheduler(plane, &running);
             let (bound, time) = time_binds(&api).await;
             if *contender == Contender::Toposched {
                 checker::check(&api, &kubelet.mounts()).await;
@@ -93,7 +85,9 @@ pub async fn queue(plane: &ControlPlane, rival: Option<Contender>, runs: u8) {
             .await;
             let pods = api.create_all(PODS, (0..QUEUE).map(|number| packed(number, 2000))).await;
             let kubelet = Kubelet::start(api.clone());
-            kubelet.behaviour.send_modify(|kubelet| kubelet.delay = Duration::from_millis(100));
+            kubelet.behaviour.send_modify(|kubelet| {
+                (kubelet.fast_plugin, kubelet.delay) = (true, Duration::from_millis(100))
+            });
             tokio::time::sleep(Duration::from_millis(500)).await;
             let start = Instant::now();
             let failed = match &running {

@@ -96,6 +96,20 @@ impl Contender {
         tokio::time::sleep(Duration::from_secs(1)).await;
         running
     }
+
+    /// kube-scheduler, with only the verbs that this extender has.
+    pub fn start_scheduler(&self, plane: &ControlPlane, running: &Running) -> Process {
+        plane.start_scheduler(&running.url, |config| {
+            (config["clientConnection"]["qps"], config["clientConnection"]["burst"]) =
+                (json!(5000), json!(10_000));
+            if *self != Self::Toposched {
+                config["extenders"] = json!([config["extenders"][0].take()]);
+            }
+            if matches!(self, Self::Hami(_)) {
+                config["extenders"][0]["prioritizeVerb"] = json!("");
+            }
+        })
+    }
 }
 
 impl Running {

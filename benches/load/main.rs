@@ -9,6 +9,7 @@ mod binds;
 mod contender;
 mod decisions;
 mod echo;
+mod plugin;
 
 use clap::Parser;
 
@@ -41,6 +42,16 @@ enum Scenario {
     Burst,
     /// Forty pods onto one node.
     Queue,
+    /// A burst of slices through kube-scheduler and HAMi's real device plugin.
+    Plugin {
+        #[arg(value_parser = clap::value_parser!(u8).range(1..=50))]
+        nodes: u8,
+        #[arg(value_parser = clap::value_parser!(u16).range(1..=4000))]
+        pods: u16,
+        /// The pods ask for emptier nodes.
+        #[arg(long)]
+        spread: bool,
+    },
     #[command(hide = true)]
     Echo { address: String },
 }
@@ -57,7 +68,6 @@ async fn main() {
         extender.is_none_or(|address| address.ip().is_loopback()),
         "load goes only to loopback"
     );
-    assert!(harness::binaries::available());
     let plane = ControlPlane::lease().await;
     let rival = extender
         .map(Contender::Other)
@@ -65,6 +75,10 @@ async fn main() {
     match scenario {
         Scenario::Decide { nodes } => decisions::run(&plane, &nodes, rival, runs).await,
         Scenario::Burst => binds::burst(&plane, rival, runs).await,
+        Scenario::Plugin { nodes, pods, spread } => {
+            let burst = plugin::Burst { nodes: nodes.into(), pods: pods.into(), spread };
+            plugin::run(&plane, burst, rival, runs).await
+        }
         _ => binds::queue(&plane, rival, runs).await,
     }
 }

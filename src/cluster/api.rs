@@ -45,15 +45,18 @@ pub struct Binding {
 #[derive(Clone, Debug, Default)]
 pub struct PodPatch {
     pub labels: Strings,
-    pub annotations: Strings,
+    pub annotations: AnnotationChanges,
 }
+
+/// `None` removes a key.
+pub type AnnotationChanges = BTreeMap<&'static str, Option<String>>;
 
 /// `None` removes a key.
 #[derive(Clone, Debug)]
 pub struct StatusPatch {
     /// For both capacity and allocatable: the API server does not copy one to the other.
     pub resources: BTreeMap<String, Option<u64>>,
-    pub annotations: BTreeMap<&'static str, Option<String>>,
+    pub annotations: AnnotationChanges,
 }
 
 #[derive(Clone, Debug)]
@@ -80,7 +83,7 @@ pub trait Api: Send + Sync {
 
     fn watch_nodes(&self) -> Watch<Node>;
 
-    /// A pod that finishes is reported as deleted.
+    /// A pod that succeeds is reported as deleted. One that fails is not, so that we see why.
     fn watch_pods(&self) -> Watch<Pod>;
 
     fn watch_config_maps(&self, namespace: &str) -> Watch<ConfigMap>;
@@ -99,6 +102,8 @@ pub trait Api: Send + Sync {
         from: Option<&NodeLock>,
         to: Option<&NodeLock>,
     ) -> Result<(), ApiError>;
+
+    async fn annotate_node(&self, node: &str, changes: AnnotationChanges) -> Result<(), ApiError>;
 
     async fn patch_node_status(&self, node: &str, patch: &StatusPatch) -> Result<(), ApiError>;
 

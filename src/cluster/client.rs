@@ -18,7 +18,8 @@ use serde_json::{Value, json};
 
 use super::Election;
 use super::api::{
-    Api, ApiError, Binding, Budget, Notice, OptionalWatch, PodPatch, StatusPatch, Watch,
+    AnnotationChanges, Api, ApiError, Binding, Budget, Notice, OptionalWatch, PodPatch,
+    StatusPatch, Watch,
 };
 use super::watches::{dynamic, watch, watch_optional};
 use crate::model::PodRef;
@@ -146,9 +147,8 @@ impl Api for Client {
     }
 
     fn watch_pods(&self) -> Watch<Pod> {
-        let unfinished =
-            watcher::Config::default().fields("status.phase!=Succeeded,status.phase!=Failed");
-        watch(kube::Api::all(self.kube.clone()), unfinished)
+        let config = watcher::Config::default().fields("status.phase!=Succeeded");
+        watch(kube::Api::all(self.kube.clone()), config)
     }
 
     fn watch_config_maps(&self, namespace: &str) -> Watch<ConfigMap> {
@@ -194,6 +194,11 @@ impl Api for Client {
             }
             (swapped, ..) => swapped,
         }
+    }
+
+    async fn annotate_node(&self, node: &str, changes: AnnotationChanges) -> Result<(), ApiError> {
+        let body = json!({"metadata": {"annotations": changes}});
+        call(self.nodes().patch(node, &patch_params(), &Patch::Merge(body))).await.map(drop)
     }
 
     async fn patch_node_status(&self, node: &str, patch: &StatusPatch) -> Result<(), ApiError> {

@@ -44,7 +44,7 @@ impl Cluster {
         // Writing the value that is already there would change nothing.
         let unique = format!("{}/{}", self.api.now(), TOUCHES.fetch_add(1, Ordering::Relaxed));
         let patch =
-            PodPatch { annotations: [(TOUCHED.into(), unique)].into(), ..PodPatch::default() };
+            PodPatch { annotations: [(TOUCHED, Some(unique))].into(), ..PodPatch::default() };
         Ok(Standing::of(self.api.patch_pod(pod, patch).await?.as_ref()))
     }
 
@@ -79,11 +79,12 @@ impl Cluster {
             // One pod that refuses patches must not keep the whole cluster waiting. Its lock then
             // stays, and closes its node.
             for _ in 0..FENCE_ATTEMPTS {
-                if self.fence(&pod.reference()).await.is_ok() {
-                    break;
+                let Ok(standing) = self.fence(&pod.reference()).await else { continue };
+                if standing == Standing::Unbound && lock.is_surely_for(&pod) {
+                    gate.own(lock);
                 }
+                break;
             }
-            gate.own(lock);
         }
         Ok(())
     }

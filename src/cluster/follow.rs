@@ -7,8 +7,9 @@ use futures::StreamExt;
 use kube::runtime::watcher::Event;
 use tokio::sync::oneshot;
 
-use super::{Cluster, Pending};
+use super::{Cluster, Pending, rejection};
 use crate::engine::Sighting;
+use crate::ledger::Departure;
 use crate::model::{Refusal, Request, Uid};
 use crate::objects::Pod;
 use crate::vendor::{self, Codecs};
@@ -47,12 +48,15 @@ impl Cluster {
         while let Some(event) = events.next().await {
             match event {
                 Event::Init => listed.clear(),
+                Event::InitApply(pod) | Event::Apply(pod) if pod.has_finished() => {
+                    self.forget_pod(&pod)
+                }
                 Event::InitApply(pod) => {
                     listed.insert(self.see_pod(&pod));
                     self.adopt_if_parked(&pod);
                 }
                 Event::Apply(pod) => drop(self.see_pod(&pod)),
-                Event::Delete(pod) => self.forget_pod(&pod.reference().uid, pod.node()),
+                Event::Delete(pod) => self.forget_pod(&pod),
                 Event::InitDone => {
                     self.forget_unlisted_pods(&std::mem::take(&mut listed));
                     if !self.engine.is_ready() {
@@ -151,10 +155,22 @@ impl Cluster {
         }
     }
 
-    fn forget_pod(&self, uid: &str, node: Option<&str>) {
-        self.no_longer_pending(uid);
-        self.noting_hand_over(node.unwrap_or_default(), || self.engine.ledger.remove_pod(uid));
-        self.engine.forget_member(uid);
+    /// `pod` is the last version of one that has finished or is deleted.
+    fn forget_pod(&self, pod: &Pod) {
+        let (uid, ledger) = (pod.reference().uid, &self.engine.ledger);
+        self.no_longer_pending(&uid);
+        let reading = ledger.holds(&uid).then(|| self.codecs.load().bound(pod, self.api.now()));
+        self.noting_hand_over(pod.node().unwrap_or_default(), || {
+            let departure = match reading.flatten() {
+                None => Departure::Ended,
+                Some(reading) if pod.has_finished() => {
+                    rejection::departure(pod, reading.was_served)
+                }
+                Some(_) => Departure::Deleted,
+            };
+            ledger.remove_pod(&uid, departure);
+        });
+        self.engine.forget_member(&uid);
     }
 
     fn no_longer_pending(&self, uid: &str) {

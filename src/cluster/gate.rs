@@ -9,10 +9,11 @@ use tokio::time::{Instant, timeout};
 
 use super::api::ApiError;
 use super::fence::Standing;
+use super::node_notes::Notes;
 use super::{BindError, Cluster};
-use crate::ledger::{Denial, HandOver, NodeState, Stage};
-use crate::model::{Closure, NodeName, PodRef, Reason};
-use crate::objects::{Object, Pod};
+use crate::ledger::{DELETED_POD_TURN, Denial, HAND_OVER_LIMIT, HandOver, NodeState, Stage};
+use crate::model::{NodeName, PodRef, Reason};
+use crate::objects::Pod;
 use crate::vendor::age;
 use crate::vendor::hami::NodeLock;
 
@@ -28,21 +29,39 @@ pub struct Gate {
     /// First come, first served. Only its holder takes the lock or clears a stale one.
     pub turn: tokio::sync::Mutex<()>,
     seen: watch::Sender<Seen>,
-    /// The last lock that this process wrote or inherited: no stranger's bind is behind it.
+    /// The last lock that this process wrote or fenced: the ledger knows what became of its pod.
     own_lock: Mutex<Option<NodeLock>>,
+    /// The last lock that we set out to remove for a plugin, so that we do it once.
+    released: Mutex<Option<NodeLock>>,
+    /// As the watch last showed them.
+    pub notes: Mutex<Notes>,
 }
 
 /// The node as the watches last showed it.
 struct Seen {
     lock: Option<NodeLock>,
+    /// When the lock last changed.
+    since: Instant,
     /// When the lock last changed or a hand-over last ended.
     stirred: Instant,
 }
 
 impl Default for Gate {
     fn default() -> Self {
-        let seen = watch::Sender::new(Seen { lock: None, stirred: Instant::now() });
-        Self { turn: tokio::sync::Mutex::new(()), seen, own_lock: Mutex::new(None) }
+        let seen = watch::Sender::new(Seen::now(None));
+        Self {
+            turn: ().into(),
+            seen,
+            own_lock: None.into(),
+            released: None.into(),
+            notes: Mutex::default(),
+        }
+    }
+}
+
+impl Seen {
+    fn now(lock: Option<NodeLock>) -> Self {
+        Self { lock, since: Instant::now(), stirred: Instant::now() }
     }
 }
 
@@ -51,7 +70,7 @@ impl Gate {
     pub fn see_lock(&self, lock: Option<NodeLock>) -> bool {
         let changed = self.lock() != lock;
         if changed {
-            self.seen.send_replace(Seen { lock, stirred: Instant::now() });
+            self.seen.send_replace(Seen::now(lock));
         }
         changed
     }
@@ -73,6 +92,12 @@ impl Gate {
         self.seen.borrow().lock.is_some() && self.quiet_for() >= PATIENCE
     }
 
+    /// Zero unless the watch shows this lock.
+    fn watched_for(&self, lock: &NodeLock) -> Duration {
+        let seen = self.seen.borrow();
+        if seen.lock.as_ref() == Some(lock) { seen.since.elapsed() } else { Duration::ZERO }
+    }
+
     fn quiet_for(&self) -> Duration {
         self.seen.borrow().stirred.elapsed()
     }
@@ -87,13 +112,11 @@ impl Cluster {
     pub(super) async fn wait_until_clear(&self, node: &str, gate: &Gate) -> Result<(), BindError> {
         let mut news = gate.seen.subscribe();
         loop {
+            if let Some(closure) = self.engine.ledger.read(node, |state| state.closure).flatten() {
+                return Err(Denial::from(Reason::Closed(closure).for_good()).into());
+            }
             match self.hand_over(node) {
-                HandOver::Overdue => {
-                    return Err(
-                        Denial::from(Reason::Closed(Closure::HandOverOverdue).for_good()).into()
-                    );
-                }
-                HandOver::UnderWay => {}
+                HandOver::UnderWay | HandOver::Overdue | HandOver::Paused => {}
                 HandOver::None if gate.lock().is_none() => return Ok(()),
                 HandOver::None
                     if gate.looks_stuck() && self.clear_stale_lock(node, gate).await? =>
@@ -103,6 +126,19 @@ impl Cluster {
                 HandOver::None => {}
             }
             let _ = timeout(PATIENCE, news.changed()).await;
+        }
+    }
+
+    /// Plugins look a pod up by its name. While another node's lock has this name, a call there for
+    /// a deleted namesake would be given this pod's cards.
+    pub(super) async fn wait_for_namesake(&self, node: &str, pod: &PodRef) {
+        let names_it = |lock: &Option<NodeLock>| lock.as_ref().is_some_and(|lock| lock.names(pod));
+        let is_locked = |other: &NodeName, gate: &Gate| {
+            names_it(&gate.seen.borrow().lock)
+                || (names_it(&gate.own_lock.lock()) && self.hand_over(other) == HandOver::UnderWay)
+        };
+        while self.gates.iter().any(|gate| gate.key() != node && is_locked(gate.key(), &gate)) {
+            tokio::time::sleep(PATIENCE).await;
         }
     }
 
@@ -142,10 +178,10 @@ impl Cluster {
         if self.plugin_unlocks(node) || !self.is_served(node, pod) {
             return;
         }
-        let is_its =
-            |lock: &mut NodeLock| lock.holder() == Some((pod.namespace_name(), pod.name()));
+        let Some(gate) = self.gates.get(node) else { return };
+        let lock = gate.own_lock.lock().clone().filter(|lock| lock.names(&pod.reference()));
         if let Some(lock) =
-            self.gates.get(node).and_then(|gate| gate.own_lock.lock().take_if(is_its))
+            lock.filter(|lock| gate.released.lock().replace(lock.clone()).as_ref() != Some(lock))
         {
             let (cluster, node) = (self.clone(), node.clone());
             // If this fails, the lock is cleared as a stale one.
@@ -165,24 +201,31 @@ impl Cluster {
         let Some(lock) = self.api.node(node).await?.as_ref().and_then(NodeLock::of) else {
             return Ok(true);
         };
-        let watched_for =
-            if gate.lock().as_ref() == Some(&lock) { gate.quiet_for() } else { Duration::ZERO };
-        let abandoned = gate.own_lock.lock().as_ref() == Some(&lock)
-            || lock
-                .taken_at()
-                .is_none_or(|at| age(at, self.api.now()).max(watched_for) >= FOREIGN_BIND_GRACE);
+        let (is_own, watched_for) =
+            (gate.own_lock.lock().as_ref() == Some(&lock), gate.watched_for(&lock));
+        let age = lock.taken_at().map_or(Duration::MAX, |at| age(at, self.api.now()));
+        let abandoned = is_own || age.max(watched_for) >= FOREIGN_BIND_GRACE;
+        // Unless the lock is our own, its pod may have been bound and deleted without our seeing it.
+        let turn_is_over = || {
+            if !is_own {
+                self.engine.ledger.expect_stray_call(&node.into(), DELETED_POD_TURN);
+            }
+            is_own || watched_for >= DELETED_POD_TURN || age >= HAND_OVER_LIMIT + DELETED_POD_TURN
+        };
         let stale = match lock.holder() {
             None => abandoned,
             Some((namespace, name)) => match self.api.pod(namespace, name).await? {
-                Some(pod) if pod.has_finished() => true,
+                Some(pod) if pod.node() == Some(node) && pod.has_finished() => true,
                 Some(pod) if pod.node() == Some(node) => {
                     self.is_served(node, &pod)
                         && (gate.quiet_for() >= UNLOCK_GRACE || !self.plugin_unlocks(node))
                 }
                 Some(pod) if pod.node().is_none() => {
-                    abandoned && self.fence_holder(node, gate, &lock, &pod.reference()).await?
+                    abandoned
+                        && (lock.is_surely_for(&pod) || turn_is_over())
+                        && self.fence_holder(node, gate, &lock, &pod.reference()).await?
                 }
-                Some(_) | None => true,
+                Some(_) | None => turn_is_over(),
             },
         };
         if !stale {
@@ -223,7 +266,7 @@ impl Cluster {
         let pod = pod.reference();
         let served = |state: &NodeState| {
             (state.holds.iter()).any(|hold| {
-                hold.pod == pod && matches!(hold.stage, Stage::Bound { plugin_due: None, .. })
+                hold.pod == pod && matches!(hold.stage, Stage::Bound { .. }) && !hold.has_turn()
             })
         };
         self.engine.ledger.read(node, served) == Some(true)

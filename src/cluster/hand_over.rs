@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::api::{ApiError, Binding};
+use super::api::{ApiError, Binding, PodPatch};
 use super::fence::Standing;
 use super::review::InFlight;
 use super::{Cluster, MAX_BINDS, Pending};
-use crate::ledger::{Claim, Denial, View};
+use crate::ledger::{Claim, Denial, Hold, NodeState, Stage, View};
 use crate::model::{PodRef, Reason, Refusal, Request};
 use crate::objects::{self, Object, Strings};
 use crate::telemetry::TELEMETRY;
@@ -197,6 +198,7 @@ impl Cluster {
                 .map(|gate| gate.clone())
                 .ok_or(Reason::UnknownNode.for_good())?;
             let arrived = Instant::now();
+            patience.wait(self.wait_for_namesake(node, pod).map(Ok)).await?;
             let _turn = patience.wait(async { Ok(gate.turn.lock().await) }).await?;
             let (revision, lock) = loop {
                 patience.wait(self.wait_until_clear(node, &gate)).await?;
@@ -218,7 +220,11 @@ impl Cluster {
             // Should this fail, the lock is ours and names an unbound pod, so it is cleared next.
             let decision = self.engine.commit(&claim, request)?;
             let order = Order { decision: &decision, pod, node, now: self.api.now() };
-            let annotations = self.codecs.load().hand_over(&order);
+            let codecs = self.codecs();
+            if let Some(key) = codecs.misleading_annotation(&order) {
+                self.remove_from_pending_pods(node, key).await?;
+            }
+            let annotations = codecs.hand_over(&order);
             let binding = Binding {
                 pod: pod.clone(),
                 revision: Some(revision),
@@ -228,6 +234,26 @@ impl Cluster {
             Ok(Admission { claim: claim.clone(), lock, binding, summary: decision.to_string() })
         };
         admitted.await.inspect_err(|_| self.engine.ledger.release(&claim))
+    }
+
+    /// Takes the annotation from the node's pods with cards whose containers have not started.
+    async fn remove_from_pending_pods(
+        &self,
+        node: &str,
+        key: &'static str,
+    ) -> Result<(), ApiError> {
+        let is_pending = |hold: &&Hold| {
+            hold.has_cards()
+                && matches!(hold.stage, Stage::Bound { standing, .. } if standing.pending)
+        };
+        let pending = |state: &NodeState| -> Vec<PodRef> {
+            state.holds.iter().filter(is_pending).map(|hold| hold.pod.clone()).collect()
+        };
+        for pod in self.engine.ledger.read(node, pending).unwrap_or_default() {
+            let patch = PodPatch { annotations: [(key, None)].into(), ..PodPatch::default() };
+            self.api.patch_pod(&pod, patch).await?;
+        }
+        Ok(())
     }
 
     pub(super) fn note_in_flight(&self, admission: &Admission, sent_by_another: bool) {
@@ -255,6 +281,10 @@ impl Cluster {
         };
         match standing {
             Ok(Standing::Bound(node)) => return Err(Denial::AlreadyBound(node.into()).into()),
+            // The Binding may have landed first, and then the kubelet still calls the plugin.
+            Ok(Standing::Gone) if matches!(error, ApiError::Unknown(_)) => {
+                self.engine.ledger.release_deleted(&claim)
+            }
             Ok(Standing::Unbound | Standing::Gone) => {
                 // In this order, so that the pod's next attempt cannot lose its own lock to this.
                 if let Err(error) = self.unlock(&claim.node, &lock).await {

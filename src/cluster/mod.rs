@@ -14,11 +14,13 @@ mod journal;
 mod last_good;
 #[cfg(test)]
 mod model_test;
+mod node_notes;
 mod nodes;
 mod optional;
 mod options;
 mod preemption;
 mod recovery;
+mod rejection;
 mod reports;
 mod review;
 mod settings;

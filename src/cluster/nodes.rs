@@ -7,8 +7,8 @@ use futures::StreamExt;
 use kube::runtime::watcher::Event;
 use tokio::sync::oneshot;
 
-use super::Cluster;
 use super::api::Notice;
+use super::{Cluster, node_notes};
 use crate::model::{Closure, NodeName};
 use crate::objects::{Node, Object};
 use crate::topology::KEY;
@@ -101,8 +101,12 @@ impl Cluster {
             self.plan_capacity(data.node, &totals);
         }
         // Elsewhere the lock is another allocator's business.
-        let lock_changed = if node.inventory.is_some() || in_doubt {
-            self.gates.entry(name.clone()).or_default().see_lock(NodeLock::of(data.node))
+        let (is_ours, is_new) =
+            (node.inventory.is_some() || in_doubt, !self.gates.contains_key(name));
+        let lock_changed = if is_ours {
+            let gate = self.gates.entry(name.clone()).or_default();
+            *gate.notes.lock() = node_notes::on(data.node);
+            gate.see_lock(NodeLock::of(data.node))
         } else {
             self.gates.remove(name).is_some()
         };
@@ -115,6 +119,9 @@ impl Cluster {
             .and_then(|fit| fit.mismatch)
             .map(|error| format!("{KEY}: {error}; the matrix is passed over there"));
         let changed = ledger.set_node(name, node, links, complaint.or(mismatch.clone()));
+        if is_ours && is_new {
+            self.adopt_notes(name, data.node);
+        }
         if let Some(message) = mismatch.filter(|_| changed) {
             self.notify(Notice {
                 warns: true,

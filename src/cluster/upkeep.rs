@@ -41,6 +41,7 @@ impl Cluster {
             this.every(SLOW_ROUND, || this.settle_unconfirmed()),
             this.every(SLOW_ROUND, || this.clear_stale_locks()),
             this.every(ROUND, || this.publish_capacity()),
+            this.every(ROUND, || this.write_notes()),
             this.every(SLOW_ROUND, || async { this.report_stale_sources() }),
             this.every(ROUND, || async { this.report_nodes() }),
             this.every(SLOW_ROUND, || async { this.engine.jobs.forget_old_hearsay() }),
@@ -69,7 +70,8 @@ impl Cluster {
     async fn settle_unconfirmed(&self) {
         concurrently(self.engine.ledger.unconfirmed(CONFIRM_WITHIN), |claim| async move {
             match self.settle(&claim.pod).await {
-                Ok(Standing::Unbound | Standing::Gone) => self.engine.ledger.release(&claim),
+                Ok(Standing::Unbound) => self.engine.ledger.release(&claim),
+                Ok(Standing::Gone) => self.engine.ledger.release_deleted(&claim),
                 Ok(Standing::Bound(_)) => {}
                 Err(error) => tracing::warn!(pod = %claim.pod, error = ?error.to_string(), "cannot settle a Binding"),
             }
@@ -83,7 +85,7 @@ impl Cluster {
         let stuck: Vec<_> = stuck.map(|gate| (gate.key().clone(), gate.clone())).collect();
         concurrently(stuck, |(node, gate)| async move {
             if let Ok(_turn) = gate.turn.try_lock()
-                && self.hand_over(&node) == HandOver::None
+                && matches!(self.hand_over(&node), HandOver::None | HandOver::Paused)
                 && let Err(error) = self.clear_stale_lock(&node, &gate).await
             {
                 tracing::warn!(%node, error = ?error.to_string(), "cannot check a node lock");

@@ -7,6 +7,7 @@ mod installation;
 mod kube_scheduler;
 mod nodes;
 mod operator;
+mod plugin_config;
 mod plugins;
 mod records;
 mod volcano;
@@ -101,6 +102,7 @@ pub fn examine(snapshot: &Snapshot, cluster: &Cluster) -> Vec<Finding> {
     let checks = [
         operator::check,
         nodes::check,
+        plugin_config::check,
         config_maps::check,
         records::check,
         installation::check,

@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use super::plugins::{Holder, Plugins};
 use super::{Check, Finding, Patient};
-use crate::ledger::NodeState;
-use crate::model::{Card, Closure, MAX_CARDS, Outage};
+use crate::ledger::{Mismatch, NodeState};
+use crate::model::{Closure, MAX_CARDS, Outage};
 use crate::objects::{Node, Object};
-use crate::placement::census;
 use crate::vendor::hami::NodeLock;
 use crate::vendor::{self, age, hardware};
 
@@ -25,7 +24,8 @@ pub fn check(patient: &Patient) -> Vec<Finding> {
                 .or_else(|| closure(&object, state));
             [
                 chain
-                    .or_else(|| allocatable(patient, &object, node, state))
+                    .or_else(|| shortfall(&object, state))
+                    .or_else(|| excess(&object, node, state))
                     .or_else(|| withdrawn(&object, state))
                     .or_else(|| surplus(&object, node, state)),
                 lock(patient, &object, node, state),
@@ -91,7 +91,7 @@ fn closure(object: &str, state: &NodeState) -> Option<Finding> {
             Check::Contested,
             "stop one plugin there, and remove its annotations and its ConfigMap",
         ),
-        Some(Closure::PluginDown) => (Check::AllocatableMismatch, RESTART),
+        Some(Closure::PluginDown) => (Check::AllocatableMismatch, CHECK_CARDS),
         Some(Closure::UnrecordedPod) => (
             Check::UnrecordedPod,
             "delete that pod, and have its like placed by a scheduler that calls toposched",
@@ -100,38 +100,50 @@ fn closure(object: &str, state: &NodeState) -> Option<Finding> {
             Check::HandOverOverdue,
             "read the logs of the node's kubelet and device plugin, or delete that pod",
         ),
-        Some(Closure::NotManaged | Closure::NotReady | Closure::StuckLock) => return None,
+        // Other checks say more of these, and only the server knows of rejections.
+        Some(
+            Closure::NotManaged
+            | Closure::NotReady
+            | Closure::StuckLock
+            | Closure::AllocatableMismatch
+            | Closure::PodsRejected,
+        ) => return None,
     };
     Some(check.error(object, &format!("closed to new pods with cards: {details}"), fix))
 }
 
-const RESTART: &str =
-    "restart the node's device plugin, so that it tells the kubelet and the scheduler the same";
+/// A restarted plugin offers a dead card again, and the log that named it is gone.
+const CHECK_CARDS: &str = "look for a dead card in the device plugin's log and with the vendor's tool; restart the plugin only once the cards are sound or cordoned, since a restart erases the error";
 
-/// A plugin may or may not have withdrawn its sick cards yet.
-fn allocatable(patient: &Patient, object: &str, node: &Node, state: &NodeState) -> Option<Finding> {
+fn shortfall(object: &str, state: &NodeState) -> Option<Finding> {
+    let mismatch @ Mismatch { offered, registered, cards } = state.mismatch()?;
+    let resource = &state.inventory()?.advert.as_ref()?.resource;
+    let message = format!(
+        "the kubelet offers {offered} of {resource}, but its {cards} healthy registered cards come to {registered}"
+    );
+    let fix = if mismatch.is_whole_cards() { CHECK_CARDS } else { SPLIT_COUNT };
+    Some(Check::AllocatableMismatch.error(object, &message, fix))
+}
+
+const SPLIT_COUNT: &str = "see that one device plugin offers the resource there, and that it may update the node; its log says how it splits each card";
+
+/// The kubelet offers more than all registered cards have, or does not list the resource.
+fn excess(object: &str, node: &Node, state: &NodeState) -> Option<Finding> {
     let inventory = state.inventory()?;
     let advert = inventory.advert.as_ref()?;
-    let isolated = census::condition(state.host(), &patient.cluster.engine.policies()).isolated;
-    let units = |card: &Card| {
-        u64::from(if advert.in_cores { card.capacity.cores } else { card.capacity.slots })
-    };
     let named = inventory.of_pool(None);
-    let sound = (named - isolated)
-        & inventory.matching(|card| {
-            matches!(card.outage, None | Some(Outage::Cordoned | Outage::MarkedDown))
-        });
-    let [least, listed] = [sound, named]
-        .map(|cards| cards.iter().map(|card| units(&inventory.cards()[card])).sum::<u64>());
+    let listed: u64 = named.iter().map(|card| advert.units(inventory.cards()[card].capacity)).sum();
     let unlisted = inventory.size.saturating_sub(inventory.cards().len()) as u64;
-    let offered = node.offer(&advert.resource).unwrap_or(0);
+    let offered = node.offer(&advert.resource);
     let message = format!(
-        "the kubelet offers {offered} of {}, but its {} healthy registered cards come to {least}",
+        "the kubelet offers {} of {}, but its {} registered cards come to {listed}",
+        offered.unwrap_or(0),
         advert.resource,
-        sound.len()
+        named.len()
     );
-    (!(least..=listed + unlisted).contains(&offered))
-        .then(|| Check::AllocatableMismatch.error(object, &message, RESTART))
+    offered
+        .map_or(listed > 0, |offered| offered > listed + unlisted)
+        .then(|| Check::AllocatableMismatch.error(object, &message, SPLIT_COUNT))
 }
 
 /// A plugin that picks cards itself reports a sick one only by offering fewer.

@@ -118,6 +118,11 @@ impl Engine {
             let placement = state.place_afresh(uid, goal, view)?;
             let address = state.host().address;
             steering.bounds.admit(node, address)?;
+            let is_whole = |party: &&Party| party.gang.declared.is_some_and(|size| size > 1);
+            match goal.party.as_ref().filter(|party| view == View::WithTrials && is_whole(party)) {
+                Some(party) => state.ensure_not_busy_for_gang(&party.gang.name)?,
+                None => state.ensure_not_busy(goal)?,
+            }
             let seat = steering.seat.as_ref();
             let fabric = seat.map_or(0.0, |(_, there)| closeness(address, there));
             let prospect = Prospect {
@@ -135,6 +140,10 @@ impl Engine {
     pub(super) fn steer(&self, uid: &str, goal: &Goal, nodes: &[&str]) -> Steering {
         let steering = self.ledger.steer(uid, goal, nodes, Commitment::PodByPod);
         let nominee = || Some((self.ledger.nominee(uid)?, Vec::new()));
-        Steering { seat: steering.seat.or_else(nominee), ..steering }
+        let seat = steering.seat.or_else(nominee);
+        // The pod waits for its place, or it would go to one that is planned for another.
+        let busy =
+            || self.ledger.read(&seat.as_ref()?.0, |state| state.ensure_not_busy(goal).err())?;
+        Steering { refusal: steering.refusal.or_else(busy), seat, ..steering }
     }
 }

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 use super::{Engine, Prospect, Sighting};
-use crate::ledger::{Ledger, NodeState, View};
+use crate::ledger::{Departure, Ledger, NodeState, View};
 use crate::model::{
     Amounts, HostShare, Membership, NodeName, PodRef, Refusal, Request, Uid, Workload,
 };
@@ -101,7 +101,7 @@ impl<'a> Inquiry<'a> {
     }
 
     pub fn suppose_ended(&self, uid: &str) {
-        self.copy().ledger.remove_pod(uid);
+        self.copy().ledger.remove_pod(uid, Departure::Ended);
     }
 
     pub fn suppose_mended(&self, node: &str) {

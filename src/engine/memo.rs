@@ -138,7 +138,7 @@ impl Memo {
             }) as u32
         };
         let verdict = placement::place(state.host(), goal)
-            .map(|placement| Merit::from(&placement))
+            .and_then(|placement| state.ensure_not_busy(goal).map(|()| Merit::from(&placement)))
             .map_err(number);
         self.entries[state.stamp.number as usize] = (state.stamp.version, verdict);
     }

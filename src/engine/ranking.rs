@@ -28,6 +28,8 @@ pub struct Merit {
     score: f32,
     links: f32,
     health: f32,
+    /// The node is slow to take pods, or rejects them.
+    is_slow: bool,
     /// The node is the one that the pod's gang has planned for it.
     planned: bool,
 }
@@ -38,6 +40,7 @@ impl From<&Placement> for Merit {
             score: placement.score,
             links: placement.terms.links,
             health: placement.terms.health,
+            is_slow: placement.terms.queue < 0.0,
             planned: false,
         }
     }
@@ -75,8 +78,9 @@ pub fn ranks(merits: &[Option<Merit>], request: &Request) -> Vec<Rank> {
     };
     let worst = merits.iter().flatten().map(|merit| merit.score).fold(top.score, f32::min);
     let range = top.score - worst;
-    let as_good =
-        |merit: &Merit| !top.planned && merit.links >= top.links && merit.health >= top.health;
+    let as_good = |merit: &Merit| {
+        !top.planned && !merit.is_slow && merit.links >= top.links && merit.health >= top.health
+    };
     (merits.iter().enumerate())
         .map(|(node, merit)| match merit {
             None => Rank::Refused,

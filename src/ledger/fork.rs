@@ -2,8 +2,8 @@
 
 use parking_lot::Mutex;
 
-use super::{Hold, Ledger, RESERVATION_TTL, Stage};
-use crate::model::{HostShare, NodeName, PodRef};
+use super::{Books, Hold, Ledger, RESERVATION_TTL, Stage};
+use crate::model::{HostShare, Inventory, NodeName, PodRef};
 
 impl Ledger {
     /// A copy of one moment, on which anything may be tried out.
@@ -12,7 +12,7 @@ impl Ledger {
         Self {
             nodes: self.nodes.clone(),
             directory: self.directory.fork(),
-            books: Mutex::new(books.clone()),
+            books: Mutex::new(Books { is_fork: true, ..books.clone() }),
             epoch: self.epoch().into(),
             ..Self::default()
         }
@@ -29,11 +29,11 @@ impl Ledger {
     /// Only for a fork: the node as it would be if it were open, sound and uncordoned.
     pub fn mend(&self, name: &NodeName) {
         self.reshape(name, |state| {
-            (state.faults, state.stuck_lock) = (Vec::new(), None);
+            (state.faults, state.stuck_lock, state.history) = Default::default();
             if let Some(node) = &mut state.node {
                 node.closure = None;
                 node.taints.retain(|taint| !taint.is_passing());
-                node.inventory.iter_mut().for_each(|cards| cards.amend(|card| card.outage = None));
+                node.inventory.iter_mut().for_each(Inventory::mend);
             }
         });
     }

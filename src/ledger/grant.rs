@@ -5,8 +5,12 @@ use std::time::Duration;
 
 use super::hold::Plan;
 use super::node::is_own;
-use super::{Books, HandOver, Hold, Ledger, NodeState, RESERVATION_TTL, Stage, View};
-use crate::model::{Allowance, Decision, Grant, NodeName, PodRef, Reason, Refusal, amounts_of};
+use super::{
+    Books, Departure, HandOver, Hold, Ledger, NodeState, RESERVATION_TTL, Room, Stage, View,
+};
+use crate::model::{
+    Allowance, Decision, Grant, NodeName, PodRef, Queue, Reason, Refusal, amounts_of,
+};
 use crate::placement::{self, Goal, Host};
 
 /// The right to bind one pod to one node, once.
@@ -79,11 +83,16 @@ impl Ledger {
         if !self.is_live(&books, claim) {
             return Err(Denial::Overtaken);
         }
-        if self.read(&claim.node, |state| state.hand_over() == HandOver::UnderWay) == Some(true) {
+        if self.read(&claim.node, NodeState::hand_over) == Some(HandOver::UnderWay) {
             return Err(Denial::NodeBusy);
         }
         let stage = Stage::Binding { ticket: claim.ticket, sent: Some(books.now) };
         let (_, plan) = self.grant(&mut books, &claim.pod, goal, &claim.node, stage, View::Firm)?;
+        let (now, work) = (books.now, goal.request.cards.get(plan.way).map_or(0.0, Queue::work));
+        self.change(&mut books, &claim.node, |state| {
+            state.history.pace.begin(now, work);
+            Room::NotGained
+        });
         let inventory = self.read(&claim.node, |state| state.inventory().cloned()).flatten();
         let (inventory, request) =
             inventory.zip(goal.request.cards.get(plan.way).cloned()).ok_or(Denial::Overtaken)?;
@@ -112,6 +121,14 @@ impl Ledger {
         let mut books = self.books.lock();
         if self.is_live(&books, claim) {
             self.give_up(&mut books, &claim.pod.uid);
+        }
+    }
+
+    /// As [`Self::release`], for a pod that is gone, and whose Binding may have landed first.
+    pub fn release_deleted(&self, claim: &Claim) {
+        let mut books = self.books.lock();
+        if self.is_live(&books, claim) {
+            self.depart(&mut books, &claim.pod.uid, Departure::Deleted);
         }
     }
 

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
-use super::Time;
+use super::hand_over::Caution;
+use super::{Awaiting, Time};
 use crate::model::{
     Amounts, Assignment, Contract, Grant, HostShare, Kind, PodRef, Request, Standing,
 };
@@ -43,8 +44,7 @@ pub enum Stage {
     Binding { ticket: u64, sent: Option<Time> },
     /// The watch has shown the pod on the node.
     Bound {
-        /// When the device plugin should be done with the pod, if it is not yet.
-        plugin_due: Option<Time>,
+        awaiting: Awaiting,
         /// The contracts that could have served the pod, each with why its record cannot be read.
         records: Vec<(&'static Contract, Option<Arc<str>>)>,
         /// The device plugin has said which cards it gave.
@@ -54,6 +54,10 @@ pub enum Stage {
 }
 
 impl Stage {
+    pub(super) fn is_admitted(&self) -> bool {
+        matches!(self, Self::Bound { awaiting: Awaiting::Nothing, .. })
+    }
+
     pub fn name(&self) -> &'static str {
         match self {
             Self::Planned { .. } => "planned",
@@ -72,25 +76,14 @@ impl Hold {
         Self { pod, stage, grants, host: plan.request.host, charge: None, plan: Some(plan) }
     }
 
-    /// When the pod's hand-over should be over, if one has begun and not ended.
-    pub(super) fn hand_over_due(&self) -> Option<Time> {
-        match self.stage {
-            Stage::Planned { .. }
-            | Stage::Nominated { .. }
-            | Stage::Trial { .. }
-            | Stage::Reserved { .. } => None,
-            Stage::Binding { sent, .. } => sent.map(|at| at + super::HAND_OVER_LIMIT),
-            Stage::Bound { plugin_due, .. } => plugin_due,
-        }
-    }
-
     pub(super) fn has_expired(&self, now: Time) -> bool {
         matches!(self.stage, Stage::Trial { until, .. } | Stage::Reserved { until } | Stage::Nominated { until } if until <= now)
     }
 
     pub(super) fn is_restless(&self) -> bool {
         matches!(self.stage, Stage::Trial { .. } | Stage::Reserved { .. } | Stage::Nominated { .. })
-            || self.hand_over_due().is_some()
+            || self.has_turn()
+            || self.caution() == Caution::Counted
     }
 
     /// Whether it counts against every pod, and not only against trials or plans.

@@ -7,11 +7,15 @@ mod directory;
 mod forecast;
 mod fork;
 mod grant;
+mod hand_over;
 mod hold;
+mod mismatch;
 mod node;
 mod nomination;
 mod observe;
+mod pace;
 mod planning;
+mod queue;
 mod quota;
 mod seats;
 mod trial;
@@ -26,8 +30,11 @@ use parking_lot::Mutex;
 
 pub use directory::Stamp;
 pub use grant::{Claim, Denial};
+pub use hand_over::{Awaiting, DELETED_POD_TURN, HAND_OVER_LIMIT, HandOver};
 pub use hold::{Hold, Stage};
-pub use node::{HandOver, NodeState, View};
+pub use mismatch::Mismatch;
+pub use node::{NodeState, View};
+pub use observe::Departure;
 pub use seats::{Commitment, Steering};
 
 use crate::model::{Closure, NodeName, PodRef, Uid, amounts_of};
@@ -35,8 +42,6 @@ use crate::topology::Shapes;
 
 /// How long the cards of a named winner wait for its bind.
 pub const RESERVATION_TTL: Duration = Duration::from_secs(15);
-/// How long a device plugin may take over one pod before its node is closed.
-pub const HAND_OVER_LIMIT: Duration = Duration::from_secs(20);
 
 /// Time since the ledger was made.
 pub type Time = Duration;
@@ -62,7 +67,9 @@ struct Books {
     now: Time,
     /// A pod has at most one hold.
     homes: HashMap<Uid, NodeName>,
-    /// Nodes with a hold that time can change.
+    /// This is a copy, for questions about pods that will not be bound.
+    is_fork: bool,
+    /// The nodes that time alone can change.
     restless: HashSet<NodeName>,
     /// Each node once, under the last moment at which it gained room.
     gains: BTreeMap<Sequence, NodeName>,
@@ -138,7 +145,7 @@ impl Ledger {
         names.into_iter().filter_map(describe).collect()
     }
 
-    /// Moves time on: trials and reservations expire, and overdue hand-overs close their nodes.
+    /// Moves time on: trials, reservations and pauses end, and overdue hand-overs close their nodes.
     pub fn tick(&self, now: Time) {
         let mut books = self.books.lock();
         books.now = now;
@@ -160,18 +167,21 @@ impl Ledger {
     ) {
         let mut state = self.nodes.entry(name.clone()).or_default();
         state.stamp = self.directory.note_change(name);
-        let was = state.closure;
+        let (was, was_busy) = (state.closure, state.is_busy);
         let complained = state.complaint.clone();
         let room = edit(&mut state);
+        state.review_turn(books.now);
+        state.review_queue(books.now, books.is_fork);
         state.recount(books.now);
 
-        if room == Room::Gained || (was.is_some() && state.closure.is_none()) {
+        let has_opened = (was.is_some() && state.closure.is_none()) || (was_busy && !state.is_busy);
+        if room == Room::Gained || has_opened {
             books.note_gain(name, &mut state);
         }
         if was != state.closure || complained != state.complaint {
             books.newly_troubled.insert(name.clone());
         }
-        if state.holds.iter().any(Hold::is_restless) {
+        if state.is_restless(books.now) {
             books.restless.insert(name.clone());
         } else {
             books.restless.remove(name);

@@ -1,7 +1,10 @@
 use std::sync::{Arc, LazyLock};
 
-use super::{Hold, Sequence, Stage, Stamp, Time};
-use crate::model::{Closure, FaultReport, Inventory, LinkMatrix, Node, Refusal, Usage};
+use super::hand_over::History;
+use super::{HandOver, Hold, Mismatch, Sequence, Stage, Stamp, Time};
+use crate::model::{
+    Closure, FaultReport, Grant, Inventory, LinkMatrix, Node, Queue, Refusal, Usage,
+};
 use crate::placement::{self, Goal, Host, Outlook, Placement};
 use crate::topology::Links;
 
@@ -24,6 +27,15 @@ pub struct NodeState {
     /// Why the node's lock cannot be cleared.
     pub(super) stuck_lock: Option<String>,
     pub(super) last_gain: Sequence,
+    pub(super) history: History,
+    pub(super) hand_over: HandOver,
+    pub(super) queue: Queue,
+    /// One more bind would probably time out.
+    pub(super) is_busy: bool,
+    /// The mismatch that holds the node, and until when.
+    pub(super) held: Option<(Mismatch, Time)>,
+    /// The kubelet's last rejection, while that closes the node.
+    rejection: Option<String>,
 }
 
 /// Which holds stand in a pod's way.
@@ -37,13 +49,6 @@ impl View {
     pub(super) fn counts(self, hold: &Hold) -> bool {
         hold.is_firm() || (self == Self::WithTrials && hold.is_yielding_trial())
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum HandOver {
-    None,
-    UnderWay,
-    Overdue,
 }
 
 impl NodeState {
@@ -63,6 +68,7 @@ impl NodeState {
             usage: &self.usage,
             allocatable: self.node.as_ref().map(|node| node.allocatable).unwrap_or_default(),
             address: self.node.as_ref().map_or(&[], |node| &node.address),
+            queue: self.queue,
         }
     }
 
@@ -76,16 +82,6 @@ impl NodeState {
         placement::place(Host { usage: &usage, ..self.host() }, goal)
     }
 
-    pub fn hand_over(&self) -> HandOver {
-        if self.closure == Some(Closure::HandOverOverdue) {
-            HandOver::Overdue
-        } else if self.holds.iter().any(|hold| hold.hand_over_due().is_some()) {
-            HandOver::UnderWay
-        } else {
-            HandOver::None
-        }
-    }
-
     /// What calls for an operator here: the closure, if it came to that, and the details.
     pub fn trouble(&self) -> Option<(Option<Closure>, String)> {
         let details = match self.closure {
@@ -95,6 +91,13 @@ impl NodeState {
             Some(Closure::HandOverOverdue) => (self.holds.iter())
                 .find(|hold| hold.hand_over_due().is_some())
                 .map(|hold| format!("pod {} has not been given its cards", hold.pod)),
+            Some(Closure::AllocatableMismatch) => self.held_for().map(|it| {
+                format!(
+                    "its allocatable is {} of {}, so a card may be dead",
+                    it.offered, it.registered
+                )
+            }),
+            Some(Closure::PodsRejected) => self.rejection.clone(),
             Some(Closure::StuckLock) => self.stuck_lock.clone(),
             _ => self.complaint.clone(),
         };
@@ -115,14 +118,30 @@ impl NodeState {
         self.usage.stock = placement::waste::stock(self.host());
         self.has_tentative_holds =
             self.holds.iter().any(|hold| !matches!(hold.stage, Stage::Bound { .. }));
-        let overdue =
-            self.holds.iter().any(|hold| hold.hand_over_due().is_some_and(|due| due <= now));
+        self.review_mismatch(now);
+        self.rejection = self.history.closing_rejection(now).map(Into::into);
+        let overdue = self.hand_over == HandOver::Overdue;
         // Where we place nothing, it is not our business how other pods got their cards.
         let ours = self.inventory().is_some();
         self.closure = (self.node.as_ref().and_then(|node| node.closure))
             .or(self.unrecorded().is_some().then_some(Closure::UnrecordedPod))
             .or((ours && overdue).then_some(Closure::HandOverOverdue))
-            .or(self.stuck_lock.as_ref().map(|_| Closure::StuckLock));
+            .or(self.stuck_lock.as_ref().map(|_| Closure::StuckLock))
+            .or(self.is_held(now).then_some(Closure::AllocatableMismatch))
+            .or((ours && self.rejection.is_some()).then_some(Closure::PodsRejected));
+    }
+
+    /// Whether time alone can change it.
+    pub(super) fn is_restless(&self, now: Time) -> bool {
+        self.holds.iter().any(Hold::is_restless)
+            || self.history.is_restless(now)
+            || self.is_held(now)
+    }
+
+    /// Whether these are units of a pool, which the kubelet picks with no word from us.
+    pub(super) fn is_counted(&self, grants: &[Grant]) -> bool {
+        self.inventory()
+            .is_some_and(|cards| !(cards.granted(grants) - cards.of_pool(None)).is_empty())
     }
 
     pub(super) fn take(&mut self, uid: &str) -> Option<Hold> {

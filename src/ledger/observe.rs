@@ -5,8 +5,18 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::{HAND_OVER_LIMIT, Hold, Ledger, NodeState, Room, Stage};
+use super::{Awaiting, Books, DELETED_POD_TURN, Hold, Ledger, NodeState, Room, Stage};
 use crate::model::{BoundPod, FaultReport, LinkMatrix, Node, NodeName, Record, Uid, widen};
+
+/// How a pod has left the cluster.
+pub enum Departure {
+    /// It was deleted, or may have been, after it was bound.
+    Deleted,
+    /// It has failed, with this account of why the kubelet would not admit it.
+    Rejected(String),
+    /// The kubelet has finished with it, or has never seen it.
+    Ended,
+}
 
 impl Ledger {
     /// `complaint` says what is wrong with the node's own data. Returns whether anything is new.
@@ -78,23 +88,30 @@ impl Ledger {
             }
         }
         let mut reported = bound.reported;
-        let waited = bound.awaiting_plugin;
-        let mut plugin_due =
-            waited.map(|waited| books.now + HAND_OVER_LIMIT.saturating_sub(waited));
+        let before = self.find(&books, &bound.pod.uid).filter(|(node, _)| *node == bound.node);
+        let before = before.map(|(_, hold)| hold);
         let mut news = true;
-        if let Some((_, old)) = self.find(&books, &bound.pod.uid)
-            && let Stage::Bound { plugin_due: old_due, reported: was_reported, .. } = old.stage
+        if let Some(old) = &before
+            && let Stage::Bound { reported: was_reported, .. } = old.stage
         {
             // The container keeps what it was given, whatever a later edit says, and only the
-            // plugin's first report may move it. Nor can an edit restart or prolong a hand-over.
+            // plugin's first report may move it.
             if was_reported || !reported {
                 widen(&mut grants, &old.grants);
             }
             reported |= was_reported;
-            plugin_due = plugin_due.and(old_due);
             news = false;
         }
-        let stage = Stage::Bound { plugin_due, records, reported, standing: bound.standing };
+        let awaiting = if records.is_empty() {
+            Awaiting::Nothing
+        } else {
+            // The books are held, and `put` works out what follows from this.
+            let mut state = self.nodes.entry(bound.node.clone()).or_default();
+            let (stage, is_counted) =
+                (before.as_ref().map(|old| &old.stage), state.is_counted(&grants));
+            state.history.advance(stage, bound.admission, is_counted, books.now)
+        };
+        let stage = Stage::Bound { awaiting, records, reported, standing: bound.standing };
         self.put(
             &mut books,
             &bound.node,
@@ -103,14 +120,38 @@ impl Ledger {
         news
     }
 
-    /// The pod has finished or is gone.
-    pub fn remove_pod(&self, uid: &str) {
-        let mut books = self.books.lock();
-        books.rounds.real_gains += u64::from(books.homes.contains_key(uid));
-        if self.find(&books, uid).is_some_and(|(_, hold)| !hold.grants.is_empty()) {
+    pub fn remove_pod(&self, uid: &str, departure: Departure) {
+        self.depart(&mut self.books.lock(), uid, departure);
+    }
+
+    pub(super) fn depart(&self, books: &mut Books, uid: &str, departure: Departure) {
+        let Some((node, hold)) = self.find(books, uid) else { return };
+        books.rounds.real_gains += 1;
+        if !hold.grants.is_empty() {
             books.forecast.mix.depart();
         }
-        self.remove(&mut books, uid);
+        let (now, was_admitted) = (books.now, hold.stage.is_admitted());
+        // Before the hold goes, so that the node is never seen to be free in between.
+        match departure {
+            Departure::Deleted if hold.has_turn() => self.change(books, &node, |state| {
+                if !state.is_counted(&hold.grants) {
+                    state.history.keep_turn(now + DELETED_POD_TURN);
+                }
+                Room::NotGained
+            }),
+            Departure::Rejected(why) if !was_admitted && !hold.grants.is_empty() => {
+                self.change(books, &node, |state| {
+                    state
+                        .history
+                        .note_rejection(now, format!("it rejected pod {}: {why}", hold.pod));
+                    Room::NotGained
+                });
+                // Gangs plan again, around this node.
+                self.epoch.fetch_add(1, Ordering::Release);
+            }
+            _ => {}
+        }
+        self.remove(books, uid);
     }
 
     /// Drops the bound pods that a complete list did not show. Holds that we made ourselves stay:
@@ -124,7 +165,7 @@ impl Ledger {
                 .find(&books, &uid)
                 .is_some_and(|(_, hold)| matches!(hold.stage, Stage::Bound { .. }))
             {
-                self.remove(&mut books, &uid);
+                self.depart(&mut books, &uid, Departure::Deleted);
             }
         }
     }

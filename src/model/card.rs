@@ -14,6 +14,10 @@ pub struct Share {
 }
 
 impl Share {
+    /// A container that asks for this many cores gets a card to itself, however many cores the
+    /// plugin has scaled the card to.
+    pub const ALL_CORES: u32 = 100;
+
     /// Saturates, because records are text that anyone may have written.
     pub fn plus(self, other: Self) -> Self {
         self.zip(other, u32::saturating_add)

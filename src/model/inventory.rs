@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use super::{Card, CardSet, Grant, Kind, Load, MAX_CARDS, Rules, Strings};
+use super::{Card, CardSet, Grant, Kind, Load, MAX_CARDS, Rules, Share, Strings};
 
 /// One node's cards, in index order.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,6 +25,15 @@ pub struct Advert {
     pub resource: Arc<str>,
     /// A unit is a core of a card, and not a slot.
     pub in_cores: bool,
+    /// The node's allocatable amount, if that is less than the cards come to.
+    pub limit: Option<u64>,
+}
+
+impl Advert {
+    /// What this much of a card is to the kubelet.
+    pub fn units(&self, share: Share) -> u64 {
+        (if self.in_cores { share.cores } else { share.slots }).into()
+    }
 }
 
 /// What a plugin that picks the cards itself says that it could do for a pod of `count` cards.
@@ -120,6 +129,12 @@ impl Inventory {
             rest = rest - group;
             Some(group)
         })
+    }
+
+    /// As it would be if every card were in service, and the kubelet offered them all.
+    pub fn mend(&mut self) {
+        self.amend(|card| card.outage = None);
+        self.advert.iter_mut().for_each(|advert| advert.limit = None);
     }
 
     /// `edit` must leave each card's id, index and pool alone.

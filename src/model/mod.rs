@@ -11,6 +11,7 @@ mod kind;
 mod link;
 mod node;
 mod pod;
+mod queue;
 mod quota;
 mod refusal;
 mod request;
@@ -29,7 +30,8 @@ pub use inventory::{Advert, Estimate, Inventory};
 pub use kind::{Contract, Kind};
 pub use link::{Link, LinkMatrix};
 pub use node::{Closure, HostShare, Labels, Node, NodeName, Taint};
-pub use pod::{BoundPod, PodRef, Record, Standing, Uid};
+pub use pod::{Admission, BoundPod, PodRef, Record, Standing, Uid};
+pub use queue::Queue;
 pub use quota::{Allowance, Amounts, amounts_of};
 pub use refusal::{Reason, Refusal};
 pub use request::{

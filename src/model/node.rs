@@ -138,6 +138,10 @@ pub enum Closure {
     HandOverOverdue,
     /// Its lock names a pod that we cannot fence.
     StuckLock,
+    /// A card has died, and the plugin has not said yet which.
+    AllocatableMismatch,
+    /// Its kubelet has rejected several pods in a row.
+    PodsRejected,
 }
 
 impl Closure {

@@ -45,15 +45,32 @@ pub struct BoundPod {
     pub records: Vec<(&'static Contract, Record)>,
     /// The cards are those that the device plugin itself has reported.
     pub reported: bool,
-    /// How long the pod has waited for its device plugin, if it still does.
-    pub awaiting_plugin: Option<Duration>,
+    pub admission: Admission,
     pub standing: Standing,
 }
 
-/// How readily a bound pod gives way to another.
+/// How far a bound pod has come with its kubelet and its device plugin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Admission {
+    /// The plugin has served some of the pod's containers with cards, and has some left.
+    Unserved {
+        since: Duration,
+        served: usize,
+        left: usize,
+    },
+    /// The plugin has given up on the pod, and the kubelet has not reported on it yet.
+    Failed,
+    /// The pod's annotations ask nothing more of the plugin, and the kubelet has not reported yet.
+    Served,
+    Admitted,
+}
+
+/// A bound pod's priority, and where it is in its life.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Standing {
     pub priority: i32,
     /// It is being deleted already.
     pub leaving: bool,
+    /// Its containers have not all started.
+    pub pending: bool,
 }

@@ -47,6 +47,10 @@ pub enum Reason {
     NoDirectRing,
     /// Each container fits alone, but not all of them together.
     ContainersClash,
+    /// The cards have room, but the kubelet offers too little of this resource.
+    NotAllocatable(Arc<str>),
+    /// The pod fits, but its bind would time out behind those that are waiting.
+    PluginBusy,
     /// The CPU or memory that is left is kept for a gang.
     KeptForGang,
     NoSuchLevel(SmolStr),
@@ -129,6 +133,10 @@ impl fmt::Display for Reason {
             Self::NumaSplit => f.write_str("no NUMA node has enough free cards"),
             Self::NoDirectRing => f.write_str("no free cards form a ring of direct links"),
             Self::ContainersClash => f.write_str("the containers fit one by one but not together"),
+            Self::NotAllocatable(resource) => {
+                write!(f, "the kubelet has too few allocatable {resource} left")
+            }
+            Self::PluginBusy => f.write_str("node's device plugin is busy with earlier pods"),
             Self::KeptForGang => f.write_str("the node's free CPU or memory is kept for a gang"),
             Self::NoSuchLevel(level) => {
                 write!(f, "node is in no group of the level {}", quoted(level))
@@ -160,6 +168,8 @@ impl fmt::Display for Closure {
             Self::NotReady => "node's driver or runtime is not ready",
             Self::UnrecordedPod => "node runs a pod with no readable record of its cards",
             Self::StuckLock => "node has a stale lock that cannot be cleared",
+            Self::AllocatableMismatch => "node's kubelet offers fewer cards than are registered",
+            Self::PodsRejected => "node's kubelet is rejecting pods",
             Self::HandOverOverdue => "node's device plugin is overdue with an earlier pod",
         })
     }

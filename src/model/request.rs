@@ -134,7 +134,11 @@ impl ContainerRequest {
                 ((u64::from(capacity.memory) * u64::from(percent) / 100) as u32).max(1)
             }
         };
-        Share { memory, cores: self.cores, slots: self.slots }
+        let cores = match self.cores {
+            Share::ALL_CORES if capacity.cores > 0 => capacity.cores.min(Share::ALL_CORES),
+            cores => cores,
+        };
+        Share { memory, cores, slots: self.slots }
     }
 }
 

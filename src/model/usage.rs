@@ -11,11 +11,13 @@ pub struct Load {
     pub capacity: Share,
     pub used: Share,
     pub sharing: Sharing,
+    /// One container has all the cores, though the card may count more than it was given.
+    exclusive: bool,
 }
 
 impl Load {
     pub fn idle(capacity: Share) -> Self {
-        Self { capacity, used: Share::default(), sharing: Sharing::default() }
+        Self { capacity, used: Share::default(), sharing: Sharing::default(), exclusive: false }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -23,11 +25,13 @@ impl Load {
     }
 
     pub fn left(&self) -> Share {
-        self.capacity.minus(self.used)
+        let left = self.capacity.minus(self.used);
+        Share { cores: if self.exclusive { 0 } else { left.cores }, ..left }
     }
 
     pub fn with(self, share: Share) -> Self {
-        Self { used: self.used.plus(share), ..self }
+        let exclusive = self.exclusive | ((share.cores == Share::ALL_CORES) & (share.slots == 1));
+        Self { used: self.used.plus(share), exclusive, ..self }
     }
 
     /// Thousandths of the card that are free in its scarcest dimension. All only if it is idle.
@@ -41,7 +45,9 @@ impl Load {
         };
         let scarcest = part(self.used.memory, self.capacity.memory)
             .min(part(self.used.cores, self.capacity.cores));
-        let is_open = self.used.slots < self.capacity.slots && self.sharing.class != Sharing::ALONE;
+        let is_open = self.used.slots < self.capacity.slots
+            && !self.exclusive
+            && self.sharing.class != Sharing::ALONE;
         if is_open { ((scarcest * WHOLE as f32 + 0.5) as usize).min(WHOLE - 1) } else { 0 }
     }
 

@@ -119,6 +119,11 @@ pub struct SpreadConstraint {
 #[serde(default, rename_all = "camelCase")]
 pub struct PodStatus {
     pub phase: String,
+    /// Why the kubelet has rejected or evicted the pod. A snapshot has no use for these two.
+    #[serde(skip_serializing)]
+    pub reason: String,
+    #[serde(skip_serializing)]
+    pub message: String,
     pub start_time: Option<String>,
     pub conditions: Vec<PodCondition>,
 }

@@ -2,13 +2,20 @@
 
 use smallvec::SmallVec;
 
-use super::{Site, choose, fit, pack};
+use super::{Site, allocatable, choose, fit, pack};
 use crate::model::{CardSet, ContainerRequest, Layout, Load, Reason, Refusal};
 
 pub fn diagnose(site: &Site) -> Refusal {
     let loads = &site.host.usage.cards;
     let emptied =
         || loads.iter().map(|load| Load::idle(load.capacity)).collect::<SmallVec<[Load; 8]>>();
+    if let Some(advert) = allocatable::exceeded(site, loads)
+        && pack::pack(site, loads, site.allowed).is_some()
+    {
+        let eviction_could_help = allocatable::exceeded(site, &emptied()).is_none();
+        let reason = Reason::NotAllocatable(advert.resource.clone());
+        return Refusal { reason, eviction_could_help };
+    }
     let eviction_could_help = match site.request.containers.as_slice() {
         // The common case needs no card choice.
         [only] if site.rules.is_none() && !site.request.same_numa && !site.request.direct_ring => {

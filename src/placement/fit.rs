@@ -1,9 +1,6 @@
 //! Whether one container fits one card.
 
-use crate::model::{CardRequest, CardSet, ContainerRequest, Load, Sharing};
-
-/// A card with this many cores is not oversubscribed, and a request for all of them is exclusive.
-const WHOLE_CARD: u32 = 100;
+use crate::model::{CardRequest, CardSet, ContainerRequest, Load, Share, Sharing};
 
 pub fn with_room(loads: &[Load], request: &CardRequest, container: &ContainerRequest) -> CardSet {
     CardSet::matching(loads, |load| fits(load, request, container))
@@ -38,11 +35,10 @@ pub fn has_memory(load: &Load, container: &ContainerRequest) -> bool {
 
 /// A container that names no cores still needs some to be left, if the card counts them at all.
 pub fn has_cores(load: &Load, container: &ContainerRequest) -> bool {
-    let needed = container.cores.max(u32::from(load.capacity.cores > 0));
-    needed <= load.capacity.cores.saturating_sub(load.used.cores)
+    let needed = container.share_of(load.capacity).cores.max(u32::from(load.capacity.cores > 0));
+    needed <= load.left().cores
 }
 
 pub fn is_private_enough(load: &Load, request: &CardRequest, container: &ContainerRequest) -> bool {
-    let all_cores = (container.cores == WHOLE_CARD) & (load.capacity.cores == WHOLE_CARD);
-    load.is_idle() | !(request.idle_only | all_cores)
+    load.is_idle() | !(request.idle_only | (container.cores == Share::ALL_CORES))
 }

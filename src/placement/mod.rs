@@ -1,5 +1,6 @@
 //! The one allocator: pure functions from a node and a request to cards and a score.
 
+mod allocatable;
 pub mod census;
 mod choose;
 mod diagnose;
@@ -23,13 +24,13 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 pub use mix::{Class, Mix, Supply};
-pub use score::Terms;
+pub use score::{QUEUE_WEIGHT, Terms};
 pub use shortfall::{Measure, Shortfall, allowed_sizes, shortfall};
 pub use waste::Outlook;
 
 use crate::model::{
     Allowance, Assignment, CardSet, Closure, Domain, FaultReport, Grant, HostShare, Inventory,
-    Reason, Refusal, Request, Sharing, Uid, Usage, amounts_of, footprint,
+    Queue, Reason, Refusal, Request, Sharing, Uid, Usage, amounts_of, footprint,
 };
 use crate::policy::{Policies, Policy, Weights};
 use crate::topology::{Links, Quality};
@@ -48,6 +49,7 @@ pub struct Host<'a> {
     pub usage: &'a Usage,
     pub allocatable: HostShare,
     pub address: &'a [Domain],
+    pub queue: Queue,
 }
 
 /// A request with its policy, resolved once for all nodes.
@@ -153,6 +155,9 @@ fn place_at(site: &Site) -> Result<Placement, Refusal> {
 }
 
 fn place_among(site: &Site, allowed: CardSet) -> Option<Placement> {
+    if allocatable::exceeded(site, &site.host.usage.cards).is_some() {
+        return None;
+    }
     let among =
         |allowed| Some(score::with_cards(site, pack::pack(site, &site.host.usage.cards, allowed)?));
     let mut best = among(allowed)?;
@@ -189,6 +194,7 @@ pub fn still_stands(host: Host, goal: &Goal, way: usize, assignment: &Assignment
     let Some(site) = Site::survey(host, goal, way)
         .and_then(Result::ok)
         .filter(|site| site.request.pool.is_none())
+        .filter(|site| !allocatable::is_overdrawn(site, &host.usage.cards))
     else {
         return false;
     };

@@ -1,4 +1,4 @@
-//! A node's score: a weighted sum of named terms, each from 0 (worst) to 1 (best).
+//! A node's score: a weighted sum of named terms, each from 0 (worst) to 1 (best) but `queue`.
 
 use serde::Serialize;
 
@@ -8,6 +8,9 @@ use super::{Choice, Choices, Goal, Host, Placement, Site, cards_of};
 use crate::model::{CardSet, Estimate, Link, Packing, WHOLE};
 use crate::policy::Weights;
 
+/// No policy can change it: a bind that times out is never the better choice.
+pub const QUEUE_WEIGHT: u8 = 100;
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Terms {
     pub links: f32,
@@ -15,6 +18,8 @@ pub struct Terms {
     pub binpack: f32,
     pub spread: f32,
     pub health: f32,
+    /// 0, or minus the [cost](crate::model::Queue::cost) of a node that is slow to take pods.
+    pub queue: f32,
 }
 
 pub fn with_cards(site: &Site, choices: Choices) -> Placement {
@@ -28,6 +33,7 @@ pub fn with_cards(site: &Site, choices: Choices) -> Placement {
             .unwrap_or_else(|| choices.iter().map(links).fold(1.0, f32::min)),
         fragmentation: estimated(|by| by.fragmentation)
             .unwrap_or_else(|| if site.rough { 0.0 } else { fragmentation(site, &choices, cards) }),
+        queue: -site.host.queue.cost(),
         ..node_terms(site.host, &site.health, cards)
     };
     Placement { way: site.way, choices, terms, score: weigh(terms, site.goal) }
@@ -46,6 +52,7 @@ fn node_terms(host: Host, health: &Health, cards: CardSet) -> Terms {
         binpack: fill,
         spread: 1.0 - fill,
         health: self::health(health, cards),
+        queue: 0.0,
     }
 }
 
@@ -56,6 +63,7 @@ fn weigh(terms: Terms, goal: &Goal) -> f32 {
         + f32::from(weights.binpack) * terms.binpack
         + f32::from(weights.spread) * terms.spread
         + f32::from(weights.health) * terms.health
+        + f32::from(QUEUE_WEIGHT) * terms.queue
 }
 
 /// A pod that asks for a fuller or an emptier node gets that as its only packing term.

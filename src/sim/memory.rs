@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::cluster::api::{
-    Api, ApiError, Binding, Notice, OptionalWatch, PodPatch, StatusPatch, Watch,
+    AnnotationChanges, Api, ApiError, Binding, Notice, OptionalWatch, PodPatch, StatusPatch, Watch,
 };
 use crate::model::PodRef;
 use crate::objects::{ConfigMap, Node, Object, Pod, Strings};
@@ -119,6 +119,14 @@ impl MemoryApi {
     }
 
     #[cfg(test)]
+    pub fn edit_node(&self, name: &str, edit: impl FnOnce(&mut Node)) -> Node {
+        let mut nodes = self.nodes.lock();
+        let mut node = nodes.get("", name).unwrap();
+        edit(&mut node);
+        nodes.put(node)
+    }
+
+    #[cfg(test)]
     pub fn delete_pod(&self, pod: &PodRef) {
         self.pods.lock().delete(&pod.namespace, &pod.name);
     }
@@ -202,6 +210,14 @@ impl Api for MemoryApi {
         Ok(())
     }
 
+    async fn annotate_node(&self, node: &str, changes: AnnotationChanges) -> Result<(), ApiError> {
+        let mut nodes = self.nodes.lock();
+        let mut node = nodes.get("", node).ok_or(ApiError::Rejected("no such node".into()))?;
+        annotate(&mut node, changes);
+        nodes.put(node);
+        Ok(())
+    }
+
     async fn patch_node_status(&self, _: &str, _: &StatusPatch) -> Result<(), ApiError> {
         Err(ApiError::Rejected("no scheduler reads capacity from a cluster in memory".into()))
     }
@@ -223,7 +239,7 @@ impl Api for MemoryApi {
     async fn patch_pod(&self, pod: &PodRef, patch: PodPatch) -> Result<Option<Pod>, ApiError> {
         Ok(self.edit_pod(pod, |pod| {
             pod.metadata.labels.get_or_insert_default().extend(patch.labels);
-            pod.metadata.annotations.get_or_insert_default().extend(patch.annotations);
+            annotate(pod, patch.annotations);
         }))
     }
 
@@ -249,5 +265,15 @@ impl Api for MemoryApi {
     /// Nobody reads Events here, and every warning is logged as well.
     async fn notify(&self, _: Notice) -> Result<(), ApiError> {
         Ok(())
+    }
+}
+
+fn annotate(object: &mut impl Object, changes: AnnotationChanges) {
+    let annotations = object.meta_mut().annotations.get_or_insert_default();
+    for (key, value) in changes {
+        match value {
+            Some(value) => annotations.insert(key.into(), value),
+            None => annotations.remove(key),
+        };
     }
 }

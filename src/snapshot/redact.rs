@@ -9,6 +9,7 @@ use super::{DAEMON_SETS, DEPLOYMENTS, NPU_POLICIES, Snapshot, WEBHOOKS};
 use crate::cluster::{Options, QUOTAS, original_of};
 use crate::objects::{ConfigMap, Object, Pod, annotations};
 use crate::text::{glob, without_secrets};
+use crate::vendor::hami::plugin_config;
 use crate::vendor::{self, fabric, workloads};
 use crate::yaml;
 
@@ -120,7 +121,7 @@ fn other(kind: &str, object: &mut DynamicObject) -> Option<()> {
     Some(())
 }
 
-/// Returns whether the ConfigMap is one of ours, or a scheduler's.
+/// Returns whether the ConfigMap is one of ours, a scheduler's or a device plugin's.
 fn config_map(map: &mut ConfigMap, options: &Options) -> bool {
     map.metadata.annotations = None;
     let copied = original_of(map.name()).filter(|_| map.namespace_name() == options.namespace);
@@ -129,11 +130,13 @@ fn config_map(map: &mut ConfigMap, options: &Options) -> bool {
         map.data.retain(|own, _| key.is_none_or(|key| key == own));
         return true;
     }
+    let plugin = map.data.get(plugin_config::KEY).and_then(|text| plugin_config::redacted(text));
     map.data.retain(|key, text| is_scheduler_config(key, text));
     for text in map.data.values_mut() {
         let config = yaml::parse::<Value>(text).unwrap_or_default();
         *text = pick(&config, &SCHEDULER_FIELDS).to_string();
     }
+    map.data.extend(plugin.map(|text| (plugin_config::KEY.into(), text)));
     !map.data.is_empty()
 }
 

@@ -35,10 +35,12 @@ impl Snapshot {
         let options = snapshot.options()?;
 
         let needed = options.namespaces();
-        let schedulers = installed
-            .iter()
-            .filter(|found| matches!(found.program, Program::Toposched | Program::Volcano));
-        let wanted = schedulers.map(|found| found.pod.namespace_name()).chain(["volcano-system"]);
+        let configured = installed.iter().filter(|found| match found.program {
+            Program::Toposched | Program::Volcano => true,
+            Program::Plugin(plugin) => plugin.is_hamis,
+            Program::HamiScheduler => false,
+        });
+        let wanted = configured.map(|found| found.pod.namespace_name()).chain(["volcano-system"]);
         for namespace in wanted.chain(needed.iter().copied()).collect::<BTreeSet<_>>() {
             match client.list(&format!("/api/v1/namespaces/{namespace}/configmaps")).await {
                 Err(ApiError::Rejected(_)) if !needed.contains(namespace) => {}

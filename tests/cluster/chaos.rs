@@ -1,7 +1,8 @@
 //! Two replicas, each with a scheduler that wants every pod, under seeded trouble.
 //! `CHAOS_PODS`, `CHAOS_FAULTS` and `CHAOS_SEED` set a longer round.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -27,6 +28,9 @@ enum Fault {
     DelayReplies,
     StallWatches,
     FlipReports,
+    DeleteUnserved,
+    RestartPlugin,
+    KillCard,
 }
 
 fn setting(name: &str, default: usize) -> usize {
@@ -38,7 +42,7 @@ async fn no_card_is_over_promised_swapped_or_leaked() {
     let setup = Setup { proxied: true, ..Setup::args(&["--leader-elect"]) };
     let mut bed = testbed!(NAMES.map(|name| node(name, 4, 24_000)), setup);
     let (pods, faults) =
-        (setting("CHAOS_PODS", 500), setting("CHAOS_FAULTS", Fault::VARIANTS.len()));
+        (setting("CHAOS_PODS", 400), setting("CHAOS_FAULTS", Fault::VARIANTS.len()));
     let mut dice = Rng::with_seed(setting("CHAOS_SEED", 1) as u64);
     let mut second = bed.start_replica().await;
     for url in [bed.extender.url.clone(), second.url.clone()] {
@@ -51,7 +55,8 @@ async fn no_card_is_over_promised_swapped_or_leaked() {
 
     let (created, api_is_up, arrivals) =
         (Cell::new(0), Mutex::new(()), mixed_pods("pod", pods, dice.u64(..)));
-    let churn = churn(&bed.api, &bed.kubelet, arrivals, &created, &api_is_up, dice.fork());
+    let losses = RefCell::new(Losses::new());
+    let churn = churn(&bed.api, &bed.kubelet, arrivals, &created, &api_is_up, &losses, dice.fork());
     let trouble = async {
         let mut order = Fault::VARIANTS.to_vec();
         for number in 0..faults {
@@ -83,9 +88,21 @@ async fn no_card_is_over_promised_swapped_or_leaked() {
                     // A real device plugin fails a pod too if it cannot reach the API server.
                     let _down = api_is_up.lock().await;
                     bed.kubelet.behaviour.send_modify(|kubelet| kubelet.stalled = NAMES.into());
-                    linger().await;
+                    eventually("the plugins to finish", async || bed.kubelet.is_idle()).await;
                     bed.plane.restart_api_server().await;
                     bed.kubelet.behaviour.send_replace(Default::default());
+                }
+                Fault::DeleteUnserved => delete_unserved(&bed.api, &bed.kubelet).await,
+                Fault::RestartPlugin => {
+                    let node = busiest(&bed.api).await;
+                    *losses.borrow_mut().entry(node.into()).or_default() += 4;
+                    outages::restart(&bed.api, &bed.kubelet, node).await;
+                }
+                Fault::KillCard => {
+                    let (node, card) = (busiest(&bed.api).await, dice.usize(..4));
+                    // A pod that is on its way may find that the kubelet has no slot left.
+                    *losses.borrow_mut().entry(node.into()).or_default() += 1;
+                    kill_card(&bed.api, node, card).await;
                 }
                 Fault::FlipReports => {
                     let (sick, card) = (dice.choice(NAMES).unwrap(), dice.u32(..4));
@@ -140,6 +157,60 @@ async fn no_card_is_over_promised_swapped_or_leaked() {
     bed.finish().await;
 }
 
+/// By node: how many more pods its kubelet may reject.
+type Losses = HashMap<String, usize>;
+
+/// The node with the most pods.
+async fn busiest(api: &Api) -> &'static str {
+    let pods = api.list(PODS).await;
+    let load = |node: &&str| pods.iter().filter(|pod| pod["spec"]["nodeName"] == *node).count();
+    NAMES.into_iter().max_by_key(load).unwrap()
+}
+
+/// Holds the kubelets back until some pods wait for them, and deletes those.
+async fn delete_unserved(api: &Api, kubelet: &Kubelet) {
+    kubelet.behaviour.send_modify(|kubelet| kubelet.stalled = NAMES.into());
+    eventually("the plugins to finish", async || kubelet.is_idle()).await;
+    let unserved = async || {
+        let mut pods = api.list(&format!("{PODS}?fieldSelector=spec.nodeName!=")).await;
+        pods.retain(|pod| annotation(pod, TO_ALLOCATE).is_some_and(|list| list.contains("NVIDIA")));
+        pods
+    };
+    for _ in 0..50 {
+        if unserved().await.is_empty() {
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
+    for pod in unserved().await.iter().take(3) {
+        api.delete_all(&format!("{PODS}/{}", name(pod))).await;
+    }
+    // Time for a next pod to be bound, if the turn were not kept.
+    sleep(Duration::from_secs(1)).await;
+    kubelet.behaviour.send_replace(Default::default());
+}
+
+/// No pod is bound to the card from the moment that the kubelet's report counts until it is mended.
+async fn kill_card(api: &Api, node: &'static str, card: usize) {
+    let on_it = async || -> HashSet<String> {
+        let pods = api.list(&format!("{PODS}?fieldSelector=spec.nodeName={node}")).await;
+        let has_it = |pod: &&Value| {
+            annotation(pod, ALLOCATED).is_some_and(|list| list.contains(&format!("{node}-{card},")))
+        };
+        pods.iter().filter(has_it).map(|pod| name(pod).into()).collect()
+    };
+    outages::withdraw_card(api, node).await;
+    sleep(Duration::from_secs(2)).await;
+    let earlier = on_it().await;
+    for second in 0..8 {
+        if second == 5 {
+            outages::name_dead_card(api, node, card).await;
+        }
+        sleep(Duration::from_secs(1)).await;
+        assert!(on_it().await.is_subset(&earlier), "a pod got the dead card {node}-{card}");
+    }
+    outages::forget_dead_cards(api, node).await;
+}
+
 /// Creates the pods, and deletes each some time after it has started, until all have come and gone.
 async fn churn(
     api: &Api,
@@ -147,6 +218,7 @@ async fn churn(
     arrivals: Vec<Value>,
     created: &Cell<usize>,
     api_is_up: &Mutex<()>,
+    losses: &RefCell<Losses>,
     mut dice: Rng,
 ) {
     let (mut arrivals, mut idle_rounds) = (arrivals.into_iter(), 0);
@@ -158,11 +230,17 @@ async fn churn(
             return;
         }
         // After the list, so that no pod is deleted before its mounts are checked.
-        checker::check(api, &kubelet.mounts()).await;
-        let leaving: Vec<_> = live
-            .iter()
-            .filter(|pod| pod["status"]["phase"] == "Running" && dice.u8(..4) > 0)
-            .collect();
+        checker::check_cards(api, &kubelet.mounts()).await;
+        let rejected = live.iter().filter(|pod| pod["status"]["phase"] == "Failed");
+        for pod in rejected.clone() {
+            let mut losses = losses.borrow_mut();
+            let left = losses.entry(text(&pod["spec"]["nodeName"]).into()).or_default();
+            *left = left
+                .checked_sub(1)
+                .unwrap_or_else(|| panic!("lost {}: {}", name(pod), pod["status"]));
+        }
+        let running = live.iter().filter(|pod| pod["status"]["phase"] == "Running");
+        let leaving: Vec<_> = running.filter(|_| dice.u8(..4) > 0).chain(rejected).collect();
         idle_rounds = if leaving.is_empty() { idle_rounds + 1 } else { 0 };
         assert!(idle_rounds < 120, "{} pods are stuck", live.len());
         let delete = async |pod: &&Value| api.delete_all(&format!("{PODS}/{}", name(pod))).await;

@@ -31,7 +31,7 @@ impl Helm<'_> {
 
 #[tokio::test]
 async fn the_chart_installs_and_its_pod_admits_places_and_guards() {
-    let Some(program) = binaries::helm().filter(|_| binaries::available()) else { return };
+    let program = binaries::helm();
     // The release is left in it, so it is not given back.
     let plane = ControlPlane::lease().await;
     let (api, helm) = (plane.api().await, Helm(program, &plane));

@@ -143,7 +143,7 @@ fn parse_cargo(args: &[&str]) {
 
 #[tokio::test]
 async fn every_command_and_example_works_on_a_cluster() {
-    let Some(helm) = binaries::helm() else { return };
+    let helm = binaries::helm();
     let bed = testbed!([dgx_1("gpu-01")]);
     let shell = Shell::new(&bed, &helm);
     shell.run("kubectl apply -f examples/pods.yaml");

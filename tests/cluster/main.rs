@@ -1,6 +1,10 @@
 //! The real binary against real etcd, kube-apiserver and kube-scheduler processes.
 //! Only the kubelet and the device plugin are stand-ins.
 
+// Which tests are ignored is settled when they are compiled. Reading the variables here makes
+// cargo compile them again when one changes.
+const _: [Option<&str>; 2] = [option_env!("HAMI_PLUGIN_BIN"), option_env!("VOLCANO_BIN")];
+
 #[macro_use]
 mod harness;
 

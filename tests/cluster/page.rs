@@ -6,9 +6,9 @@ use crate::harness::browser::Browser;
 use crate::harness::*;
 
 /// The demo, on the built-in cluster or on this dump, with its page open.
-async fn visit(cluster: Option<Value>) -> Option<(Browser, Extender, TempDir)> {
+async fn visit(cluster: Option<Value>) -> (Browser, Extender, TempDir) {
     let directory = tempfile::tempdir().unwrap();
-    let browser = Browser::start(directory.path()).await?;
+    let browser = Browser::start(directory.path()).await;
     let mut command = vec!["demo"];
     if let Some(cluster) = cluster {
         std::fs::write(directory.path().join("dump.json"), cluster.to_string()).unwrap();
@@ -17,12 +17,13 @@ async fn visit(cluster: Option<Value>) -> Option<(Browser, Extender, TempDir)> {
     let demo = Extender::start(directory.path(), &command).await;
     eventually("the demo's report", async || demo.process.log().contains("Ctrl-C")).await;
     browser.open(&demo.admin_url).await;
-    Some((browser, demo, directory))
+    (browser, demo, directory)
 }
 
+#[test_with::executable(chromedriver)]
 #[tokio::test]
 async fn the_demo_shows_its_fabric_cards_gang_fault_and_pending_pod() {
-    let Some((page, mut demo, _directory)) = visit(None).await else { return };
+    let (page, mut demo, _directory) = visit(None).await;
     page.expect("#pending", "set nvidia.com/gpu to 5 in place of 8").await;
     page.expect("#node", "Fault 21000024 (isolating) on the NIC of cards 0, 1").await;
     assert_eq!((page.count("#map a.cell").await, page.count("#map .group .group").await), (14, 5));
@@ -64,6 +65,7 @@ async fn the_demo_shows_its_fabric_cards_gang_fault_and_pending_pod() {
     page.expect("#state", "may be out of date").await;
 }
 
+#[test_with::executable(chromedriver)]
 #[tokio::test]
 async fn hostile_text_stays_text() {
     const MARKUP: &str = "<img src=x onerror=window.hit=1></svg><script>window.hit=1</script>";
@@ -94,9 +96,7 @@ async fn hostile_text_stays_text() {
             &format!("# {MARKUP}\nlevels: [{{name: rack, nodeLabel: rack}}]"),
         ),
     ];
-    let Some((page, _demo, _directory)) = visit(Some(dump(nodes, pods, maps))).await else {
-        return;
-    };
+    let (page, _demo, _directory) = visit(Some(dump(nodes, pods, maps))).await;
     page.expect("#pending", "unknown policy `<i>x</i>`").await;
     page.expect("#pending", &format!("node lacks the label {MARKUP}")).await;
     page.click("#pending details:last-child summary").await;
@@ -122,6 +122,7 @@ async fn hostile_text_stays_text() {
     assert_eq!((page.eval("window.hit").await, page.complaints().await), (Value::Null, json!([])));
 }
 
+#[test_with::executable(chromedriver)]
 #[tokio::test]
 async fn five_thousand_nodes_can_be_searched_and_a_backlog_paged() {
     let name = |number: usize| format!("gpu-{number:04}");
@@ -153,11 +154,8 @@ async fn five_thousand_nodes_can_be_searched_and_a_backlog_paged() {
         "topology.yaml",
         "levels: [{name: rack, nodeLabel: rack}]",
     );
-    let Some((page, _demo, _directory)) =
-        visit(Some(dump(nodes, running.chain(waiting), faults.chain([topology])))).await
-    else {
-        return;
-    };
+    let (page, _demo, _directory) =
+        visit(Some(dump(nodes, running.chain(waiting), faults.chain([topology])))).await;
     page.expect("#state", "5,000 nodes · 40,000 cards · 25 Pending pods").await;
     page.expect("#pending details:last-child", "too few cards match").await;
     assert_eq!((page.count("#map a.cell").await, page.count("#pending details").await), (5000, 10));

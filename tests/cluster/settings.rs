@@ -81,6 +81,8 @@ async fn a_sites_resource_names_apply_live_but_a_tenants_do_not() {
         "nvidia:\n  resourceCountName: nvidia.com/gpualloc\n  defaultMemory: 3000\n",
     )
     .await;
+    let offer = json!({"status": {"allocatable": {"nvidia.com/gpualloc": 20}}});
+    bed.api.patch(&format!("{NODES}/oak/status"), offer).await;
     let probe = json!({"Pod": bed.create(pod("probe", json!({"nvidia.com/gpualloc": 3}))).await, "NodeNames": ["oak"]});
     eventually("the new name", async || {
         bed.extender

@@ -142,3 +142,30 @@ async fn hamis_annotations_steer_on_old_registrations_too() {
     bed.extender.expect_refusal(&bed.create(pod("mig", whole(1))).await, "elm", "MIG mode").await;
     bed.finish().await;
 }
+
+#[tokio::test]
+async fn all_cores_mean_a_card_of_ones_own_however_cores_are_scaled() {
+    let scaled = |name: &str, cores: u32| {
+        let card = cards(name, 1, 20_000).remove(0).and("devcore", cores);
+        node(name, 1, 20_000).annotated(REGISTER, &json!([card]).to_string())
+    };
+    let bed = testbed!([scaled("double", 200), scaled("half", 50)]);
+    let with_cores =
+        |name: &str, cores: u32| pod(name, slice(1000).and("nvidia.com/gpucores", cores));
+    assert_eq!(bed.place(with_cores("ant", 100), "half").await, "half-0,NVIDIA,1000,50:;");
+    assert_eq!(bed.place(with_cores("bee", 100), "double").await, "double-0,NVIDIA,1000,100:;");
+    let [cat, dog] =
+        [bed.create(with_cores("cat", 100)).await, bed.create(with_cores("dog", 0)).await];
+    for (pod, node) in [(&cat, "double"), (&dog, "double"), (&dog, "half")] {
+        bed.extender.expect_refusal(pod, node, "cores free").await;
+    }
+
+    // Smaller shares still add up to all that the card is scaled to.
+    bed.delete("bee").await;
+    for name in ["elk", "fox"] {
+        bed.place(with_cores(name, 50), "double").await;
+    }
+    bed.extender.expect_refusal(&cat, "double", "idle").await;
+    bed.place(with_cores("gnu", 99), "double").await;
+    bed.finish().await;
+}

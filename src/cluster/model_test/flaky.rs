@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use crate::cluster::api::{
-    Api, ApiError, Binding, Notice, OptionalWatch, PodPatch, StatusPatch, Watch,
+    AnnotationChanges, Api, ApiError, Binding, Notice, OptionalWatch, PodPatch, StatusPatch, Watch,
 };
 use crate::model::PodRef;
 use crate::objects::{ConfigMap, Node, Pod, Strings};
@@ -157,6 +157,11 @@ impl Api for Flaky {
     ) -> Result<(), ApiError> {
         let (node, from, to) = (node.to_owned(), from.cloned(), to.cloned());
         self.call(|api| async move { api.swap_lock(&node, from.as_ref(), to.as_ref()).await }).await
+    }
+
+    async fn annotate_node(&self, node: &str, changes: AnnotationChanges) -> Result<(), ApiError> {
+        let node = node.to_owned();
+        self.call(|api| async move { api.annotate_node(&node, changes).await }).await
     }
 
     async fn patch_node_status(&self, node: &str, patch: &StatusPatch) -> Result<(), ApiError> {

@@ -2,6 +2,7 @@
 //! faults, network failures and crashes, and checks the invariants against the store itself.
 
 mod flaky;
+mod kubelet;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -18,13 +19,13 @@ use super::api::Api;
 use super::{Cluster, Options};
 use crate::engine::Rank;
 use crate::objects::{Object, Pod};
-use crate::sim::{self, Machine};
+use crate::sim;
 use flaky::{Flaky, World};
+use kubelet::Kubelet;
 
 const NODES: [&str; 2] = ["oak", "elm"];
 const MEMORY: u32 = 1000;
 const RECORD: &str = "hami.io/vgpu-devices-allocated";
-const TO_SERVE: &str = "hami.io/vgpu-devices-to-allocate";
 
 #[test]
 fn random_interleavings_keep_the_invariants() {
@@ -46,24 +47,25 @@ fn random_interleavings_keep_the_invariants() {
 
 async fn run(seed: u64) -> (usize, usize) {
     let world = World::new(seed);
-    let machine = Machine { cards: 2, memory: MEMORY, ..Machine::PCIE };
-    NODES.iter().for_each(|node| world.truth.apply(machine.node(node)).unwrap());
+    let kubelets = NODES.map(|node| Kubelet::new(&world, node));
     let mut served = HashSet::new();
     tokio::select! {
-        () = audit_and_serve(&world, &mut served) => unreachable!("the store's watch never ends"),
-        () = storm_then_calm(&world) => {}
+        () = audit_and_serve(&world, &kubelets, &mut served) => unreachable!("the store's watch never ends"),
+        () = storm_then_calm(&world, &kubelets) => {}
     }
     (served.len(), world.late_requests.load(Relaxed))
 }
 
-async fn storm_then_calm(world: &Arc<World>) {
+async fn storm_then_calm(world: &Arc<World>, kubelets: &[Arc<Kubelet>]) {
     let mut process = Process::start(world);
-    for step in 0..700 {
-        world.pause(300).await;
+    for step in 0..900 {
+        world.pause(500).await;
         let pods = world.truth.pods();
         let (bound, unbound): (Vec<Pod>, Vec<Pod>) =
             pods.iter().cloned().partition(|pod| pod.node().is_some());
         match world.roll(100) {
+            99 if world.roll(3) == 0 => world.pick(kubelets).unwrap().restart_plugin(),
+            98 if world.roll(3) == 0 => world.pick(kubelets).unwrap().lose_card(),
             0 => {
                 process.kill();
                 sleep(Duration::from_secs(1)).await;
@@ -85,7 +87,7 @@ async fn storm_then_calm(world: &Arc<World>) {
     }
 
     world.stormy.store(false, Relaxed);
-    sleep(Duration::from_secs(60)).await;
+    sleep(Duration::from_secs(150)).await;
     let promised = promised(world.truth.pods().iter());
     assert_eq!(process.ledger(), promised, "the ledger differs from the store");
     let restarted = Process::start(world);
@@ -94,7 +96,7 @@ async fn storm_then_calm(world: &Arc<World>) {
     assert_eq!(restarted.ledger(), promised, "a restart changed the ledger");
 
     world.truth.pods().iter().for_each(|pod| world.truth.delete_pod(&pod.reference()));
-    sleep(Duration::from_secs(5)).await;
+    sleep(Duration::from_secs(15)).await;
     assert_eq!(restarted.ledger(), BTreeMap::new(), "cards leaked");
     assert_eq!(NODES.map(|node| world.truth.lock(node)), [None, None], "a lock leaked");
 }
@@ -178,8 +180,8 @@ fn flip_fault(world: &World) {
 /// Memory, cores and slots by card, read from the records with no help from the code under test.
 fn promised<'a>(pods: impl Iterator<Item = &'a Pod>) -> BTreeMap<String, [u32; 3]> {
     let mut cards = BTreeMap::<String, [u32; 3]>::new();
-    for record in pods.filter(|pod| pod.node().is_some()).map(|pod| pod.annotation(RECORD).unwrap())
-    {
+    let active = pods.filter(|pod| pod.node().is_some() && !pod.has_finished());
+    for record in active.map(|pod| pod.annotation(RECORD).unwrap()) {
         for card in record.split([':', ';']).filter(|card| !card.is_empty()) {
             let fields: Vec<&str> = card.split(',').collect();
             let [memory, cores, slots] = cards.entry(fields[0].into()).or_default();
@@ -191,19 +193,21 @@ fn promised<'a>(pods: impl Iterator<Item = &'a Pod>) -> BTreeMap<String, [u32; 3
     cards
 }
 
-/// Checks every state that the store passes through, and plays the device plugins.
-async fn audit_and_serve(world: &Arc<World>, served: &mut HashSet<Arc<str>>) {
+/// Checks every state that the store passes through, and sends each bound pod to its kubelet.
+async fn audit_and_serve(world: &World, kubelets: &[Arc<Kubelet>], served: &mut HashSet<Arc<str>>) {
     let mut events = world.truth.watch_pods();
     let mut pods = BTreeMap::new();
-    let mut plugins = JoinSet::new();
+    let mut admissions = JoinSet::new();
     loop {
         tokio::select! {
             biased;
-            Some(plugin) = plugins.join_next() => plugin.unwrap(),
+            Some(admission) = admissions.join_next() => admission.unwrap(),
             Some(event) = events.next() => match event {
                 Event::Apply(pod) => {
-                    if pod.node().is_some() && served.insert(pod.reference().uid) {
-                        plugins.spawn(serve(world.clone(), pod.clone()));
+                    if let Some(kubelet) = kubelets.iter().find(|it| pod.node() == Some(it.node))
+                        && served.insert(pod.reference().uid)
+                    {
+                        admissions.spawn(kubelet.clone().admit(pod.clone()));
                     }
                     pods.insert(pod.reference().uid, pod);
                     for (card, [memory, cores, slots]) in promised(pods.values()) {
@@ -214,25 +218,5 @@ async fn audit_and_serve(world: &Arc<World>, served: &mut HashSet<Arc<str>>) {
                 _ => {}
             }
         }
-    }
-}
-
-/// The plugin serves whichever pod the lock names, so that had better be the one being admitted.
-async fn serve(world: Arc<World>, pod: Pod) {
-    world.pause(if world.roll(20) == 0 { 30_000 } else { 400 }).await;
-    let node = pod.node().unwrap();
-    let lock = world.truth.lock(node);
-    let drain = |pod: &mut Pod| {
-        drop(pod.metadata.annotations.as_mut().unwrap().insert(TO_SERVE.into(), ";".into()))
-    };
-    if world.truth.edit_pod(&pod.reference(), drain).is_none() {
-        return;
-    }
-    let holder = lock.as_ref().and_then(|lock| lock.holder());
-    assert_eq!(holder, Some(("default", pod.name())), "a hand-over on {node} was swapped");
-    world.pause(300).await;
-    // Now and then the plugin dies before it unlocks.
-    if world.roll(10) > 0 {
-        let _ = world.truth.swap_lock(node, lock.as_ref(), None).await;
     }
 }

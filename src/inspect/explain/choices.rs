@@ -6,7 +6,7 @@ use crate::engine::Prospect;
 use crate::inspect::node::cards_of;
 use crate::ledger::NodeState;
 use crate::model::{CardId, NodeName, Share};
-use crate::placement::Goal;
+use crate::placement::{Goal, QUEUE_WEIGHT};
 
 #[derive(Serialize)]
 pub struct Candidate {
@@ -72,13 +72,15 @@ impl Candidate {
             ("spread", terms.spread, weights.spread),
             ("health", terms.health, weights.health),
             ("fabric", *fabric, weights.fabric),
-        ];
+        ]
+        .into_iter()
+        .chain((terms.queue < 0.0).then_some(("queue", terms.queue, QUEUE_WEIGHT)));
         Self {
             node: node.into(),
             score: *score,
             planned: *planned,
             containers: containers.collect(),
-            terms: terms.map(|(name, value, weight)| Term { name, value, weight }).into(),
+            terms: terms.map(|(name, value, weight)| Term { name, value, weight }).collect(),
         }
     }
 }

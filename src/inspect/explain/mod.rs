@@ -15,7 +15,7 @@ pub use choices::{Candidate, Cards};
 pub use manifest::manifest;
 
 use crate::cluster::Cluster;
-use crate::ledger::{NodeState, Stage};
+use crate::ledger::{Awaiting, NodeState, Stage};
 use crate::model::{NodeName, Reason, Refusal, Request};
 use crate::objects::{Object, Pod};
 use crate::placement::Goal;
@@ -226,7 +226,9 @@ fn holding(state: &NodeState, pod: &Pod) -> String {
     let cards =
         state.inventory().map(|cards| refusals::card_names(state, cards.granted(&hold.grants)));
     let wait = match hold.stage {
-        Stage::Bound { plugin_due: Some(_), .. } => ", and waits for the device plugin there",
+        Stage::Bound { awaiting: Awaiting::Plugin { .. }, .. } => {
+            ", and waits for the device plugin there"
+        }
         _ if !pod.has_started() => ", and waits for the kubelet there",
         _ => "",
     };

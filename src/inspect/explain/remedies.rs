@@ -66,6 +66,12 @@ type Setting<'k> = (&'k Knob, u64);
 
 /// Smallest first; the manifest's before the cluster's.
 pub fn find(case: &Case, misfit: &Misfit) -> Vec<Remedy> {
+    let is_busy =
+        |(_, obstacle): &&(&str, Obstacle)| obstacle.reason() == Some(&Reason::PluginBusy);
+    if let Some((node, _)) = misfit.refused.iter().find(is_busy) {
+        let change = format!("wait until the device plugin on {node} has served earlier pods");
+        return vec![Remedy { of: Target::Cluster, change }];
+    }
     let request = misfit.goal.request;
     let like = |pod: &Pod| case.court.request(pod).ok().filter(|theirs| theirs.is_like(request));
     let is_peer = |pod: &&Pod| {

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::hearing::{Court, Obstacle, host_left, shortage};
 use super::remedies::Misfit;
 use crate::ledger::{Hold, NodeState, Stage};
-use crate::model::{Amounts, NodeName, PodRef, Reason, Taint, amounts_of};
+use crate::model::{Amounts, Closure, Inventory, NodeName, PodRef, Reason, Taint, amounts_of};
 use crate::objects::{Constraints, Hurdle};
 use crate::placement::victims::Search;
 use crate::placement::{self, Host};
@@ -84,11 +84,14 @@ fn repair(misfit: &Misfit, node: &str, state: &NodeState, reason: &Reason) -> Op
         Reason::OutOfService(outage) => {
             format!("return the cards on {node} that are {outage} to service")
         }
+        Reason::Closed(Closure::PodsRejected) => {
+            format!("mend the kubelet or the device plugin on {node}, as its Events say")
+        }
         Reason::Closed(_) => format!("reopen {node}, as `toposched doctor` says"),
         _ => return None,
     };
     let mut inventory = state.inventory().cloned();
-    inventory.iter_mut().for_each(|cards| cards.amend(|card| card.outage = None));
+    inventory.iter_mut().for_each(Inventory::mend);
     let mended = Host { inventory: inventory.as_ref(), closure: None, faults: &[], ..state.host() };
     placement::place(mended, misfit.goal).is_ok().then_some(words)
 }

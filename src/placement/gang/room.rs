@@ -3,9 +3,10 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::Candidate;
-use crate::model::{CardSet, ContainerRequest, HostShare, Sharing, Usage};
+use crate::model::{CardSet, ContainerRequest, HostShare, Queue, Sharing, Usage};
 use crate::placement::{
-    Goal, Host, Placement, Site, Terms, cards_of, fit, grants_of, has_host_room, place_among,
+    Goal, Host, Placement, QUEUE_WEIGHT, Site, allocatable, cards_of, fit, grants_of,
+    has_host_room, place_among,
 };
 
 /// More than the kubelet runs by default.
@@ -15,7 +16,7 @@ const MAX_FLOORS: usize = 6;
 
 #[derive(Default)]
 pub struct Room {
-    /// The points for links and health of each member that the node could add.
+    /// The points for links, health and the queue of each member that the node could add.
     qualities: SmallVec<[f32; 8]>,
     /// The score of the first.
     pub merit: f32,
@@ -71,18 +72,25 @@ impl Bench {
     }
 
     pub fn room(mut self, host: Host, goal: &Goal, share_cards: bool) -> Room {
-        let quality = |terms: Terms| {
+        let quality = |earlier: usize, Placement { way, terms, .. }: &Placement| {
+            // Slices could all go to one node, where their binds would time out. Pods with cards
+            // of their own are few, and being close is worth their wait.
+            let earlier = if share_cards { earlier } else { 0 };
+            let is_late = host.queue.with(earlier, &goal.request.cards[*way]).is_long();
+            let queue = terms.queue.min(if is_late { -Queue::LONGEST_WAIT } else { 0.0 });
             f32::from(goal.weights.links) * terms.links
                 + f32::from(goal.weights.health) * terms.health
+                + f32::from(QUEUE_WEIGHT) * queue
         };
         let Some(first) = self.add(host, goal, share_cards) else { return Room::default() };
-        let mut room = Room { qualities: smallvec![quality(first.terms)], merit: first.score };
+        let mut room = Room { qualities: smallvec![quality(0, &first)], merit: first.score };
         if let Some(more) = self.single_cards_left(host, goal, first.way).filter(|_| !share_cards) {
-            room.qualities.resize(1 + more, quality(first.terms));
+            room.qualities.resize(1 + more, quality(0, &first));
             return room;
         }
         let rest = std::iter::from_fn(|| self.place(host, goal, share_cards, true));
-        room.qualities.extend(rest.take(MAX_MEMBERS - 1).map(|placement| quality(placement.terms)));
+        let rest = (1..MAX_MEMBERS).zip(rest);
+        room.qualities.extend(rest.map(|(earlier, placement)| quality(earlier, &placement)));
         room
     }
 
@@ -92,9 +100,10 @@ impl Bench {
         let [only @ ContainerRequest { count: 1, .. }] = request.cards[way].containers[..] else {
             return None;
         };
-        let site = Site::survey(Host { usage: &self.usage, ..host }, goal, way)?
-            .ok()
-            .filter(|_| is_plain && request.cards[way].pool.is_none())?;
+        let site =
+            Site::survey(Host { usage: &self.usage, ..host }, goal, way)?.ok().filter(|site| {
+                is_plain && site.request.pool.is_none() && !allocatable::is_limited(site)
+            })?;
         let cards =
             (site.allowed - self.taken) & fit::with_room(&self.usage.cards, site.request, &only);
         let totals = std::iter::successors(Some(self.usage.host.plus(request.host)), |used| {

@@ -66,6 +66,7 @@ fn check(
             outlook: &outlook,
             allocatable: HostShare::default(),
             address: &[],
+            queue: Default::default(),
         };
         for (count, goal) in (1..=free.count_ones()).zip(&goals) {
             let site = Site::survey(host, goal, 0).unwrap().unwrap();

@@ -86,6 +86,7 @@ impl Rig {
             outlook: &outlook,
             allocatable: self.allocatable,
             address: &[],
+            queue: Default::default(),
         };
         place(host, &Goal::new(request, &self.policies, self.multi_pod)?)
     }

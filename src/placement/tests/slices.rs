@@ -57,9 +57,11 @@ fn an_outage_is_blamed_only_when_it_is_what_stands_in_the_way() {
 }
 
 #[test]
-fn oversubscribed_cores_are_not_exclusive() {
-    let rig = Rig::new(1).edit(|cards| cards[0].capacity.cores = 200).using([0], 1, 100);
-    assert_eq!(rig.cards(&wants(&[(1, 1, 100)])), [[0]]);
+fn oversubscribed_cores_are_shared_except_by_a_container_that_asks_for_all() {
+    let rig = |used| Rig::new(1).edit(|cards| cards[0].capacity.cores = 200).using([0], 1, used);
+    assert_eq!(rig(99).cards(&wants(&[(1, 1, 99)])), [[0]]);
+    assert_eq!(rig(99).refusal(&wants(&[(1, 1, 100)])), (Reason::NotIdle, true));
+    assert_eq!(rig(100).refusal(&wants(&[(1, 1, 1)])), (Reason::Cores(1), true));
 }
 
 #[test]

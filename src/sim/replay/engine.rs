@@ -7,10 +7,11 @@ use super::Placer;
 use super::fleet::{Fleet, Spot};
 use super::trace::Shape;
 use crate::engine::{Engine, Rank};
-use crate::ledger::View;
+use crate::ledger::{Departure, View};
 use crate::model::{
-    BoundPod, Card, CardRequest, CardSet, ContainerRequest, Contract, Grant, HostShare, Inventory,
-    Lifetime, Link, LinkMatrix, Memory, Node, PodRef, Record, Request, Selector, Share, WHOLE,
+    Admission, BoundPod, Card, CardRequest, CardSet, ContainerRequest, Contract, Grant, HostShare,
+    Inventory, Lifetime, Link, LinkMatrix, Memory, Node, PodRef, Record, Request, Selector, Share,
+    WHOLE,
 };
 use crate::policy::Policies;
 
@@ -149,7 +150,7 @@ impl Placer for Driver<'_> {
             host: request.host,
             records,
             reported: false,
-            awaiting_plugin: None,
+            admission: Admission::Admitted,
             standing: Default::default(),
         };
         self.engine.ledger.set_bound(bound);
@@ -157,7 +158,7 @@ impl Placer for Driver<'_> {
     }
 
     fn remove(&mut self, id: usize) {
-        self.engine.ledger.remove_pod(&id.to_string());
+        self.engine.ledger.remove_pod(&id.to_string(), Departure::Ended);
     }
 }
 

@@ -19,7 +19,12 @@ fn make_plugin_unready(all: &mut Objects) {
     all.patch("Pod", "hami-device-plugin-1", json!({"status": status}));
 }
 
-pub const NODES: [Break; 23] = [
+fn add_plugin_config(all: &mut Objects, entries: &str) {
+    let text = format!("{{\n\t\"nodeconfig\": [{entries}]\r\n}}\n");
+    all.0.push(config_map("kube-system", "hami-device-plugin", "config.json", &text));
+}
+
+pub const NODES: [Break; 27] = [
     ("warning NodeNotReady", "not reachable", |all| {
         all.patch("Node", "oak", json!({"spec": {"taints": [{"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}]}}));
         make_plugin_unready(all);
@@ -91,6 +96,24 @@ pub const NODES: [Break; 23] = [
     ("error PluginIgnoresScheduler", "-volcanoType=true", |all| {
         all.replace("Pod", "ascend-device-plugin-daemonset-1", " -volcanoType=true", "")
     }),
+    ("error PluginIgnoresScheduler", "sets enablegetpreferredallocation", |all| {
+        let entry =
+            r#"{"name": "oak", "devicesplitcount": 10, "enableGetPreferredAllocation": true}"#;
+        add_plugin_config(all, entry)
+    }),
+    ("", "", |all| {
+        let entries = r#"{"name": "oak", "enablegetpreferredallocation": false},
+            {"name": "your-node-name", "enablegetpreferredallocation": true}"#;
+        add_plugin_config(all, entries)
+    }),
+    ("error AllocatableMismatch", "a restart erases the error", |all| {
+        all.patch("Node", "oak", json!({"status": {"allocatable": whole(10)}}))
+    }),
+    (
+        "error AllocatableMismatch",
+        "offers 30 of nvidia.com/gpu, but its 2 registered cards",
+        |all| all.patch("Node", "oak", json!({"status": {"allocatable": whole(30)}})),
+    ),
     ("error NoCardsRegistered", "hami-device-plugin-1", |all| {
         all.annotate("Node", "oak", REGISTER, Value::Null)
     }),

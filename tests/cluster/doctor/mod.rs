@@ -44,7 +44,7 @@ fn doctor(args: &[&str], input: &str) -> (Value, bool) {
 }
 
 async fn each_break_has_just_its_finding(breaks: &[Break]) {
-    let Some(helm) = binaries::helm().filter(|_| binaries::available()) else { return };
+    let helm = binaries::helm();
     let plane = ControlPlane::lease().await;
     let (api, healthy, kubeconfig) =
         (plane.api().await, healthy::cluster(&helm), plane.kubeconfig_of("admin"));

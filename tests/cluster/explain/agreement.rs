@@ -44,8 +44,8 @@ async fn agree(bed: &Testbed, pod: Value, node: &str, reason: &str, detail: &str
         nodes.iter().map(verdict).collect::<Vec<_>>(),
         "{reason}"
     );
-    // A plan is advice, so bind does not ask for one.
-    if reason != "GangDoesNotFit" {
+    // Plans and queues are advice, so bind does not ask about them.
+    if !matches!(reason, "GangDoesNotFit" | "PluginBusy") {
         let error = bed.extender.bind(&pod, node).await.unwrap_err();
         assert!(error.contains(text(&group["message"])), "{error}");
     }
@@ -207,6 +207,24 @@ async fn explain_agrees_with_the_server_on_each_refusal_of_cards() {
     bed.finish().await;
 }
 
+const KUBELET_REASONS: [&str; 2] = ["NotAllocatable", "PluginBusy"];
+
+#[tokio::test]
+async fn explain_agrees_with_the_server_on_each_refusal_for_the_kubelet() {
+    let bed = testbed!([node("oak", 1, 8000), node("elm", 4, 8000)]);
+    let [not_allocatable, busy] = KUBELET_REASONS;
+    outages::offer(&bed.api, "oak", 1).await;
+    bed.place(pod("ant", slice(100)), "oak").await;
+    agree(&bed, pod("bee", slice(100)), "oak", not_allocatable, "").await;
+
+    bed.kubelet.behaviour.send_modify(|kubelet| kubelet.stalled = vec!["elm"]);
+    bed.extender.bind(&bed.create(pod_of("many", 16, slice(100))).await, "elm").await.unwrap();
+    agree(&bed, pod("bee", slice(100)), "elm", busy, "").await;
+    bed.create(pod("bee", slice(100))).await;
+    assert!(text(&bed.explain("bee")["remedies"][0]["change"]).starts_with("wait until"));
+    bed.finish().await;
+}
+
 const GANG_REASONS: [&str; 6] =
     ["NoSuchLevel", "GangDoesNotFit", "GangSizeUnknown", "Quota", "OutsideGroup", "KeptForGang"];
 
@@ -351,6 +369,7 @@ fn every_documented_reason_is_compared() {
     let cards = card_cases().into_iter().map(|(reason, ..)| reason).chain(["UnknownNode"]);
     let compared: BTreeSet<String> = cards
         .chain(GANG_REASONS)
+        .chain(KUBELET_REASONS)
         .chain(HURDLES.map(|(reason, _)| reason))
         .map(Into::into)
         .collect();

@@ -1,6 +1,5 @@
 //! Finds or installs etcd, the Kubernetes programs, Helm and Chromium.
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
@@ -11,50 +10,26 @@ const PROGRAMS: [&str; 4] = ["etcd", "kube-apiserver", "kube-scheduler", "kubect
 
 static DIRECTORY: LazyLock<Result<PathBuf, String>> = LazyLock::new(locate);
 
-/// `HELM_BIN`, or conda-forge's. If there is none, the test is skipped as by [`available`].
-pub fn helm() -> Option<PathBuf> {
-    let installed = || Ok(install("helm", &["kubernetes-helm"])?.join("helm"));
-    let found = env::var_os("HELM_BIN").map_or_else(installed, |path| Ok(path.into()));
-    is_there(&found).then(|| found.unwrap())
+/// `HELM_BIN`, or conda-forge's.
+pub fn helm() -> PathBuf {
+    let installed = || install("helm", &["kubernetes-helm"]).unwrap().join("helm");
+    env::var_os("HELM_BIN").map_or_else(installed, Into::into)
 }
 
-/// Chromium and its driver, from the PATH. Without them the test is skipped as by [`available`].
-pub fn browser() -> Option<[PathBuf; 2]> {
+/// Chromium and its driver, from the PATH.
+pub fn browser() -> [PathBuf; 2] {
+    let directories: Vec<PathBuf> = env::split_paths(&env::var_os("PATH").unwrap()).collect();
     let on_path = |names: &[&str]| {
-        let directories: Vec<PathBuf> =
-            env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
         let mut paths = names
             .iter()
             .flat_map(|name| directories.iter().map(move |directory| directory.join(name)));
-        paths.find(|path| path.exists()).ok_or_else(|| format!("install {}", names[0]))
+        paths.find(|path| path.exists()).unwrap_or_else(|| panic!("install {}", names[0]))
     };
-    let found =
-        [on_path(&["chromium", "chromium-browser", "google-chrome"]), on_path(&["chromedriver"])];
-    found.iter().all(is_there).then(|| found.map(Result::unwrap))
+    [on_path(&["chromium", "chromium-browser", "google-chrome"]), on_path(&["chromedriver"])]
 }
 
 pub fn program(name: &str) -> PathBuf {
     DIRECTORY.as_ref().unwrap().join(name)
-}
-
-/// Says loudly that the test is skipped if they are not to be had; under `CI=true`, fails it.
-pub fn available() -> bool {
-    is_there(&DIRECTORY)
-}
-
-fn is_there(found: &Result<PathBuf, String>) -> bool {
-    if let Err(why) = found {
-        assert!(env::var("CI").as_deref() != Ok("true"), "a program is missing: {why}");
-        announce_skip(why);
-    }
-    found.is_ok()
-}
-
-/// Writes past the test runner's capture, which hides the output of a test that passes.
-pub fn announce_skip(why: &str) {
-    let thread = std::thread::current();
-    let notice = format!("\n*** SKIPPED {}: {why} ***\n", thread.name().unwrap_or("a test"));
-    std::io::stderr().write_all(notice.as_bytes()).unwrap();
 }
 
 fn locate() -> Result<PathBuf, String> {

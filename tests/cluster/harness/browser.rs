@@ -19,12 +19,12 @@ pub struct Browser {
 }
 
 impl Browser {
-    pub async fn start(directory: &Path) -> Option<Self> {
-        let ([chromium, driver], port) = (binaries::browser()?, free_port());
+    pub async fn start(directory: &Path) -> Self {
+        let ([chromium, driver], port) = (binaries::browser(), free_port());
         let driver = Process::spawn(
             directory,
             "/usr/bin/env",
-            ["PATH=/usr/bin:/bin", driver.to_str()?, &format!("--port={port}")],
+            ["PATH=/usr/bin:/bin", driver.to_str().unwrap(), &format!("--port={port}")],
         );
         let status =
             || Request::get(format!("http://127.0.0.1:{port}/status")).body("".into()).unwrap();
@@ -40,11 +40,11 @@ impl Browser {
             &json!({"capabilities": {"alwaysMatch": wishes}}),
         )
         .await;
-        Some(Self {
+        Self {
             port,
             session: format!("/session/{}", text(&reply["value"]["sessionId"])),
             _driver: driver,
-        })
+        }
     }
 
     fn url(&self, command: &str) -> String {

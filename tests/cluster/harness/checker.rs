@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::watcher::{self, Event, watcher};
 use serde_json::Value;
 
-use super::kubelet::{Mounts, containers, device_request, mount_key};
+use super::kubelet::{Mounts, REJECTED, containers, device_request, mount_key};
 use super::records::{capacities, recorded};
 use super::{Api, NODES, PODS, name};
 
@@ -20,19 +20,27 @@ pub fn card_key(node: &str, id: &str) -> String {
     if id.starts_with(&format!("{node}-")) { id.into() } else { format!("{node}/{id}") }
 }
 
+/// As [`check_cards`], and the kubelet has rejected no pod.
+pub async fn check(api: &Api, mounts: &Mounts) -> Amounts {
+    let promised = check_cards(api, mounts).await;
+    if let Some(pod) = rejected(api).await.first() {
+        panic!("{}: {}", name(pod), pod["status"]);
+    }
+    promised
+}
+
+pub async fn rejected(api: &Api) -> Vec<Value> {
+    let mut failed = api.list(&format!("{PODS}?fieldSelector=status.phase=Failed")).await;
+    failed.retain(|pod| pod["status"]["reason"] == REJECTED);
+    failed
+}
+
 /// Panics at any card that is over-promised and any container that got other cards than its
 /// record says. Returns what is promised of each registered card in use.
-pub async fn check(api: &Api, mounts: &Mounts) -> Amounts {
+pub async fn check_cards(api: &Api, mounts: &Mounts) -> Amounts {
     let nodes = api.list(NODES).await;
     let mut promised = Amounts::new();
     for pod in api.list(PODS).await {
-        assert_ne!(
-            pod["status"]["reason"],
-            "UnexpectedAdmissionError",
-            "{}: {}",
-            name(&pod),
-            pod["status"]
-        );
         let finished = matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"));
         if let Some(node) =
             nodes.iter().find(|node| pod["spec"]["nodeName"] == name(node) && !finished)
@@ -46,7 +54,7 @@ pub async fn check(api: &Api, mounts: &Mounts) -> Amounts {
 /// Checks the cards of a pod's node at each change of any pod, until it is dropped.
 pub async fn keep_checking(api: &Api) {
     let nodes = api.list(NODES).await;
-    let bound = watcher::Config::default().fields("spec.nodeName!=");
+    let bound = watcher::Config::default().fields("spec.nodeName!=,status.phase!=Failed");
     let mut events = watcher(kube::Api::<Pod>::all(api.0.clone()), bound).boxed();
     let mut held = BTreeMap::<(String, String), Amounts>::new();
     let key = |pod: &Pod| {

@@ -79,6 +79,13 @@ impl Extender {
         self.admin("/metrics").await.1.contains("\ntoposched_ready 1")
     }
 
+    /// How many binds and Bindings this process has turned away.
+    pub async fn failed_binds(&self) -> usize {
+        let metrics = self.admin("/metrics").await.1;
+        let series = "toposched_binds_total{outcome=\"refused\"} ";
+        metrics.lines().find_map(|line| line.strip_prefix(series)).map_or(0, |n| n.parse().unwrap())
+    }
+
     pub async fn ledger(&self) -> Vec<Value> {
         serde_json::from_str(&self.admin("/api/v1/nodes").await.1).unwrap()
     }

@@ -36,9 +36,11 @@ pub fn bare_node(name: &str, devices: Value) -> Value {
     })
 }
 
+/// As the plugin does, it lists the cards in no fixed order.
 pub fn node(name: &str, count: usize, memory: u32) -> Value {
-    bare_node(name, whole(10 * count))
-        .annotated(REGISTER, &json!(cards(name, count, memory)).to_string())
+    let mut cards = cards(name, count, memory);
+    fastrand::Rng::with_seed(name.bytes().map(u64::from).sum()).shuffle(&mut cards);
+    bare_node(name, whole(10 * count)).annotated(REGISTER, &json!(cards).to_string())
 }
 
 pub fn renamed(object: &Value, name: &str) -> Value {
@@ -90,6 +92,17 @@ pub fn pod(name: &str, limits: Value) -> Value {
         "metadata": {"name": name},
         "spec": {"schedulerName": "toposched", "containers": [container("main", limits)], "terminationGracePeriodSeconds": 0},
     })
+}
+
+/// Pods `pod-0` and so on.
+pub fn replicas(count: usize, limits: Value) -> impl Iterator<Item = Value> {
+    (0..count).map(move |number| pod(&format!("pod-{number}"), limits.clone()))
+}
+
+/// A pod of this many containers, each with these limits.
+pub fn pod_of(name: &str, containers: usize, limits: Value) -> Value {
+    let container = |number| container(&format!("c{number}"), limits.clone());
+    pod(name, json!({})).with("containers", (0..containers).map(container).collect())
 }
 
 /// Slices, whole cards, several containers and init containers, in a seeded order.

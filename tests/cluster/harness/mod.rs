@@ -3,6 +3,8 @@ pub mod binaries;
 pub mod browser;
 pub mod checker;
 pub mod control_plane;
+mod device_manager;
+mod device_protocol;
 mod extender;
 pub mod fleet;
 mod kinds;
@@ -11,6 +13,7 @@ mod manifests;
 mod plugins;
 mod process;
 mod proxy;
+pub mod real_plugin;
 mod records;
 mod testbed;
 
@@ -22,21 +25,19 @@ pub use control_plane::VOLCANO_USER;
 pub use extender::{Extender, PROGRAM, Verdict, http, post_json, run, toposched, toposched_json};
 pub use kinds::*;
 pub use manifests::*;
+pub use plugins::outages;
 pub use process::{Process, free_port};
 pub use serde_json::{Value, json};
 pub use testbed::{Setup, Testbed};
 
-/// Starts a [`Testbed`] with these nodes, or leaves the test if there is no control plane.
+/// Starts a [`Testbed`] with these nodes.
 macro_rules! testbed {
     ($nodes:expr) => {
         testbed!($nodes, Setup::default())
     };
-    ($nodes:expr, $setup:expr) => {{
-        if !binaries::available() {
-            return;
-        }
+    ($nodes:expr, $setup:expr) => {
         Testbed::start(Vec::from($nodes), $setup).await
-    }};
+    };
 }
 
 /// Generous, because it only guards against a hang. It is still far below the five minutes after

@@ -1,5 +1,7 @@
 //! One test's cluster: a control plane, toposched and the stand-in kubelet.
 
+use k8s_openapi::api::core::v1::Pod;
+use kube::runtime::wait::await_condition;
 use serde_json::{Value, json};
 
 use super::control_plane::ControlPlane;
@@ -7,7 +9,8 @@ use super::kubelet::{Kubelet, containers, device_request, mount_key};
 use super::process::Process;
 use super::proxy::Proxy;
 use super::{
-    ADMISSION, ALLOCATED, Api, Extender, LOCK, NODES, PODS, annotation, checker, eventually, name,
+    ADMISSION, ALLOCATED, Api, Extender, LOCK, NODES, PATIENCE, PODS, annotation, checker,
+    eventually, name,
 };
 
 #[derive(Default)]
@@ -96,13 +99,9 @@ impl Testbed {
 
     /// Creates a pod that has been running on its node since before the test.
     pub async fn create_running(&self, pod: Value) {
-        let node = pod["spec"]["nodeName"].as_str().unwrap().to_owned().leak();
-        self.kubelet.behaviour.send_modify(|behaviour| behaviour.stalled.push(node));
+        self.kubelet.expect_resident(name(&pod));
         let path = format!("{PODS}/{}/status", name(&self.create(pod).await));
         self.api.patch(&path, json!({"status": {"phase": "Running"}})).await;
-        self.kubelet
-            .behaviour
-            .send_modify(|behaviour| behaviour.stalled.retain(|stalled| stalled != &node));
     }
 
     /// Creates the pod, binds it through the extender, and once it runs returns its NVIDIA record,
@@ -140,10 +139,40 @@ impl Testbed {
         self.api.list(&format!("{PODS}?fieldSelector=status.phase=Running")).await.len()
     }
 
+    /// Deletes the pod with no grace period and no check.
+    pub async fn force_delete(&self, name: &str) {
+        self.api.delete_all(&format!("{PODS}/{name}")).await;
+    }
+
+    pub async fn wait_until_bound(&self, name: &str) {
+        let pods = kube::Api::<Pod>::default_namespaced(self.api.0.clone());
+        let is_bound = |pod: Option<&Pod>| {
+            pod.and_then(|pod| pod.spec.as_ref()).is_some_and(|spec| spec.node_name.is_some())
+        };
+        // A watch, so that the caller can act before the plugin does.
+        let bound = tokio::time::timeout(PATIENCE, await_condition(pods, name, is_bound)).await;
+        bound.unwrap_or_else(|_| panic!("gave up waiting for {name} to be bound")).unwrap();
+    }
+
+    /// Waits until every pod runs or was rejected. Deletes the rejected ones, and returns them.
+    pub async fn settle(&self) -> Vec<Value> {
+        let pending = format!("{PODS}?fieldSelector=status.phase=Pending");
+        eventually("every pod to start or fail", async || {
+            checker::check_cards(&self.api, &self.kubelet.mounts()).await;
+            self.api.list(&pending).await.is_empty()
+        })
+        .await;
+        let rejected = checker::rejected(&self.api).await;
+        for pod in &rejected {
+            self.force_delete(name(pod)).await;
+        }
+        rejected
+    }
+
     /// Checks first, because the evidence goes with the pod.
     pub async fn delete(&self, name: &str) {
         self.check().await;
-        self.api.delete_all(&format!("{PODS}/{name}")).await;
+        self.force_delete(name).await;
     }
 
     /// Has the API server deny writes to these resources of one pod, by a policy of the same name.

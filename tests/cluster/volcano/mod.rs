@@ -1,16 +1,13 @@
 //! The Volcano bridge. `real` needs Volcano's binaries; the rest plays Volcano's part.
 
-/// Starts a [`bridge::Bridge`] with these nodes, or leaves the test if there is no control plane.
+/// Starts a [`bridge::Bridge`] with these nodes.
 macro_rules! bridge {
     ($nodes:expr) => {
         bridge!($nodes, Setup::default())
     };
-    ($nodes:expr, $setup:expr) => {{
-        if !binaries::available() {
-            return;
-        }
+    ($nodes:expr, $setup:expr) => {
         super::bridge::Bridge::start(Vec::from($nodes), $setup).await
-    }};
+    };
 }
 
 mod bridge;

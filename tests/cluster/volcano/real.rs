@@ -26,9 +26,6 @@ const KINDS: [Kind; 8] = [
 
 macro_rules! volcano {
     ($nodes:expr) => {{
-        if std::env::var_os("VOLCANO_BIN").is_none() {
-            return binaries::announce_skip("VOLCANO_BIN is not set");
-        }
         let bridge = bridge!($nodes);
         prepare(&bridge).await;
         bridge
@@ -89,7 +86,7 @@ async fn start_volcano(bridge: &mut Bridge) -> Recorder {
     recorder
 }
 
-async fn submit(bridge: &Bridge, gang: &str, members: Vec<Value>) {
+async fn submit(bridge: &Testbed, gang: &str, members: Vec<Value>) {
     let group = object("PodGroup", gang, json!({"minMember": members.len(), "queue": "default"}));
     bridge.api.create(&format!("{API}/namespaces/default/podgroups"), &group).await;
     bridge.create_all(members).await;
@@ -100,6 +97,7 @@ fn count(recorder: &Recorder, verb: &str) -> usize {
 }
 
 /// With `VOLCANO_RECORD=FILE`, also saves the round that `replay` plays.
+#[test_with::env(VOLCANO_BIN)]
 #[tokio::test]
 async fn sliced_and_multi_card_gangs_bind_and_one_too_big_holds_nothing() {
     let mut bridge = volcano!(recording::nodes());
@@ -119,6 +117,7 @@ async fn sliced_and_multi_card_gangs_bind_and_one_too_big_holds_nothing() {
     bridge.finish().await;
 }
 
+#[test_with::env(VOLCANO_BIN)]
 #[tokio::test]
 async fn f1_f5_f19_hold_for_single_pods() {
     let mut bridge = volcano!([node("oak", 2, 20_000), node("elm", 8, 1000)]);
@@ -147,6 +146,7 @@ async fn f1_f5_f19_hold_for_single_pods() {
     bridge.finish().await;
 }
 
+#[test_with::env(VOLCANO_BIN)]
 #[tokio::test]
 async fn f7_a_gang_that_is_abandoned_every_round_keeps_nothing_from_kube_scheduler() {
     let mut bridge = volcano!([node("oak", 2, 20_000)]);
@@ -182,6 +182,7 @@ async fn f7_a_gang_that_is_abandoned_every_round_keeps_nothing_from_kube_schedul
     bridge.finish().await;
 }
 
+#[test_with::env(VOLCANO_BIN)]
 #[tokio::test]
 async fn volcano_and_kube_scheduler_race_for_the_same_cards() {
     let mut bridge =
@@ -222,6 +223,7 @@ async fn volcano_and_kube_scheduler_race_for_the_same_cards() {
     bridge.finish().await;
 }
 
+#[test_with::env(VOLCANO_BIN)]
 #[tokio::test]
 async fn a_vcjob_runs_through_the_controller_manager() {
     let mut bridge = volcano!([node("oak", 4, 20_000)]);
@@ -252,6 +254,7 @@ async fn a_vcjob_runs_through_the_controller_manager() {
     bridge.finish().await;
 }
 
+#[test_with::env(VOLCANO_BIN)]
 #[tokio::test]
 async fn every_vendors_gangs_bind() {
     let mut bridge = volcano!(fleet::nodes());
@@ -271,6 +274,7 @@ async fn every_vendors_gangs_bind() {
     bridge.finish().await;
 }
 
+#[test_with::env(VOLCANO_BIN)]
 #[tokio::test]
 async fn f25_the_first_member_allows_for_the_gang_and_a_hard_tier_is_kept() {
     let names = ["a1", "b1", "c1", "c2", "d1", "d2", "d3"];
@@ -312,6 +316,7 @@ async fn f25_the_first_member_allows_for_the_gang_and_a_hard_tier_is_kept() {
     bridge.finish().await;
 }
 
+#[test_with::env(VOLCANO_BIN)]
 #[tokio::test]
 async fn of_two_gangs_with_room_for_one_the_other_holds_nothing() {
     let mut bridge = volcano!(["a1", "a2", "a3"].map(|name| node(name, 8, 20_000)));
@@ -320,5 +325,33 @@ async fn of_two_gangs_with_room_for_one_the_other_holds_nothing() {
     }
     start_volcano(&mut bridge).await;
     crate::gangs::expect_one_whole_gang(&bridge, 2).await;
+    bridge.finish().await;
+}
+
+#[test_with::env(VOLCANO_BIN, HAMI_PLUGIN_BIN)]
+#[tokio::test]
+async fn a_mixed_burst_with_faults_holds_against_the_real_plugin() {
+    let mut bridge = volcano!([]);
+    start_volcano(&mut bridge).await;
+    let one_group_each = async |bed: &Testbed, pods: Vec<Value>| {
+        for pod in pods {
+            let group = name(&pod).to_owned();
+            let pod = pod.with("schedulerName", json!("volcano"));
+            submit(bed, &group, vec![pod.annotated("scheduling.k8s.io/group-name", &group)]).await;
+        }
+    };
+    crate::hand_over::real_plugin::burst_with_faults(&mut bridge, one_group_each).await;
+    bridge.finish().await;
+}
+
+#[test_with::env(VOLCANO_BIN)]
+#[tokio::test]
+async fn thirty_slices_of_one_group_start_with_no_denied_binding() {
+    let mut bridge = volcano!(["ash", "elm", "fir", "oak"].map(|name| node(name, 4, 32_768)));
+    submit(&bridge, "gang", (0..30).map(|number| member("gang", number, slice(1000))).collect())
+        .await;
+    let denied = bridge.extender.failed_binds().await;
+    start_volcano(&mut bridge).await;
+    assert_eq!((bridge.settle().await.len(), bridge.extender.failed_binds().await), (0, denied));
     bridge.finish().await;
 }

@@ -2,32 +2,44 @@
 
 use serde_json::Value;
 
-use super::{annotate, get, lock};
-use crate::harness::{Api, PODS, annotation, name};
+use super::{Client, lock};
+use crate::harness::{PODS, annotation, name};
 
 const PHASE: &str = "hami.io/bind-phase";
 
 /// `ascend` is the chip's word, or `None` for NVIDIA.
 pub async fn allocate(
-    api: &Api,
+    api: &Client,
     node: &str,
     ascend: Option<&str>,
     count: usize,
 ) -> Result<String, String> {
+    // For GetPreferredAllocation, the NVIDIA plugin reads the node and the pod once before.
+    api.throttle(if ascend.is_some() { 1 } else { 3 }).await;
     let pod = guess_pod(api, node).await?;
     let key = format!("hami.io/{}-devices-to-allocate", ascend.unwrap_or("vgpu"));
-    let mut entries: Vec<&str> = annotation(&pod, &key).unwrap_or_default().split(';').collect();
-    let next = entries.iter_mut().find(|entry| !entry.is_empty()).map(std::mem::take);
-    let Some(cards) = next.filter(|cards| cards.matches(':').count() == count) else {
-        finish(api, node, &pod, "failed").await?;
-        return Err(format!("pod {} has no entry of {count} cards left", name(&pod)));
+    let serve = async {
+        let mut entries: Vec<_> = annotation(&pod, &key).unwrap_or_default().split(';').collect();
+        let next = entries.iter_mut().find(|entry| !entry.is_empty()).map(std::mem::take);
+        let cards = next.filter(|cards| cards.matches(':').count() == count);
+        let cards =
+            cards.ok_or(format!("pod {} has no entry of {count} cards left", name(&pod)))?;
+        let mounted = ascend.map_or(Ok(cards.into()), |word| cut_slices(&pod, word, cards))?;
+        // It reads the end of the list as one more entry, so the list grows at each call.
+        let rest = entries.join(";") + ";";
+        api.throttle(1).await;
+        api.annotate(&pod, &key, &rest).await.map(|()| (mounted, rest))
     };
-    let mounted = ascend.map_or(Ok(cards.into()), |word| cut_slices(&pod, word, cards))?;
-    let rest = entries.join(";");
-    annotate(api, &pod, &key, &rest).await?;
+    let served: Result<_, String> = serve.await;
+    let Ok((mounted, rest)) = served else {
+        finish(api, node, &pod, "failed").await;
+        return served.map(|(mounted, _)| mounted);
+    };
+    api.throttle(1).await;
+    let still_exists = api.get(&format!("{PODS}/{}", name(&pod))).await.is_ok();
     // The Ascend plugin knows no vendor's word to look for, and so unlocks after one container.
-    if !rest.contains("NVIDIA") {
-        finish(api, node, &pod, "success").await?;
+    if still_exists && !rest.contains("NVIDIA") {
+        finish(api, node, &pod, "success").await;
     }
     Ok(mounted)
 }
@@ -48,12 +60,14 @@ fn cut_slices(pod: &Value, word: &str, cards: &str) -> Result<String, String> {
         .ok_or("a chip has no runtime info".into())
 }
 
-async fn guess_pod(api: &Api, node: &str) -> Result<Value, String> {
-    if let Some(pod) = lock::holder(api, node).await? {
+async fn guess_pod(api: &Client, node: &str) -> Result<Value, String> {
+    let holder = lock::holder(api, node).await;
+    api.throttle(1).await;
+    if let Some(pod) = holder? {
         return Ok(pod);
     }
-    let pods = get(api, &format!("{PODS}?fieldSelector=spec.nodeName={node},status.phase=Pending"))
-        .await?;
+    let pods =
+        api.get(&format!("{PODS}?fieldSelector=spec.nodeName={node},status.phase=Pending")).await?;
     let looks_right = |pod: &&Value| {
         annotation(pod, "hami.io/bind-time").is_some()
             && matches!(annotation(pod, PHASE), Some("allocating" | "success"))
@@ -68,7 +82,10 @@ async fn guess_pod(api: &Api, node: &str) -> Result<Value, String> {
         .ok_or("no pod is being bound".into())
 }
 
-async fn finish(api: &Api, node: &str, pod: &Value, phase: &str) -> Result<(), String> {
-    annotate(api, pod, PHASE, phase).await?;
-    lock::release(api, node, pod).await
+/// The plugin only logs a failure here.
+async fn finish(api: &Client, node: &str, pod: &Value, phase: &str) {
+    api.throttle(1).await;
+    let _ = api.annotate(pod, PHASE, phase).await;
+    api.throttle(3).await;
+    let _ = lock::release(api, node, pod).await;
 }

@@ -3,12 +3,12 @@
 
 use serde_json::{Value, json};
 
-use super::{annotate, lock};
-use crate::harness::{Api, annotation};
+use super::{Client, lock};
+use crate::harness::annotation;
 
 const STATUS: &str = "metax-tech.com/gpu-allocated-status";
 
-pub async fn allocate(api: &Api, node: &str, count: usize) -> Result<String, String> {
+pub async fn allocate(api: &Client, node: &str, count: usize) -> Result<String, String> {
     let pod = lock::holder(api, node).await?.ok_or("the node is not locked")?;
     let list =
         |key| serde_json::from_str::<Vec<Value>>(annotation(&pod, key).unwrap_or("[]")).unwrap();
@@ -20,7 +20,7 @@ pub async fn allocate(api: &Api, node: &str, count: usize) -> Result<String, Str
         .filter(|(_, cards)| cards.as_array().unwrap().len() == count)
         .ok_or("no such container")?;
     served.push(json!({"index": index, "status": "finished"}));
-    annotate(api, &pod, STATUS, &json!(served).to_string()).await?;
+    api.annotate(&pod, STATUS, &json!(served).to_string()).await?;
     if waiting.next().is_none() {
         lock::release(api, node, &pod).await?;
     }

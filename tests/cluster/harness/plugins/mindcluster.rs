@@ -1,18 +1,20 @@
 //! MindCluster's plugin knows no lock. Of the pods that ask for as much as the kubelet does, it
-//! serves the one with the oldest `predicate-time`.
+//! serves the one with the oldest `predicate-time`. If there is none, it looks twice more.
+
+use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Plugin, annotate, get};
+use super::{Client, Plugin};
 use crate::harness::fleet::{CHIP_CORES, CORE_QUOTA};
-use crate::harness::{Api, PODS, annotation, name};
+use crate::harness::{PODS, annotation, list, name};
 
 const TIME: &str = "predicate-time";
 const REAL: &str = "huawei.com/AscendReal";
 
 pub async fn allocate(
     mode: Plugin,
-    api: &Api,
+    api: &Client,
     node: &Value,
     resource: &str,
     count: usize,
@@ -31,21 +33,26 @@ pub async fn allocate(
         }
     };
     let time = |pod: &Value| annotation(pod, TIME).and_then(|time| time.parse::<u64>().ok());
-    let pods = get(
-        api,
-        &format!(
-            "{PODS}?fieldSelector=spec.nodeName={},status.phase!=Failed,status.phase!=Succeeded",
-            name(node)
-        ),
-    )
-    .await?;
-    let waiting = pods["items"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .filter(|pod| amount(pod) == Some(count) && time(pod) != Some(u64::MAX));
-    let pod = waiting.min_by_key(|pod| time(pod).unwrap_or(u64::MAX)).ok_or("no pod is waiting")?;
-    annotate(api, pod, TIME, &u64::MAX.to_string()).await?;
+    let active = format!(
+        "{PODS}?fieldSelector=spec.nodeName={},status.phase!=Failed,status.phase!=Succeeded",
+        name(node)
+    );
+    let is_waiting = |pod: &&Value| {
+        amount(pod) == Some(count)
+            && time(pod) != Some(u64::MAX)
+            && pod["metadata"]["deletionTimestamp"].is_null()
+    };
+    let mut tries = 1..3;
+    let pod = &loop {
+        let pods = api.get(&active).await?;
+        let waiting = list(&pods["items"]).iter().filter(is_waiting);
+        match (waiting.min_by_key(|pod| time(pod).unwrap_or(u64::MAX)), tries.next()) {
+            (Some(pod), _) => break pod.clone(),
+            (None, Some(_)) => tokio::time::sleep(Duration::from_secs(1)).await,
+            (None, None) => return Err("no pod is waiting".into()),
+        }
+    };
+    api.annotate(pod, TIME, &u64::MAX.to_string()).await?;
 
     let chips = annotation(pod, resource).unwrap();
     let real = match (mode, chips.split_once('-')) {
@@ -53,7 +60,7 @@ pub async fn allocate(
         _ => physical(node, chips),
     };
     if annotation(pod, REAL).is_none() {
-        annotate(api, pod, REAL, &real).await?;
+        api.annotate(pod, REAL, &real).await?;
     }
     Ok(chips.into())
 }

@@ -1,13 +1,17 @@
 //! Stand-ins for the device plugins, with their flaw: none is told which pod it serves.
 
+mod client;
 mod hami;
 mod lock;
 mod metax;
 mod mindcluster;
+pub mod outages;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Api, PODS, REGISTER, annotation, name};
+pub use client::Client;
+
+use super::{REGISTER, annotation, name};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Plugin {
@@ -40,7 +44,7 @@ impl Plugin {
     /// Serves one container, and returns what it mounts.
     pub async fn allocate(
         self,
-        api: &Api,
+        api: &Client,
         node: &Value,
         resource: &str,
         count: usize,
@@ -57,16 +61,4 @@ impl Plugin {
             Self::Counted => Ok(count.to_string()),
         }
     }
-}
-
-async fn get(api: &Api, path: &str) -> Result<Value, String> {
-    api.send("GET", path, None).await.map_err(|error| error.to_string())
-}
-
-async fn annotate(api: &Api, pod: &Value, key: &str, value: &str) -> Result<(), String> {
-    let patch = json!({"metadata": {"annotations": {key: value}}});
-    api.send("PATCH", &format!("{PODS}/{}", name(pod)), Some(&patch))
-        .await
-        .map(drop)
-        .map_err(|error| error.to_string())
 }

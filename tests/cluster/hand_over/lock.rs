@@ -110,7 +110,8 @@ async fn the_checker_catches_a_swap_when_nothing_takes_the_lock() {
 async fn f6_forty_pods_queue_on_one_node_and_other_nodes_do_not_wait() {
     let bed = testbed!([node("oak", 4, 20_000), node("elm", 1, 20_000)]);
     bed.kubelet.behaviour.send_modify(|kubelet| {
-        (kubelet.delay, kubelet.stalled) = (Duration::from_millis(100), vec!["oak"])
+        (kubelet.delay, kubelet.stalled) = (Duration::from_millis(100), vec!["oak"]);
+        kubelet.fast_plugin = true;
     });
     let pods =
         bed.create_all((0..40).map(|number| pod(&format!("pod-{number}"), slice(1000)))).await;
@@ -197,6 +198,7 @@ async fn an_overdue_hand_over_closes_its_node_until_the_pod_goes() {
     bed.api.expect_event("oak", "pod default/ant has not been given its cards").await;
 
     bed.delete("ant").await;
+    bed.kubelet.behaviour.send_replace(Default::default());
     bed.extender.expect_fit(&pods[1], "oak").await;
     bed.extender.bind(&pods[1], "oak").await.unwrap();
     bed.finish().await;

@@ -1,0 +1,130 @@
+//! HAMi's own NVIDIA device plugin, from `HAMI_PLUGIN_BIN`, on cards that `fake_nvml.c` makes up.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::task::JoinSet;
+
+use super::control_plane::ControlPlane;
+use super::device_manager::DeviceManager;
+use super::kubelet::Kubelet;
+use super::{NODES, Process, REGISTER, annotation, bare_node, eventually, repository};
+
+pub const CARD_MIB: u32 = 32_768;
+
+/// The plugin's paths are fixed, so it runs in a root directory of its own. The mounts exist only
+/// in its namespace, and end with it.
+const JAIL: &str = r#"set -e; root=$PWD; plugin=$1; shift
+for part in usr lib lib64; do [ ! -e "/$part" ] || { mkdir -p "$part"; mount --rbind "/$part" "$part"; }; done
+touch plugin; mount --bind "$plugin" plugin
+exec unshare --root="$root" /usr/bin/env -i "$@" /plugin --config-file=/device-config.yaml --mig-strategy=none"#;
+
+const DEVICE_CONFIG: &str = "nvidia: {resourceCountName: nvidia.com/gpu, deviceSplitCount: 10, \
+    deviceMemoryScaling: 1, deviceCoreScaling: 1, libCudaLogLevel: 1}";
+
+pub struct RealPlugin {
+    pub node: String,
+    process: Process,
+    _kubelet: JoinSet<()>,
+    root: TempDir,
+}
+
+impl RealPlugin {
+    /// Creates the node, and returns once it offers its cards. `settings` are the node's entry in
+    /// the plugin's `config.json`.
+    pub async fn start(
+        plane: &ControlPlane,
+        kubelet: &Kubelet,
+        node: &str,
+        cards: usize,
+        mut settings: Value,
+    ) -> Self {
+        let (api, root) = (plane.api().await, tempfile::tempdir().unwrap());
+        let write = |path: &str, text: String| {
+            let path = root.path().join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        };
+        settings["name"] = node.into();
+        write("config/config.json", json!({"nodeconfig": [settings]}).to_string());
+        write("device-config.yaml", DEVICE_CONFIG.into());
+        write("kubeconfig", self_contained(&plane.kubeconfig_of("admin")).to_string());
+        let card = |index| format!("{} {CARD_MIB} 0 s12 NVIDIA A100\n", card_id(node, index));
+        write("cards", (0..cards).map(card).collect());
+        let sockets = root.path().join("var/lib/kubelet/device-plugins");
+        let library = root.path().join("nvml");
+        for directory in [&sockets, &library, &root.path().join("tmp")] {
+            fs::create_dir_all(directory).unwrap();
+        }
+        compile_library(&library);
+
+        api.create(NODES, &bare_node(node, json!({}))).await;
+        let (manager, mut tasks) = (DeviceManager::default(), JoinSet::new());
+        tasks.spawn(manager.serve(api.clone(), node, &sockets));
+        kubelet.attach(node, manager);
+        let process = spawn(root.path(), node);
+        eventually("the plugin to register", async || {
+            let node = api.get(&format!("{NODES}/{node}")).await;
+            annotation(&node, REGISTER).is_some()
+                && node["status"]["allocatable"]["nvidia.com/gpu"] == *(10 * cards).to_string()
+        })
+        .await;
+        Self { node: node.into(), process, _kubelet: tasks, root }
+    }
+
+    pub fn kill(&mut self) {
+        self.process.kill();
+    }
+
+    pub fn respawn(&mut self) {
+        self.process.kill();
+        self.process = spawn(self.root.path(), &self.node);
+    }
+
+    /// The card falls off the bus.
+    pub fn raise_xid_79(&self, card: usize) {
+        fs::write(self.root.path().join("cards.xid"), format!("{card} 79")).unwrap();
+    }
+}
+
+/// The plugin tells a card from one of its slots by counting five dashes.
+pub fn card_id(node: &str, index: usize) -> String {
+    format!("GPU-{}-0-0-0-{index}", node.replace('-', ""))
+}
+
+fn spawn(root: &Path, node: &str) -> Process {
+    let plugin = PathBuf::from(std::env::var_os("HAMI_PLUGIN_BIN").expect("HAMI_PLUGIN_BIN"));
+    let (plugin, node) = (plugin.canonicalize().unwrap(), format!("NODE_NAME={node}"));
+    let jail = ["unshare", "--map-root-user", "--mount", "/bin/sh", "-c", JAIL, "sh"];
+    let variables = "KUBECONFIG=/kubeconfig HOOK_PATH=/tmp ENABLE_TOPOLOGY_SCORE=true \
+        LD_LIBRARY_PATH=/nvml FAKE_NVML=/cards";
+    let args =
+        jail.into_iter().chain([plugin.to_str().unwrap(), &node]).chain(variables.split(' '));
+    Process::spawn(root, "/usr/bin/env", args)
+}
+
+fn compile_library(directory: &Path) {
+    let status = Command::new("cc")
+        .args(["-shared", "-fPIC", "-Wl,-z,nodelete", "-o"])
+        .arg(directory.join("libnvidia-ml.so.1"))
+        .arg(repository("tests/cluster/harness/fake_nvml.c"))
+        .status();
+    assert!(status.unwrap().success());
+}
+
+/// The kubeconfig with its certificate authority inside, since the plugin sees no other file.
+fn self_contained(kubeconfig: &Path) -> Value {
+    let mut config: Value = fs::read_to_string(kubeconfig).unwrap().parse().unwrap();
+    let cluster = config["clusters"][0]["cluster"].as_object_mut().unwrap();
+    let authority = fs::read(cluster.remove("certificate-authority").unwrap().as_str().unwrap());
+    cluster.insert(
+        "certificate-authority-data".into(),
+        BASE64_STANDARD.encode(authority.unwrap()).into(),
+    );
+    config
+}
