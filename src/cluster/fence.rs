@@ -12,7 +12,8 @@ use futures::StreamExt;
 use super::api::{ApiError, PodPatch};
 use super::gate::Gate;
 use super::{Cluster, MAX_CHORES};
-use crate::model::PodRef;
+use crate::ledger::DELETED_POD_TURN;
+use crate::model::{NodeName, PodRef};
 use crate::objects::Pod;
 
 /// Its value means nothing; changing it changes the pod's version.
@@ -60,9 +61,10 @@ impl Cluster {
     /// A process that died may have a Binding on its way, and then the node's lock names the pod.
     /// With those pods fenced first, the pod list that follows shows every card that it gave away.
     pub(super) async fn fence_lock_holders(&self) {
-        let gates: Vec<Arc<Gate>> = self.gates.iter().map(|gate| gate.clone()).collect();
-        let fence = |gate: Arc<Gate>| async move {
-            while let Err(error) = self.fence_lock_holder(&gate).await {
+        let gates: Vec<_> =
+            self.gates.iter().map(|gate| (gate.key().clone(), gate.clone())).collect();
+        let fence = |(node, gate): (NodeName, Arc<Gate>)| async move {
+            while let Err(error) = self.fence_lock_holder(&node, &gate).await {
                 tracing::warn!(error = ?error.to_string(), "cannot read the pod in a node lock; retrying");
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
@@ -70,7 +72,7 @@ impl Cluster {
         futures::stream::iter(gates).for_each_concurrent(MAX_CHORES, fence).await;
     }
 
-    async fn fence_lock_holder(&self, gate: &Gate) -> Result<(), ApiError> {
+    async fn fence_lock_holder(&self, node: &NodeName, gate: &Gate) -> Result<(), ApiError> {
         if let Some(lock) = gate.lock()
             && let Some((namespace, name)) = lock.holder()
             && let Some(pod) =
@@ -82,6 +84,8 @@ impl Cluster {
                 let Ok(standing) = self.fence(&pod.reference()).await else { continue };
                 if standing == Standing::Unbound && lock.is_surely_for(&pod) {
                     gate.own(lock);
+                    // Clocks differ, so it may be a namesake after all.
+                    self.engine.ledger.expect_stray_call(node, DELETED_POD_TURN);
                 }
                 break;
             }

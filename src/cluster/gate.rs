@@ -132,10 +132,11 @@ impl Cluster {
     /// Plugins look a pod up by its name. While another node's lock has this name, a call there for
     /// a deleted namesake would be given this pod's cards.
     pub(super) async fn wait_for_namesake(&self, node: &str, pod: &PodRef) {
-        let names_it = |lock: &Option<NodeLock>| lock.as_ref().is_some_and(|lock| lock.names(pod));
         let is_locked = |other: &NodeName, gate: &Gate| {
-            names_it(&gate.seen.borrow().lock)
-                || (names_it(&gate.own_lock.lock()) && self.hand_over(other) == HandOver::UnderWay)
+            let seen = gate.lock().filter(|lock| lock.names(pod));
+            let is_named = seen.is_some() || gate.own_lock.lock().iter().any(|own| own.names(pod));
+            (is_named && self.hand_over(other) == HandOver::UnderWay)
+                || seen.is_some_and(|lock| gate.watched_for(&lock) < DELETED_POD_TURN)
         };
         while self.gates.iter().any(|gate| gate.key() != node && is_locked(gate.key(), &gate)) {
             tokio::time::sleep(PATIENCE).await;
@@ -222,7 +223,7 @@ impl Cluster {
                 }
                 Some(pod) if pod.node().is_none() => {
                     abandoned
-                        && (lock.is_surely_for(&pod) || turn_is_over())
+                        && (turn_is_over() || lock.is_surely_for(&pod))
                         && self.fence_holder(node, gate, &lock, &pod.reference()).await?
                 }
                 Some(_) | None => turn_is_over(),

@@ -1,4 +1,4 @@
-//! Two node annotations, which keep across a restart what no other object says of a node.
+//! Node annotations that keep across a restart what no other object says of a node.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,6 +12,8 @@ use crate::vendor::age;
 
 const MISMATCH: &str = "toposched.io/allocatable-mismatch";
 const STRAY_CALL: &str = "toposched.io/unserved-pod";
+const REJECTIONS: &str = "toposched.io/rejected-pods";
+const KEYS: [&str; 3] = [MISMATCH, STRAY_CALL, REJECTIONS];
 /// Each value is a fact, this word, and a time.
 const SINCE: &str = " since ";
 
@@ -20,14 +22,15 @@ pub type Notes = BTreeMap<&'static str, String>;
 
 pub fn on(node: &Node) -> Notes {
     let fact = |key| Some((key, node.annotation(key)?.split(SINCE).next()?.to_owned()));
-    [MISMATCH, STRAY_CALL].into_iter().filter_map(fact).collect()
+    KEYS.into_iter().filter_map(fact).collect()
 }
 
 fn wanted(state: &NodeState) -> Notes {
     let mismatch =
         state.held_for().map(|it| (MISMATCH, format!("{} of {}", it.offered, it.registered)));
     let stray_call = state.expects_stray_call().then(|| (STRAY_CALL, "deleted".into()));
-    mismatch.into_iter().chain(stray_call).collect()
+    let rejections = (state.rejections() > 0).then(|| (REJECTIONS, state.rejections().to_string()));
+    [mismatch, stray_call, rejections].into_iter().flatten().collect()
 }
 
 impl Cluster {
@@ -41,6 +44,9 @@ impl Cluster {
         if notes.contains_key(STRAY_CALL) {
             ledger.expect_stray_call(name, age_of(STRAY_CALL));
         }
+        if let Some(count @ 1..) = notes.get(REJECTIONS).and_then(|count| count.parse().ok()) {
+            ledger.recall_rejections(name, count, age_of(REJECTIONS));
+        }
         if let Some(noted) = notes.get(MISMATCH)
             && ledger.read(name, wanted).unwrap_or_default().get(MISMATCH) == Some(noted)
         {
@@ -53,8 +59,7 @@ impl Cluster {
         for gate in self.gates.iter() {
             let wanted = self.engine.ledger.read(gate.key(), wanted).unwrap_or_default();
             let noted = gate.notes.lock();
-            let changed =
-                [MISMATCH, STRAY_CALL].into_iter().filter(|key| wanted.get(key) != noted.get(key));
+            let changed = KEYS.into_iter().filter(|key| wanted.get(key) != noted.get(key));
             let note = |key| (key, wanted.get(key).map(|fact| format!("{fact}{SINCE}{now:.0}")));
             let patch: BTreeMap<_, _> = changed.map(note).collect();
             patches.extend((!patch.is_empty()).then(|| (gate.key().clone(), patch)));

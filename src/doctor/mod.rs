@@ -63,6 +63,7 @@ pub enum Check {
     InvalidTopology,
     InvalidDeviceConfig,
     HandOverOverdue,
+    PodsRejected,
     StaleLock,
     UnrecordedPod,
     OverPromised,

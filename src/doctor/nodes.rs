@@ -100,13 +100,15 @@ fn closure(object: &str, state: &NodeState) -> Option<Finding> {
             Check::HandOverOverdue,
             "read the logs of the node's kubelet and device plugin, or delete that pod",
         ),
-        // Other checks say more of these, and only the server knows of rejections.
+        Some(Closure::PodsRejected) => (
+            Check::PodsRejected,
+            "read the status of its Failed pods, and the logs of its kubelet and device plugin",
+        ),
         Some(
             Closure::NotManaged
             | Closure::NotReady
             | Closure::StuckLock
-            | Closure::AllocatableMismatch
-            | Closure::PodsRejected,
+            | Closure::AllocatableMismatch,
         ) => return None,
     };
     Some(check.error(object, &format!("closed to new pods with cards: {details}"), fix))

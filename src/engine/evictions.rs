@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Engine;
 use super::waiting::Refused;
-use crate::ledger::{Denial, Hold, NodeState, Stage};
+use crate::ledger::{Denial, Hold, NodeState, Stage, View};
 use crate::model::{NodeName, PodRef, Request, Uid};
 use crate::placement::victims::{Cost, Search};
 use crate::placement::{self, Goal};
@@ -53,8 +53,14 @@ impl Engine {
                 .read(node, |state| victims_on(state, pod, &goal, permitted, thorough))??;
             Some((cost, node.clone(), victims))
         };
-        let offered = self.node_names().into_iter().filter(|node| offered.may_include(node));
-        let mut nodes: Vec<_> = offered.filter_map(|node| search(&node, false)).collect();
+        let mut names = self.node_names();
+        names.retain(|node| offered.may_include(node));
+        // A pod that only waits for a device plugin needs nobody to go.
+        let fits = |state: &NodeState| state.place_afresh(&pod.uid, &goal, View::Firm).is_ok();
+        if names.iter().any(|node| self.ledger.read(node, fits) == Some(true)) {
+            return None;
+        }
+        let mut nodes: Vec<_> = names.iter().filter_map(|node| search(node, false)).collect();
         nodes.sort();
         let finalists = nodes.iter().filter_map(|(_, node, _)| search(node, true)).take(FINALISTS);
         finalists.min().map(|(_, node, victims)| (node, victims))

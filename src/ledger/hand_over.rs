@@ -13,6 +13,7 @@ use std::time::Duration;
 use super::pace::Pace;
 use super::{Hold, Ledger, NodeState, Room, Stage, Time};
 use crate::model::{Admission, NodeName};
+use crate::text::counted;
 
 /// How long a device plugin may make no progress with a pod before its node is closed.
 pub const HAND_OVER_LIMIT: Duration = Duration::from_secs(20);
@@ -85,9 +86,29 @@ pub(super) struct History {
 
 #[derive(Clone)]
 struct Rejections {
-    last: Time,
-    pause: Duration,
+    count: u32,
+    /// When the pause ends, and when other nodes are no longer preferred.
+    paused_until: Time,
+    avoided_until: Time,
     details: String,
+}
+
+impl Rejections {
+    /// The last of them was this long `ago`.
+    fn new(count: u32, now: Time, ago: Duration, details: String) -> Self {
+        let pause = Self::pause(count);
+        let until = |time: Duration| now + time.saturating_sub(ago);
+        Self {
+            count,
+            paused_until: until(pause),
+            avoided_until: until(pause * AVOIDED_FOR),
+            details,
+        }
+    }
+
+    fn pause(count: u32) -> Duration {
+        LONGEST_PAUSE.min(FIRST_PAUSE * 3u32.saturating_pow(count.saturating_sub(1)))
+    }
 }
 
 impl History {
@@ -97,26 +118,26 @@ impl History {
     }
 
     pub fn note_rejection(&mut self, now: Time, details: String) {
-        let longer = |earlier: &Rejections| LONGEST_PAUSE.min(earlier.pause * 3);
-        let pause = self.rejections.as_ref().map_or(FIRST_PAUSE, longer);
-        self.rejections = Some(Rejections { last: now, pause, details });
+        let count = self.rejections.as_ref().map_or(1, |earlier| earlier.count.saturating_add(1));
+        self.rejections = Some(Rejections::new(count, now, Duration::ZERO, details));
         self.pace.interrupt();
     }
 
     /// The last rejection, while it keeps the node closed.
     pub fn closing_rejection(&self, now: Time) -> Option<&str> {
-        let closes = |it: &&Rejections| it.pause > SHORT_PAUSE && now < it.last + it.pause;
+        let closes =
+            |it: &&Rejections| Rejections::pause(it.count) > SHORT_PAUSE && now < it.paused_until;
         self.rejections.as_ref().filter(closes).map(|rejections| &*rejections.details)
     }
 
     /// How long the node still takes no pod.
     pub fn pause_left(&self, now: Time) -> Duration {
-        let rejected = self.rejections.as_ref().map(|it| it.last + it.pause);
+        let rejected = self.rejections.as_ref().map(|it| it.paused_until);
         self.deleted_pod_turn.max(rejected).unwrap_or_default().saturating_sub(now)
     }
 
     pub fn is_avoided(&self, now: Time) -> bool {
-        self.rejections.as_ref().is_some_and(|it| now < it.last + it.pause * AVOIDED_FOR)
+        self.rejections.as_ref().is_some_and(|it| now < it.avoided_until)
     }
 
     /// Whether time alone can change what it means.
@@ -221,6 +242,11 @@ impl NodeState {
         self.history.deleted_pod_turn.is_some()
     }
 
+    /// How many pods the kubelet has rejected since it last admitted one.
+    pub fn rejections(&self) -> u32 {
+        self.history.rejections.as_ref().map_or(0, |rejections| rejections.count)
+    }
+
     /// Works out whether a pod has the turn.
     pub(super) fn review_turn(&mut self, now: Time) {
         for hold in &mut self.holds {
@@ -250,6 +276,17 @@ impl NodeState {
 }
 
 impl Ledger {
+    /// The kubelet had rejected this many pods, the last this long ago, before this process began.
+    pub fn recall_rejections(&self, node: &NodeName, count: u32, ago: Duration) {
+        let mut books = self.books.lock();
+        let details = format!("it has rejected {} in a row", counted(count as usize, "pod"));
+        let rejections = Rejections::new(count, books.now, ago, details);
+        self.change(&mut books, node, |state| {
+            state.history.rejections = Some(rejections);
+            Room::NotGained
+        });
+    }
+
     /// A pod was deleted unserved this long ago, as we know only from the node's lock or note.
     pub fn expect_stray_call(&self, node: &NodeName, ago: Duration) {
         let mut books = self.books.lock();

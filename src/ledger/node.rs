@@ -1,6 +1,6 @@
 use std::sync::{Arc, LazyLock};
 
-use super::hand_over::History;
+use super::hand_over::{Caution, History};
 use super::{HandOver, Hold, Mismatch, Sequence, Stage, Stamp, Time};
 use crate::model::{
     Closure, FaultReport, Grant, Inventory, LinkMatrix, Node, Queue, Refusal, Usage,
@@ -90,7 +90,10 @@ impl NodeState {
             }
             Some(Closure::HandOverOverdue) => (self.holds.iter())
                 .find(|hold| hold.hand_over_due().is_some())
-                .map(|hold| format!("pod {} has not been given its cards", hold.pod)),
+                .map(|hold| match hold.caution() {
+                    Caution::Strict => format!("the kubelet has not reported on pod {}", hold.pod),
+                    _ => format!("pod {} has not been given its cards", hold.pod),
+                }),
             Some(Closure::AllocatableMismatch) => self.held_for().map(|it| {
                 format!(
                     "its allocatable is {} of {}, so a card may be dead",

@@ -44,15 +44,23 @@ impl Kubelet {
     }
 
     /// Pods are rejected for a status period, and a dead card is forgotten.
-    pub fn restart_plugin(&self) {
+    pub fn restart_plugin(self: Arc<Self>) {
         *self.plugin.lock() =
             Plugin { down_until: Instant::now() + Duration::from_secs(10), died: None };
-        self.offer(CARDS * SLOTS);
         self.register(true);
+        tokio::spawn(async move {
+            self.world.pause(10_000).await;
+            self.offer(0);
+            sleep(Duration::from_secs(10)).await;
+            self.offer((CARDS - usize::from(self.plugin.lock().died.is_some())) * SLOTS);
+        });
     }
 
     /// The kubelet says so at once, and the registration up to 30 s later.
     pub fn lose_card(self: Arc<Self>) {
+        if Instant::now() < self.plugin.lock().down_until + Duration::from_secs(10) {
+            return;
+        }
         let died = *self.plugin.lock().died.get_or_insert_with(Instant::now);
         self.offer((CARDS - 1) * SLOTS);
         tokio::spawn(async move {

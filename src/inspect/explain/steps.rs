@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::hearing::{Court, Obstacle, host_left, shortage};
 use super::remedies::Misfit;
 use crate::ledger::{Hold, NodeState, Stage};
-use crate::model::{Amounts, Closure, Inventory, NodeName, PodRef, Reason, Taint, amounts_of};
+use crate::model::{Amounts, Inventory, NodeName, PodRef, Reason, Taint, amounts_of};
 use crate::objects::{Constraints, Hurdle};
 use crate::placement::victims::Search;
 use crate::placement::{self, Host};
@@ -83,9 +83,6 @@ fn repair(misfit: &Misfit, node: &str, state: &NodeState, reason: &Reason) -> Op
         }
         Reason::OutOfService(outage) => {
             format!("return the cards on {node} that are {outage} to service")
-        }
-        Reason::Closed(Closure::PodsRejected) => {
-            format!("mend the kubelet or the device plugin on {node}, as its Events say")
         }
         Reason::Closed(_) => format!("reopen {node}, as `toposched doctor` says"),
         _ => return None,

@@ -24,7 +24,7 @@ fn add_plugin_config(all: &mut Objects, entries: &str) {
     all.0.push(config_map("kube-system", "hami-device-plugin", "config.json", &text));
 }
 
-pub const NODES: [Break; 27] = [
+pub const NODES: [Break; 28] = [
     ("warning NodeNotReady", "not reachable", |all| {
         all.patch("Node", "oak", json!({"spec": {"taints": [{"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}]}}));
         make_plugin_unready(all);
@@ -131,6 +131,10 @@ pub const NODES: [Break; 27] = [
     ),
     ("error AllocatableMismatch", "of 0", |all| {
         all.patch("Node", "atlas", json!({"status": {"allocatable": {fleet::A910: 0}}}))
+    }),
+    ("error PodsRejected", "rejected 6 pods in a row", |all| {
+        let note = format!("6 since {:.0}", k8s_openapi::jiff::Timestamp::now());
+        all.annotate("Node", "oak", "toposched.io/rejected-pods", note)
     }),
     ("error StaleLock", "for pod default/gone", |all| {
         all.annotate("Node", "oak", LOCK, "2020-01-01T00:00:00Z,default,gone")

@@ -24,11 +24,14 @@ async fn a_burst_goes_to_as_many_nodes_as_its_binds_need_and_later_pods_are_pack
 #[tokio::test]
 async fn pods_that_could_not_be_bound_in_time_wait_with_a_reason() {
     let mut bed = testbed!([node("oak", 8, 32_768)]);
+    bed.set_policy("preemption: true").await;
     bed.create_all(replicas(16, slice(1000))).await;
     bed.start_scheduler();
     let waits = |pod: &Value| pod["status"].to_string().contains("busy with earlier pods");
     eventually("a reason", async || bed.api.list(PODS).await.iter().any(waits)).await;
     assert_eq!((bed.settle().await.len(), bed.extender.failed_binds().await), (0, 0));
+    let events = bed.api.list("/api/v1/events?fieldSelector=reason=Preempting").await;
+    assert_eq!(events, [Value::Null; 0], "a pod that only waits its turn preempts nobody");
     bed.finish().await;
 }
 

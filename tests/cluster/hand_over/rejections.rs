@@ -62,6 +62,10 @@ async fn a_burst_onto_a_count_only_node_that_rejects_pods_costs_at_most_four() {
     bed.create_all(replicas(20, whole(1))).await;
     bed.start_scheduler();
     bed.api.expect_event("oak", "PodsRejected").await;
+    let noted = async || bed.api.list(NODES).await[0].to_string().contains("rejected-pods\":\"3 ");
+    eventually("our note", noted).await;
+    bed.extender.restart().await;
+    assert_eq!(bed.extender.ledger().await[0]["closed"], "PodsRejected");
     bed.kubelet.behaviour.send_replace(Default::default());
     let lost = bed.settle().await.len();
     assert!(lost <= 4 && bed.count_running().await == 20 - lost, "{lost} pods were lost");

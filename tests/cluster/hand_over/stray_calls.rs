@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
+use crate::harness::kubelet::Behaviour;
 use crate::harness::*;
 
 /// For each plugin that is told which cards to give: a node, and a pod of which three fit there.
@@ -86,6 +87,31 @@ async fn a_call_that_comes_later_still_costs_one_pod_and_shifts_no_other() {
 }
 
 #[tokio::test]
+async fn a_call_that_outlasts_the_lock_and_our_restart_shifts_no_pod_either() {
+    let mut bed = testbed!([node("oak", 4, 20_000)]);
+    bed.kubelet.behaviour.send_modify(|kubelet| kubelet.stalled = vec!["oak"]);
+    let pods = bed.create_all(replicas(3, whole(1))).await;
+    bed.extender.bind(&pods[0], "oak").await.unwrap();
+    bed.force_delete("pod-0").await;
+    eventually("the lock to go", async || bed.api.lock("oak").await.is_none()).await;
+    bed.extender.restart().await;
+    bed.extender.bind(&pods[1], "oak").await.unwrap();
+    // Longer than we wait for the kubelet if we know of no deleted pod.
+    bed.kubelet
+        .behaviour
+        .send_replace(Behaviour { delay: Duration::from_secs(5), ..Default::default() });
+    bed.extender.bind(&pods[2], "oak").await.unwrap();
+    assert_eq!(bed.settle().await.iter().map(name).collect::<Vec<_>>(), ["pod-1"]);
+    eventually("our notes to go", async || {
+        !bed.api.get(&format!("{NODES}/oak")).await["metadata"]["annotations"]
+            .to_string()
+            .contains("toposched.io/")
+    })
+    .await;
+    bed.finish().await;
+}
+
+#[tokio::test]
 async fn a_namesake_is_not_served_by_the_call_for_the_pod_that_it_replaces() {
     let bed = testbed!([node("oak", 2, 20_000), node("elm", 2, 20_000)]);
     bed.kubelet.behaviour.send_modify(|kubelet| kubelet.stalled = vec!["oak", "elm"]);
@@ -121,9 +147,13 @@ async fn a_copy_of_a_served_pod_waits_for_its_own_answer_under_every_plugin() {
             return;
         }
         bed.extender.bind(&pods[0], node).await.unwrap();
+        let as_bound = bed.api.pod(name(&pods[0])).await["metadata"]["annotations"].take();
         bed.extender.bind(&pods[1], node).await.unwrap();
-        let copy = bed.api.pod(name(&pods[0])).await;
-        assert!(bed.running(name(&copy)).await["status"]["startTime"].is_string());
+        let answered = bed.api.pod(name(&pods[0])).await["metadata"]["annotations"].take();
+        assert_ne!(
+            answered, as_bound,
+            "the next pod was bound to {node} before the copy was served"
+        );
     };
     join_all(each_plugin().map(copy_and_bind)).await;
     bed.finish().await;

@@ -6,13 +6,15 @@ use tokio::time::sleep;
 use crate::harness::kubelet::{Kubelet, STATUS_PERIOD};
 use crate::harness::{Api, NODES, REGISTER, annotation, whole};
 
-/// The worst case: the kubelet rejects pods for a whole period, and never reports why. The new
-/// process has forgotten any dead card.
+/// The kubelet rejects pods for a whole period before its node says so. The new process has
+/// forgotten any dead card.
 pub async fn restart(api: &Api, kubelet: &Kubelet, node: &'static str) {
     kubelet.behaviour.send_modify(|now| now.plugin_down.push(node));
     sleep(STATUS_PERIOD).await;
-    forget_dead_cards(api, node).await;
+    offer(api, node, 0).await;
+    sleep(STATUS_PERIOD / 10).await;
     kubelet.behaviour.send_modify(|now| now.plugin_down.retain(|down| *down != node));
+    forget_dead_cards(api, node).await;
 }
 
 pub async fn forget_dead_cards(api: &Api, node: &str) {
