@@ -79,7 +79,7 @@ fn card_choice(criterion: &mut Criterion) {
     }
 }
 
-/// Filter for the first pod of a gang, which plans all of it and takes its seats.
+/// Filter for the first pod of a gang, which plans all of it and commits its holds.
 fn gang_plan(criterion: &mut Criterion) {
     let runtime = runtime();
     let (names, mut manifests) = busy_cluster(5000);

@@ -1,9 +1,9 @@
-//! Reads the files that users name, within limits and in any usual encoding.
+//! Reads the files that users name, within limits, as UTF-8 or as their byte order mark says.
 
 use std::io::Read;
 use std::path::Path;
 
-use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
+use encoding_rs::UTF_8;
 
 /// The API server stores no larger ConfigMap.
 pub const MAX_BYTES: usize = 1 << 20;
@@ -25,16 +25,17 @@ pub fn read_up_to(path: &Path, limit: usize) -> anyhow::Result<String> {
     let mut bytes = Vec::new();
     source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
     anyhow::ensure!(bytes.len() <= limit, too_large(limit));
-    Ok(decode(&bytes))
+    let (text, encoding, has_bad_bytes) = UTF_8.decode(&bytes);
+    if has_bad_bytes {
+        eprintln!(
+            "warning: {} has bytes that are not {}; they are read as U+FFFD",
+            path.display(),
+            encoding.name()
+        );
+    }
+    Ok(text.into_owned())
 }
 
 pub fn too_large(limit: usize) -> String {
     format!("the file is larger than the limit of {} MiB", limit >> 20)
-}
-
-/// Honours a byte order mark, and takes what is not UTF-8 for the Windows default.
-fn decode(bytes: &[u8]) -> String {
-    let fallback = if std::str::from_utf8(bytes).is_ok() { UTF_8 } else { WINDOWS_1252 };
-    let encoding = Encoding::for_bom(bytes).map_or(fallback, |(encoding, _)| encoding);
-    encoding.decode(bytes).0.into_owned()
 }

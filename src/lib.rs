@@ -3,24 +3,33 @@
 #![doc(hidden)]
 #![cfg_attr(not(test), warn(clippy::expect_used, clippy::panic, clippy::unwrap_used))]
 
+mod app;
+mod bind;
 mod cli;
-mod cluster;
+mod controllers;
+mod device;
 mod doctor;
 mod engine;
 mod files;
 mod inspect;
+mod journal;
+mod k8s;
 mod ledger;
 mod model;
-mod objects;
+mod options;
 mod placement;
 mod policy;
+#[cfg(test)]
+mod released;
 mod server;
 mod sim;
 mod snapshot;
+mod sync;
+mod tasks;
 mod telemetry;
 mod text;
 mod topology;
-mod vendor;
+mod workload;
 mod yaml;
 
 pub use cli::main;

@@ -15,6 +15,7 @@ pub static TELEMETRY: LazyLock<Telemetry> = LazyLock::new(|| Telemetry {
     binds: Family::default(),
     hand_over_waits: Histogram::new(exponential_buckets(0.002, 2.0, 15)),
     evictions: Family::default(),
+    gang_plans: Counter::default(),
     recovery_halted: Gauge::default(),
 });
 
@@ -24,5 +25,6 @@ pub struct Telemetry {
     pub binds: Family<Label, Counter>,
     pub hand_over_waits: Histogram,
     pub evictions: Family<Label, Counter>,
+    pub gang_plans: Counter,
     pub recovery_halted: Gauge,
 }

@@ -6,6 +6,7 @@ use tokio::runtime::{Builder, Runtime};
 use toposched::bench::{Machine, pod};
 use tower::ServiceExt;
 
+#[allow(dead_code, reason = "one benchmark needs several threads")]
 pub fn runtime() -> Runtime {
     Builder::new_current_thread().enable_all().build().unwrap()
 }

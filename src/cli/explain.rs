@@ -7,11 +7,11 @@ use anyhow::{Context, ensure};
 use super::flags::name;
 use super::output::{Output, paragraphs, section};
 use super::source::{Reading, Source};
-use crate::cluster::optional_kinds;
 use crate::inspect::explain::{self, Candidate, Cards, Explanation, Verdict};
-use crate::objects::{Object, Pod};
+use crate::k8s::objects::{Object, Pod};
 use crate::sim::Sandbox;
 use crate::snapshot::Snapshot;
+use crate::sync::optional_kinds;
 use crate::text::{counted, line, some_of, unknown};
 use crate::{files, yaml};
 

@@ -2,7 +2,7 @@
 
 use std::net::{SocketAddr, ToSocketAddrs};
 
-use crate::objects;
+use crate::k8s::objects;
 
 #[derive(clap::Args)]
 pub struct Addresses {

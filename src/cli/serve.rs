@@ -11,10 +11,12 @@ use clap::builder::BoolishValueParser;
 use super::flags::{Addresses, address, name};
 use super::output::Format;
 use super::signal::stop_signal;
-use crate::cluster::{Client, Cluster, Options, Peer, USUAL_NAME};
-use crate::objects::LabelSelector;
+use crate::app::App;
+use crate::device::hami::DeviceConfig;
+use crate::k8s::objects::LabelSelector;
+use crate::k8s::{Client, Peer};
+use crate::options::{Options, USUAL_NAME};
 use crate::server::{Certificate, Ports, Replica, Secret};
-use crate::vendor::hami::DeviceConfig;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -90,10 +92,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let (volcano_secret, webhook_secret) =
         (secret(args.volcano_secret_file)?, secret(args.webhook_secret_file)?);
     let client = Client::connect(args.kubeconfig.as_deref(), None).await?;
-    let cluster = Cluster::new(Arc::new(client.clone()), options.clone());
-    let replica = Replica::new(cluster.clone(), !args.leader_elect);
+    let app = App::new(Arc::new(client.clone()), options.clone());
+    let replica = Replica::new(app.clone(), !args.leader_elect);
 
-    let ports = Ports::default();
+    let mut ports = Ports::default();
     let Addresses { listen, admin_listen } = args.addresses;
     if !listen.ip().is_loopback() {
         tracing::warn!("--listen is not on loopback; whoever reaches it can bind pods");
@@ -123,19 +125,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         let address = ports
             .open("other replicas", args.peer_listen, replica.peer_routes(token.clone()), None)
             .await?;
-        replica
-            .take_turns(
-                &client,
-                &options,
-                &Peer { address: address.to_string(), token: token.reveal().into() },
-                stop,
-            )
-            .await;
+        let own = Peer { address: address.to_string(), token: token.reveal().into() };
+        ports.tasks.supervise(replica.take_turns(&client, &options, &own, stop)).await??;
     } else {
         // Only now: a second process started by mistake must fail before it fences the first one's pods.
-        cluster.start();
-        stop.await;
-        cluster.stop().await;
+        let mut tasks = app.start();
+        ports.tasks.supervise(tasks.supervise(stop)).await??;
+        app.binder.stop().await;
     }
     tracing::info!("shutting down");
     ports.close().await;

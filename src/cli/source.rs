@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 
 use super::flags::name;
-use crate::cluster::Client;
-use crate::objects::LabelSelector;
+use crate::k8s::Client;
+use crate::k8s::objects::LabelSelector;
 use crate::snapshot::{Settings, Snapshot};
 
 #[derive(clap::Args)]

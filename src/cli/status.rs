@@ -1,5 +1,7 @@
 //! `toposched status`.
 
+use std::collections::BTreeMap;
+
 use anyhow::Context;
 use serde::Serialize;
 
@@ -28,17 +30,25 @@ pub struct Args {
 struct Status {
     models: Vec<ModelTotal>,
     nodes: Vec<NodeView>,
+    /// The optional kinds that cannot be listed, each with its error.
+    #[serde(rename = "failingKinds", skip_serializing_if = "BTreeMap::is_empty")]
+    failing_kinds: BTreeMap<&'static str, String>,
 }
 
 pub async fn run(Args { node, namespace, output, source }: Args) -> anyhow::Result<()> {
-    let cluster = Sandbox::still(source.read().await?.snapshot).await?;
+    let app = Sandbox::still(source.read().await?.snapshot).await?;
     let (engine, only) =
-        (&cluster.engine, node.as_deref().map(|node| node.trim_start_matches("node/")));
+        (&app.engine, node.as_deref().map(|node| node.trim_start_matches("node/")));
     let mut nodes = match only {
         None => inspect::nodes(engine),
         Some(name) => {
-            let missing =
-                || unknown("node", name, engine.node_names().iter().map(|known| known.as_str()));
+            let missing = || {
+                unknown(
+                    "node",
+                    name,
+                    engine.view().ledger.node_names().iter().map(|known| known.as_str()),
+                )
+            };
             vec![inspect::node(engine, name).with_context(missing)?]
         }
     };
@@ -48,11 +58,12 @@ pub async fn run(Args { node, namespace, output, source }: Args) -> anyhow::Resu
     let status = Status {
         models: inspect::models(engine, |name| only.is_none_or(|only| only == name)),
         nodes,
+        failing_kinds: app.store.status().failing_kinds,
     };
     output.print(&status, || describe(&status))
 }
 
-fn describe(Status { models, nodes }: &Status) -> String {
+fn describe(Status { models, nodes, failing_kinds }: &Status) -> String {
     let cards = nodes
         .iter()
         .flat_map(|node| node.cards.chunk_by(read_alike).map(|cards| card_row(node, cards)));
@@ -67,6 +78,10 @@ fn describe(Status { models, nodes }: &Status) -> String {
         }),
         section("Links:", nodes.iter().flat_map(links)),
         section("Faults and closures:", nodes.iter().flat_map(troubles)),
+        section(
+            "Kinds that cannot be listed:",
+            failing_kinds.iter().map(|(kind, why)| format!("{kind}: {why}")),
+        ),
         has_cards.then(|| totals(models)),
     ])
 }
@@ -137,10 +152,10 @@ fn troubles(node: &NodeView) -> Vec<String> {
     let faults = node.faults.iter().flat_map(|report| {
         report.faults.iter().map(|fault| format!("{}, from {}", fault_text(fault), report.source))
     });
-    let closure =
+    let closed =
         node.trouble.clone().filter(|_| node.closed != Some("NotManaged") || node.links.is_some());
     let cordon = (node.cordoned && !node.cards.is_empty()).then(|| "cordoned".into());
-    closure
+    closed
         .into_iter()
         .chain(cordon)
         .chain(faults)

@@ -1,19 +1,20 @@
-//! Our own ConfigMaps, HAMi's, and the fault reports.
+//! Our own ConfigMaps, HAMi's, the fault reports, and the kinds that cannot be listed.
 
 use std::collections::HashSet;
 
-use super::{Check, Finding, Patient};
-use crate::cluster::Role;
-use crate::objects::{ConfigMap, Object};
+use super::{Check, Context, Finding};
+use crate::k8s::objects::{ConfigMap, Object};
+use crate::options::Role;
+use crate::sync::optional_kinds;
 
-pub fn check(patient: &Patient) -> Vec<Finding> {
-    let Patient { snapshot, cluster, .. } = patient;
+pub fn check(context: &Context) -> Vec<Finding> {
+    let Context { snapshot, app, .. } = context;
     let (nodes, invalid): (HashSet<&str>, _) =
-        (snapshot.nodes.iter().map(Object::name).collect(), cluster.invalid_config_maps());
+        (snapshot.nodes.iter().map(Object::name).collect(), app.store.status().invalid_config_maps);
     let examine = |map: &ConfigMap| {
         let (namespace, name) = (map.namespace_name(), map.name());
         let (object, role) =
-            (format!("ConfigMap {namespace}/{name}"), cluster.options().role(namespace, name)?);
+            (format!("ConfigMap {namespace}/{name}"), app.options.role(namespace, name)?);
         let (check, fix) = match role {
             Role::Faults(source) => match source.node().filter(|node| !nodes.contains(node)) {
                 Some(node) => {
@@ -42,9 +43,17 @@ pub fn check(patient: &Patient) -> Vec<Finding> {
         let why = invalid.get(&(namespace.into(), name.into()))?;
         Some(check.error(&object, &format!("{why}; the last good version stays in force"), fix))
     };
-    let silent = cluster.silences().into_iter().map(|(source, node, since)| {
+    let silent = app.store.silences(app.api.now()).into_iter().map(|(source, node, since)| {
         let message = format!("the fault source {source} has been silent since {since:.0}, and its last word still counts");
         Check::StaleFaultSource.warning(&format!("Node {node}"), &message, "restart the component that writes it, or delete its ConfigMap")
     });
-    snapshot.config_maps.iter().filter_map(examine).chain(silent).collect()
+    let failing = snapshot.failing.iter().map(|(kind, why)| {
+        let message = format!("it cannot be listed, so the pods that depend on it wait: {why}");
+        let fix =
+            "repair its conversion webhook or API service, or delete its CustomResourceDefinition";
+        Check::FailingKind
+            .error(&format!("Kind {kind}"), &message, fix)
+            .grave_if(optional_kinds().any(|it| it == *kind))
+    });
+    snapshot.config_maps.iter().filter_map(examine).chain(silent).chain(failing).collect()
 }

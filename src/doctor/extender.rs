@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Check, Finding, Patient};
+use super::{Check, Context, Finding};
 use crate::text::some_of;
 
 /// Neither scheduler samples a cluster of this size or less.
@@ -36,14 +36,14 @@ pub fn calls(
 }
 
 /// An empty list sends us every pod.
-pub fn unmanaged(patient: &Patient, object: &str, managed: &BTreeSet<&str>) -> Option<Finding> {
+pub fn unmanaged(context: &Context, object: &str, managed: &BTreeSet<&str>) -> Option<Finding> {
     let mut missing = BTreeSet::new();
-    patient.cluster.engine.ledger.for_each_node(|_, state| {
-        let advertised = state
+    context.app.engine.view().ledger.nodes().for_each(|info| {
+        let advertised = info
             .inventory()
-            .and_then(|cards| cards.advert.as_ref())
-            .map(|advert| &advert.resource);
-        let pools = state
+            .and_then(|cards| cards.advertised.as_ref())
+            .map(|advertised| &advertised.resource);
+        let pools = info
             .inventory()
             .into_iter()
             .flat_map(|cards| cards.cards())

@@ -6,26 +6,26 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::extender::{UNSAMPLED_NODES, calls, unmanaged};
-use super::{Check, Finding, Patient, each, text};
-use crate::objects::{ConfigMap, Object};
+use super::{Check, Context, Finding, each, text};
+use crate::k8s::objects::{ConfigMap, Object};
 use crate::text::some_of;
-use crate::vendor::containers;
+use crate::workload::containers;
 
 /// The default plugins add up to 1200, and one point of ours is worth ten times the weight.
 const LEAST_WEIGHT: u64 = 121;
 const BIND_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub fn check(patient: &Patient) -> Vec<Finding> {
-    configs(patient)
+pub fn check(context: &Context) -> Vec<Finding> {
+    configs(context)
         .iter()
         .flat_map(|(map, config)| {
-            examine(patient, &format!("ConfigMap {}", map.full_name()), config)
+            examine(context, &format!("ConfigMap {}", map.full_name()), config)
         })
         .collect()
 }
 
-pub fn profiles(patient: &Patient) -> Vec<String> {
-    configs(patient).iter().flat_map(|(_, config)| profiles_of(config)).map(Into::into).collect()
+pub fn profiles(context: &Context) -> Vec<String> {
+    configs(context).iter().flat_map(|(_, config)| profiles_of(config)).map(Into::into).collect()
 }
 
 fn profiles_of(config: &Value) -> impl Iterator<Item = &str> {
@@ -38,14 +38,14 @@ fn looks_ours(extender: &Value) -> bool {
 }
 
 /// The one in our pod; else any that has our profile or our address.
-fn configs<'a>(patient: &'a Patient) -> Vec<(&'a ConfigMap, Value)> {
-    let all = patient
+fn configs<'a>(context: &'a Context) -> Vec<(&'a ConfigMap, Value)> {
+    let all = context
         .snapshot
         .scheduler_configs()
         .filter(|(_, config)| config["kind"] == "KubeSchedulerConfiguration");
     let (mounted, mut others): (Vec<_>, Vec<_>) =
-        all.partition(|(map, _)| patient.own().any(|own| own.mounts(map)));
-    let name = &patient.cluster.options().scheduler_name;
+        all.partition(|(map, _)| context.own().any(|own| own.mounts(map)));
+    let name = &context.app.options.scheduler_name;
     others.retain(|(_, config)| {
         profiles_of(config).any(|profile| profile == name)
             || each(&config["extenders"]).any(looks_ours)
@@ -53,7 +53,7 @@ fn configs<'a>(patient: &'a Patient) -> Vec<(&'a ConfigMap, Value)> {
     if mounted.is_empty() { others } else { mounted }
 }
 
-fn examine(patient: &Patient, object: &str, config: &Value) -> Vec<Finding> {
+fn examine(context: &Context, object: &str, config: &Value) -> Vec<Finding> {
     let entries = each(&config["extenders"])
         .filter(|extender| !text(&extender["urlPrefix"]).ends_with("/cardless"));
     let Some(extender) = entries.min_by_key(|extender| !looks_ours(extender)) else {
@@ -93,26 +93,31 @@ fn examine(patient: &Patient, object: &str, config: &Value) -> Vec<Finding> {
             "above 100 nodes we are offered only a sample, so pods that fit stay Pending",
             "set percentageOfNodesToScore: 100",
         );
-        findings.push(finding.grave_if(patient.snapshot.nodes.len() > UNSAMPLED_NODES));
+        findings.push(finding.grave_if(context.snapshot.nodes.len() > UNSAMPLED_NODES));
     }
     let managed = each(&extender["managedResources"]);
     findings.extend(unmanaged(
-        patient,
+        context,
         object,
         &managed.clone().map(|entry| text(&entry["name"])).collect(),
     ));
     let ignored = managed
         .filter(|entry| entry["ignoredByScheduler"] == true)
         .map(|entry| text(&entry["name"]));
-    findings.extend(unlisted(patient, object, &ignored.collect()));
+    findings.extend(unlisted(context, object, &ignored.collect()));
     findings
 }
 
 /// Card memory and cores are on no node's list, so the scheduler must be told not to count them.
-fn unlisted(patient: &Patient, object: &str, ignored: &BTreeSet<&str>) -> Option<Finding> {
-    let pods = patient.cluster.pending_pods();
-    let of_cards: BTreeSet<String> =
-        patient.cluster.codecs().meters().flat_map(|meter| [meter.memory.0, meter.cores]).collect();
+fn unlisted(context: &Context, object: &str, ignored: &BTreeSet<&str>) -> Option<Finding> {
+    let pods = context.app.store.pending_pods();
+    let of_cards: BTreeSet<String> = context
+        .app
+        .store
+        .codecs()
+        .slice_resources()
+        .flat_map(|meter| [meter.memory.0, meter.cores])
+        .collect();
     let requested = pods
         .iter()
         .flat_map(|pod| containers(pod))
@@ -121,7 +126,7 @@ fn unlisted(patient: &Patient, object: &str, ignored: &BTreeSet<&str>) -> Option
         requested.map(|(name, _)| name).filter(|&name| of_cards.contains(name)).collect();
     starved.retain(|name| {
         !ignored.contains(name.as_str())
-            && patient.our_nodes().all(|node| node.offer(name).is_none())
+            && context.our_nodes().all(|node| node.offer(name).is_none())
     });
     let message = format!(
         "the scheduler refuses pods that request {}, which no node lists, before it asks us",

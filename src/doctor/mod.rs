@@ -16,8 +16,8 @@ mod webhooks;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::cluster::Cluster;
-use crate::objects::Node;
+use crate::app::App;
+use crate::k8s::objects::Node;
 use crate::snapshot::{Installed, Program, Snapshot};
 use crate::text::line;
 
@@ -62,6 +62,7 @@ pub enum Check {
     InvalidPolicy,
     InvalidTopology,
     InvalidDeviceConfig,
+    FailingKind,
     HandOverOverdue,
     PodsRejected,
     StaleLock,
@@ -91,15 +92,15 @@ pub enum Check {
 }
 
 /// The cluster as it was copied, and as the engine reads it.
-struct Patient<'a> {
+struct Context<'a> {
     snapshot: &'a Snapshot,
-    cluster: &'a Cluster,
+    app: &'a App,
     installed: Vec<Installed>,
 }
 
 /// Errors first.
-pub fn examine(snapshot: &Snapshot, cluster: &Cluster) -> Vec<Finding> {
-    let patient = Patient { snapshot, cluster, installed: snapshot.installed() };
+pub fn examine(snapshot: &Snapshot, app: &App) -> Vec<Finding> {
+    let context = Context { snapshot, app, installed: snapshot.installed() };
     let checks = [
         operator::check,
         nodes::check,
@@ -111,7 +112,7 @@ pub fn examine(snapshot: &Snapshot, cluster: &Cluster) -> Vec<Finding> {
         volcano::check,
         webhooks::check,
     ];
-    let mut findings: Vec<Finding> = checks.iter().flat_map(|check| check(&patient)).collect();
+    let mut findings: Vec<Finding> = checks.iter().flat_map(|check| check(&context)).collect();
     findings
         .sort_by(|a, b| (a.severity, a.check, &a.object).cmp(&(b.severity, b.check, &b.object)));
     findings.dedup_by(|a, b| (a.check, &a.object, &a.message) == (b.check, &b.object, &b.message));
@@ -140,9 +141,9 @@ impl Finding {
     }
 }
 
-impl Patient<'_> {
+impl Context<'_> {
     fn our_nodes(&self) -> impl Iterator<Item = &Node> {
-        self.snapshot.nodes.iter().filter(|node| self.cluster.options().node_selector.matches(node))
+        self.snapshot.nodes.iter().filter(|node| self.app.options.node_selector.matches(node))
     }
 
     fn running(&self, program: Program) -> impl Iterator<Item = &Installed> {
@@ -151,7 +152,7 @@ impl Patient<'_> {
 
     /// The workloads and pods of the instance whose settings are in use.
     fn own(&self) -> impl Iterator<Item = &Installed> {
-        let namespace = &self.cluster.options().namespace;
+        let namespace = &self.app.options.namespace;
         self.running(Program::Toposched).filter(move |own| own.home() == namespace)
     }
 }

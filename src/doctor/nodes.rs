@@ -3,40 +3,40 @@
 use std::time::Duration;
 
 use super::plugins::{Holder, Plugins};
-use super::{Check, Finding, Patient};
-use crate::ledger::{Mismatch, NodeState};
-use crate::model::{Closure, MAX_CARDS, Outage};
-use crate::objects::{Node, Object};
-use crate::vendor::hami::NodeLock;
-use crate::vendor::{self, age, hardware};
+use super::{Check, Context, Finding};
+use crate::device::hami::NodeLock;
+use crate::device::{self, age, hardware};
+use crate::k8s::objects::{Node, Object};
+use crate::ledger::{Mismatch, NodeInfo};
+use crate::model::{ClosedReason, MAX_CARDS, Outage};
 
 /// Three times what a whole hand-over may take.
 const LOCK_LIMIT: Duration = Duration::from_secs(60);
 
-pub fn check(patient: &Patient) -> Vec<Finding> {
-    let plugins = Plugins::new(patient);
+pub fn check(context: &Context) -> Vec<Finding> {
+    let plugins = Plugins::new(context);
     let examine = |node: &Node| {
         let object = format!("Node {}", node.name());
-        patient.cluster.engine.ledger.read(node.name(), |state| {
-            let chain = kubelet(&object, state)
+        context.app.engine.node(node.name()).as_deref().map(|info| {
+            let chain = kubelet(&object, info)
                 .or_else(|| driver(&object, node))
-                .or_else(|| plugins.check(&object, &holder(node, state)?))
-                .or_else(|| closure(&object, state));
+                .or_else(|| plugins.check(&object, &holder(node, info)?))
+                .or_else(|| closed(&object, info));
             [
                 chain
-                    .or_else(|| shortfall(&object, state))
-                    .or_else(|| excess(&object, node, state))
-                    .or_else(|| withdrawn(&object, state))
-                    .or_else(|| surplus(&object, node, state)),
-                lock(patient, &object, node, state),
+                    .or_else(|| shortfall(&object, info))
+                    .or_else(|| excess(&object, node, info))
+                    .or_else(|| withdrawn(&object, info))
+                    .or_else(|| surplus(&object, node, info)),
+                lock(context, &object, node, info),
             ]
         })
     };
-    patient.our_nodes().filter_map(examine).flatten().flatten().collect()
+    context.our_nodes().filter_map(examine).flatten().flatten().collect()
 }
 
-fn kubelet(object: &str, state: &NodeState) -> Option<Finding> {
-    let is_down = state.inventory().is_some() && state.node.as_ref()?.is_down();
+fn kubelet(object: &str, info: &NodeInfo) -> Option<Finding> {
+    let is_down = info.inventory().is_some() && info.node.as_ref()?.is_down();
     is_down.then(|| {
         Check::NodeNotReady.warning(
             object,
@@ -49,13 +49,13 @@ fn kubelet(object: &str, state: &NodeState) -> Option<Finding> {
 fn driver(object: &str, node: &Node) -> Option<Finding> {
     Some(Check::DriverNotReady.error(
         object,
-        &vendor::unreadiness(node)?,
+        &device::unreadiness(node)?,
         "read the log of the operator's pod for that part on this node",
     ))
 }
 
-fn holder<'a>(node: &'a Node, state: &NodeState) -> Option<Holder<'a>> {
-    let registered = state.inventory().map(|cards| cards.kind().contract.vendor);
+fn holder<'a>(node: &'a Node, info: &'a NodeInfo) -> Option<Holder<'a>> {
+    let registered = info.inventory().map(|cards| &*cards.kind().plugin.vendor);
     if registered.is_none() && hardware::offers_other_forms(node) {
         return None;
     }
@@ -69,13 +69,13 @@ fn holder<'a>(node: &'a Node, state: &NodeState) -> Option<Holder<'a>> {
         node,
         vendor,
         evidence,
-        has_registered: registered.is_some() || state.closure.is_some(),
+        has_registered: registered.is_some() || info.closed.is_some(),
     })
 }
 
-fn closure(object: &str, state: &NodeState) -> Option<Finding> {
-    let (closure, details) = state.trouble()?;
-    let (check, fix) = match closure {
+fn closed(object: &str, info: &NodeInfo) -> Option<Finding> {
+    let (closed, details) = info.trouble()?;
+    let (check, fix) = match closed {
         None => {
             return Some(Check::InvalidNodeData.warning(
                 object,
@@ -83,32 +83,32 @@ fn closure(object: &str, state: &NodeState) -> Option<Finding> {
                 "correct that data; until then it is passed over",
             ));
         }
-        Some(Closure::UnreadableInventory) => (
+        Some(ClosedReason::UnreadableInventory) => (
             Check::UnreadableInventory,
             "restart the node's device plugin, so that it registers again",
         ),
-        Some(Closure::Contested) => (
+        Some(ClosedReason::Contested) => (
             Check::Contested,
             "stop one plugin there, and remove its annotations and its ConfigMap",
         ),
-        Some(Closure::PluginDown) => (Check::AllocatableMismatch, CHECK_CARDS),
-        Some(Closure::UnrecordedPod) => (
+        Some(ClosedReason::PluginDown) => (Check::AllocatableMismatch, CHECK_CARDS),
+        Some(ClosedReason::UnrecordedPod) => (
             Check::UnrecordedPod,
             "delete that pod, and have its like placed by a scheduler that calls toposched",
         ),
-        Some(Closure::HandOverOverdue) => (
+        Some(ClosedReason::HandOverOverdue) => (
             Check::HandOverOverdue,
             "read the logs of the node's kubelet and device plugin, or delete that pod",
         ),
-        Some(Closure::PodsRejected) => (
+        Some(ClosedReason::PodsRejected) => (
             Check::PodsRejected,
             "read the status of its Failed pods, and the logs of its kubelet and device plugin",
         ),
         Some(
-            Closure::NotManaged
-            | Closure::NotReady
-            | Closure::StuckLock
-            | Closure::AllocatableMismatch,
+            ClosedReason::NotManaged
+            | ClosedReason::NotReady
+            | ClosedReason::StuckLock
+            | ClosedReason::AllocatableMismatch,
         ) => return None,
     };
     Some(check.error(object, &format!("closed to new pods with cards: {details}"), fix))
@@ -117,9 +117,9 @@ fn closure(object: &str, state: &NodeState) -> Option<Finding> {
 /// A restarted plugin offers a dead card again, and the log that named it is gone.
 const CHECK_CARDS: &str = "look for a dead card in the device plugin's log and with the vendor's tool; restart the plugin only once the cards are sound or cordoned, since a restart erases the error";
 
-fn shortfall(object: &str, state: &NodeState) -> Option<Finding> {
-    let mismatch @ Mismatch { offered, registered, cards } = state.mismatch()?;
-    let resource = &state.inventory()?.advert.as_ref()?.resource;
+fn shortfall(object: &str, info: &NodeInfo) -> Option<Finding> {
+    let mismatch @ Mismatch { offered, registered, cards } = info.mismatch()?;
+    let resource = &info.inventory()?.advertised.as_ref()?.resource;
     let message = format!(
         "the kubelet offers {offered} of {resource}, but its {cards} healthy registered cards come to {registered}"
     );
@@ -130,17 +130,18 @@ fn shortfall(object: &str, state: &NodeState) -> Option<Finding> {
 const SPLIT_COUNT: &str = "see that one device plugin offers the resource there, and that it may update the node; its log says how it splits each card";
 
 /// The kubelet offers more than all registered cards have, or does not list the resource.
-fn excess(object: &str, node: &Node, state: &NodeState) -> Option<Finding> {
-    let inventory = state.inventory()?;
-    let advert = inventory.advert.as_ref()?;
+fn excess(object: &str, node: &Node, info: &NodeInfo) -> Option<Finding> {
+    let inventory = info.inventory()?;
+    let advertised = inventory.advertised.as_ref()?;
     let named = inventory.of_pool(None);
-    let listed: u64 = named.iter().map(|card| advert.units(inventory.cards()[card].capacity)).sum();
+    let listed: u64 =
+        named.iter().map(|card| advertised.units(inventory.cards()[card].capacity)).sum();
     let unlisted = inventory.size.saturating_sub(inventory.cards().len()) as u64;
-    let offered = node.offer(&advert.resource);
+    let offered = node.offer(&advertised.resource);
     let message = format!(
         "the kubelet offers {} of {}, but its {} registered cards come to {listed}",
         offered.unwrap_or(0),
-        advert.resource,
+        advertised.resource,
         named.len()
     );
     offered
@@ -149,8 +150,8 @@ fn excess(object: &str, node: &Node, state: &NodeState) -> Option<Finding> {
 }
 
 /// A plugin that picks cards itself reports a sick one only by offering fewer.
-fn withdrawn(object: &str, state: &NodeState) -> Option<Finding> {
-    let inventory = state.inventory()?;
+fn withdrawn(object: &str, info: &NodeInfo) -> Option<Finding> {
+    let inventory = info.inventory()?;
     let sick =
         inventory.matching(|card| card.pool.is_some() && card.outage == Some(Outage::Unhealthy));
     let pool = inventory.cards()[sick.first()?].pool.as_deref();
@@ -168,8 +169,8 @@ fn withdrawn(object: &str, state: &NodeState) -> Option<Finding> {
 }
 
 /// Time-slicing can make a plugin offer more units than a node may have cards.
-fn surplus(object: &str, node: &Node, state: &NodeState) -> Option<Finding> {
-    let pool = state.inventory()?.cards().iter().find_map(|card| card.pool.as_deref())?;
+fn surplus(object: &str, node: &Node, info: &NodeInfo) -> Option<Finding> {
+    let pool = info.inventory()?.cards().iter().find_map(|card| card.pool.as_deref())?;
     let offered = node.offer(pool).filter(|&offered| offered > MAX_CARDS as u64)?;
     Some(Check::AllocatableMismatch.warning(
         object,
@@ -178,9 +179,9 @@ fn surplus(object: &str, node: &Node, state: &NodeState) -> Option<Finding> {
     ))
 }
 
-fn lock(patient: &Patient, object: &str, node: &Node, state: &NodeState) -> Option<Finding> {
-    let lock = NodeLock::of(node).filter(|_| state.closure != Some(Closure::HandOverOverdue))?;
-    let held_for = lock.taken_at().map(|at| age(at, patient.snapshot.taken_at));
+fn lock(context: &Context, object: &str, node: &Node, info: &NodeInfo) -> Option<Finding> {
+    let lock = NodeLock::of(node).filter(|_| info.closed != Some(ClosedReason::HandOverOverdue))?;
+    let held_for = lock.taken_at().map(|at| age(at, context.snapshot.taken_at));
     let since = lock.taken_at().map_or("an unreadable time".into(), |at| at.to_string());
     let holder = lock
         .holder()

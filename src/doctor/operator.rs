@@ -1,12 +1,12 @@
 //! What Ascend's NPU Operator says of its components.
 
-use super::{Check, Finding, Patient, each, text};
-use crate::objects::Object;
+use super::{Check, Context, Finding, each, text};
+use crate::k8s::objects::Object;
 use crate::snapshot::NPU_POLICIES;
 
-pub fn check(patient: &Patient) -> Vec<Finding> {
+pub fn check(context: &Context) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for policy in patient.snapshot.objects(NPU_POLICIES) {
+    for policy in context.snapshot.objects(NPU_POLICIES) {
         let (status, object) =
             (&policy.data["status"], format!("NPUClusterPolicy {}", policy.name()));
         let words = |state: &serde_json::Value| {

@@ -1,15 +1,15 @@
 //! Settings of HAMi's NVIDIA plugin under which containers get other cards than their records say.
 
-use super::{Check, Finding, Patient};
-use crate::objects::{ConfigMap, Object};
+use super::{Check, Context, Finding};
+use crate::device::hami::plugin_config::{self, PREFERRED_ALLOCATION};
+use crate::k8s::objects::{ConfigMap, Object};
 use crate::snapshot::{Installed, Program};
-use crate::vendor::hami::plugin_config::{self, PREFERRED_ALLOCATION};
 
-pub fn check(patient: &Patient) -> Vec<Finding> {
+pub fn check(context: &Context) -> Vec<Finding> {
     let is_plugin = |found: &&Installed| matches!(found.program, Program::Plugin(_));
-    let plugins = patient.installed.iter().filter(is_plugin);
+    let plugins = context.installed.iter().filter(is_plugin);
     let has_settings = |map: &&ConfigMap| map.data.contains_key(plugin_config::KEY);
-    let maps = patient.snapshot.config_maps.iter().filter(has_settings);
+    let maps = context.snapshot.config_maps.iter().filter(has_settings);
     // Where a plugin shows which one it reads, the others are left over.
     let is_mounted = |map: &&ConfigMap| plugins.clone().any(|plugin| plugin.mounts(map));
     let any_is_mounted = maps.clone().any(|map| is_mounted(&map));
@@ -21,7 +21,7 @@ pub fn check(patient: &Patient) -> Vec<Finding> {
         );
         let fix =
             format!("remove {PREFERRED_ALLOCATION} from that node's entry, and restart its plugin");
-        let named = patient.our_nodes().filter(|node| nodes.iter().any(|name| name == node.name()));
+        let named = context.our_nodes().filter(|node| nodes.iter().any(|name| name == node.name()));
         named
             .map(|node| {
                 Check::PluginIgnoresScheduler.error(

@@ -2,12 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Check, Finding, Patient};
+use super::{Check, Context, Finding};
+use crate::device::hardware::Plugin;
+use crate::k8s::objects::{Constraints, Hurdle, Node, Object};
 use crate::model::Labels;
-use crate::objects::{Constraints, Hurdle, Node, Object};
 use crate::snapshot::{DAEMON_SETS, Installed, Program};
 use crate::text::some_of;
-use crate::vendor::hardware::Plugin;
 
 #[derive(Default)]
 pub struct Plugins<'a> {
@@ -22,19 +22,19 @@ pub struct Plugins<'a> {
 /// A node that has a vendor's cards.
 pub struct Holder<'a> {
     pub node: &'a Node,
-    pub vendor: &'static str,
+    pub vendor: &'a str,
     /// Why it is taken to have them.
     pub evidence: String,
     pub has_registered: bool,
 }
 
 impl<'a> Plugins<'a> {
-    pub fn new(patient: &'a Patient) -> Self {
+    pub fn new(context: &'a Context) -> Self {
         let mut plugins = Self {
-            sets_are_known: !patient.snapshot.unread.contains(DAEMON_SETS),
+            sets_are_known: !context.snapshot.unread.contains(DAEMON_SETS),
             ..Self::default()
         };
-        for found in patient.installed.iter().filter(|found| !found.pod.is_leaving()) {
+        for found in context.installed.iter().filter(|found| !found.pod.is_leaving()) {
             match (found.program, found.pod.node()) {
                 (Program::Plugin(plugin), Some(node)) => {
                     plugins.pods.entry(node).or_default().push((plugin, found));

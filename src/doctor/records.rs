@@ -2,22 +2,22 @@
 
 use std::time::Duration;
 
-use super::{Check, Finding, Patient};
+use super::{Check, Context, Finding};
+use crate::device::{Flaw, age};
 use crate::inspect::{self, CardView};
-use crate::objects::{Object, Pod};
+use crate::k8s::objects::{Object, Pod};
 use crate::text::some_of;
-use crate::vendor::{Flaw, age};
 
 /// The plugin reports on a pod at its next poll, which is 5 s away at most by default.
 const REPORT_WITHIN: Duration = Duration::from_secs(30);
 
-pub fn check(patient: &Patient) -> Vec<Finding> {
-    let nodes = inspect::nodes(&patient.cluster.engine);
+pub fn check(context: &Context) -> Vec<Finding> {
+    let nodes = inspect::nodes(&context.app.engine);
     let cards = nodes
         .iter()
         .flat_map(|node| node.cards.iter().filter_map(|card| over_promised(&node.name, card)));
-    let pods = patient.snapshot.pods.iter().filter(|pod| !pod.has_finished());
-    cards.chain(pods.filter_map(|pod| audit(patient, pod))).collect()
+    let pods = context.snapshot.pods.iter().filter(|pod| !pod.has_finished());
+    cards.chain(pods.filter_map(|pod| audit(context, pod))).collect()
 }
 
 fn over_promised(node: &str, card: &CardView) -> Option<Finding> {
@@ -41,12 +41,9 @@ fn over_promised(node: &str, card: &CardView) -> Option<Finding> {
     ))
 }
 
-fn audit(patient: &Patient, pod: &Pod) -> Option<Finding> {
-    let Patient { snapshot, cluster, .. } = patient;
-    let flaw = cluster
-        .engine
-        .ledger
-        .read(pod.node()?, |state| cluster.codecs().audit(pod, state.inventory()?))??;
+fn audit(context: &Context, pod: &Pod) -> Option<Finding> {
+    let Context { snapshot, app, .. } = context;
+    let flaw = app.store.codecs().audit(pod, app.engine.node(pod.node()?)?.inventory()?)?;
     let object = format!("Pod {}", pod.full_name());
     Some(match flaw {
         Flaw::LostCard(card) => {

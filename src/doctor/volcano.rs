@@ -3,10 +3,10 @@
 use serde_json::Value;
 
 use super::extender::{UNSAMPLED_NODES, calls, unmanaged};
-use super::{Check, Finding, Patient, each, text};
-use crate::objects::{ConfigMap, Object};
+use super::{Check, Context, Finding, each, text};
+use crate::device::VOLCANO_SCHEDULER;
+use crate::k8s::objects::{ConfigMap, Object};
 use crate::snapshot::{Installed, Program};
-use crate::vendor::VOLCANO_SCHEDULER;
 
 /// Earlier releases do not tell an extender what they allocate.
 const OLDEST: (u32, u32) = (1, 13);
@@ -18,14 +18,14 @@ const VERBS: [(&str, &str); 5] = [
     ("onSessionClose", "close"),
 ];
 
-pub fn check(patient: &Patient) -> Vec<Finding> {
-    let is_wanted = patient.own().any(|own| own.flag("volcano-listen").is_some());
-    let has_bridge = bridges(patient).next().is_some();
+pub fn check(context: &Context) -> Vec<Finding> {
+    let is_wanted = context.own().any(|own| own.flag("volcano-listen").is_some());
+    let has_bridge = bridges(context).next().is_some();
     let mut findings = Vec::new();
-    for (map, config) in configs(patient) {
+    for (map, config) in configs(context) {
         let object = format!("ConfigMap {}", map.full_name());
         match extender(&config) {
-            Some(arguments) => findings.extend(examine(patient, &object, &config, arguments)),
+            Some(arguments) => findings.extend(examine(context, &object, &config, arguments)),
             // A second Volcano may be serving other nodes.
             None if has_bridge => {}
             None => {
@@ -43,14 +43,14 @@ pub fn check(patient: &Patient) -> Vec<Finding> {
             }
         }
     }
-    for volcano in schedulers(patient) {
-        let calls_us = calls_us(patient, volcano);
+    for volcano in schedulers(context) {
+        let calls_us = calls_us(context, volcano);
         let serves_others =
-            patient.own().next().is_some() && calls_us == Some(false) && (has_bridge || !is_wanted);
+            context.own().next().is_some() && calls_us == Some(false) && (has_bridge || !is_wanted);
         findings.extend(too_old(volcano).map(|finding| finding.grave_if(!serves_others)));
-        findings.extend(sampling(patient, volcano).filter(|_| calls_us == Some(true)));
+        findings.extend(sampling(context, volcano).filter(|_| calls_us == Some(true)));
     }
-    let silent = patient.own().next().filter(|own| {
+    let silent = context.own().next().filter(|own| {
         has_bridge && own.flag("publish-capacity").is_none_or(|value| value == "false")
     });
     findings.extend(silent.map(|own| {
@@ -64,8 +64,8 @@ pub fn check(patient: &Patient) -> Vec<Finding> {
 }
 
 /// One for each Volcano: its Deployment, or else its pods.
-pub fn schedulers<'a>(patient: &'a Patient) -> impl Iterator<Item = &'a Installed> {
-    let all = || patient.running(Program::Volcano);
+pub fn schedulers<'a>(context: &'a Context) -> impl Iterator<Item = &'a Installed> {
+    let all = || context.running(Program::Volcano);
     all().filter(move |volcano| {
         let owns_it = |other: &Installed| {
             other.kind != "Pod" && volcano.pod.full_name().starts_with(&other.pod.full_name())
@@ -74,25 +74,25 @@ pub fn schedulers<'a>(patient: &'a Patient) -> impl Iterator<Item = &'a Installe
     })
 }
 
-pub fn scheduler_names(patient: &Patient) -> impl Iterator<Item = String> {
-    schedulers(patient)
+pub fn scheduler_names(context: &Context) -> impl Iterator<Item = String> {
+    schedulers(context)
         .map(|volcano| volcano.flag("scheduler-name").unwrap_or(VOLCANO_SCHEDULER).into())
 }
 
 /// The configurations that call us.
-pub fn bridges<'a>(patient: &'a Patient) -> impl Iterator<Item = &'a ConfigMap> {
-    configs(patient).filter(|(_, config)| extender(config).is_some()).map(|(map, _)| map)
+pub fn bridges<'a>(context: &'a Context) -> impl Iterator<Item = &'a ConfigMap> {
+    configs(context).filter(|(_, config)| extender(config).is_some()).map(|(map, _)| map)
 }
 
 /// `None` if its configuration is not known.
-pub fn calls_us(patient: &Patient, volcano: &Installed) -> Option<bool> {
-    configs(patient)
+pub fn calls_us(context: &Context, volcano: &Installed) -> Option<bool> {
+    configs(context)
         .find(|(map, _)| volcano.mounts(map))
         .map(|(_, config)| extender(&config).is_some())
 }
 
-fn configs<'a>(patient: &'a Patient) -> impl Iterator<Item = (&'a ConfigMap, Value)> {
-    patient.snapshot.scheduler_configs().filter(|(_, config)| config["kind"].is_null())
+fn configs<'a>(context: &'a Context) -> impl Iterator<Item = (&'a ConfigMap, Value)> {
+    context.snapshot.scheduler_configs().filter(|(_, config)| config["kind"].is_null())
 }
 
 fn plugins(config: &Value) -> impl Iterator<Item = &Value> {
@@ -104,7 +104,7 @@ fn extender(config: &Value) -> Option<&Value> {
     text(&arguments["extender.urlPrefix"]).ends_with("/volcano").then_some(arguments)
 }
 
-fn examine(patient: &Patient, object: &str, config: &Value, arguments: &Value) -> Vec<Finding> {
+fn examine(context: &Context, object: &str, config: &Value, arguments: &Value) -> Vec<Finding> {
     let verbs = VERBS.map(|(key, verb)| (format!("extender.{key}Verb"), verb));
     let mut findings = calls(object, &verbs, arguments, "extender.");
     if !text(&arguments["extender.onSessionOpenVerb"]).is_empty() {
@@ -124,7 +124,7 @@ fn examine(patient: &Patient, object: &str, config: &Value, arguments: &Value) -
         ));
     }
     findings.extend(unmanaged(
-        patient,
+        context,
         object,
         &each(&arguments["extender.managedResources"]).map(text).collect(),
     ));
@@ -153,10 +153,10 @@ fn too_old(volcano: &Installed) -> Option<Finding> {
     })
 }
 
-fn sampling(patient: &Patient, volcano: &Installed) -> Option<Finding> {
+fn sampling(context: &Context, volcano: &Installed) -> Option<Finding> {
     let number = |flag| volcano.flag(flag).and_then(|value| value.parse::<usize>().ok());
     let samples = number("percentage-nodes-to-find") < Some(100)
-        && patient.snapshot.nodes.len()
+        && context.snapshot.nodes.len()
             > number("minimum-feasible-nodes").unwrap_or(UNSAMPLED_NODES);
     samples.then(|| {
         Check::NodeSampling.warning(

@@ -2,12 +2,12 @@
 
 use serde_json::Value;
 
-use super::{Check, Finding, Patient, each, text, volcano};
-use crate::objects::Object;
+use super::{Check, Context, Finding, each, text, volcano};
+use crate::k8s::objects::Object;
 use crate::snapshot::{Program, WEBHOOKS};
 
-pub fn check(patient: &Patient) -> Vec<Finding> {
-    let configurations = patient.snapshot.objects(WEBHOOKS).iter();
+pub fn check(context: &Context) -> Vec<Finding> {
+    let configurations = context.snapshot.objects(WEBHOOKS).iter();
     let hooks: Vec<(String, &Value)> = configurations
         .flat_map(|all| {
             each(&all.data["webhooks"])
@@ -17,10 +17,10 @@ pub fn check(patient: &Patient) -> Vec<Finding> {
     let at = |route| hooks.iter().find(move |(_, hook)| calls(hook, route));
     let mut findings = Vec::new();
     if let Some(bridge) =
-        volcano::bridges(patient).next().filter(|_| !patient.snapshot.unread.contains(WEBHOOKS))
+        volcano::bridges(context).next().filter(|_| !context.snapshot.unread.contains(WEBHOOKS))
     {
         findings.extend(match at("/admit/binding") {
-            Some((object, hook)) => binding(patient, object, hook),
+            Some((object, hook)) => binding(context, object, hook),
             None => {
                 let message =
                     "no webhook reviews Volcano's Bindings, so its pods are bound with no cards";
@@ -33,7 +33,7 @@ pub fn check(patient: &Patient) -> Vec<Finding> {
         });
     }
     let is_needless =
-        at("/admit/pod").is_some() || patient.running(Program::HamiScheduler).next().is_none();
+        at("/admit/pod").is_some() || context.running(Program::HamiScheduler).next().is_none();
     for (object, _) in
         hooks.iter().filter(|(_, hook)| text(&hook["name"]).ends_with("hami.io") && is_needless)
     {
@@ -54,7 +54,7 @@ fn calls(hook: &Value, route: &str) -> bool {
         .any(|address| text(address).ends_with(route))
 }
 
-fn binding(patient: &Patient, object: &str, hook: &Value) -> Vec<Finding> {
+fn binding(context: &Context, object: &str, hook: &Value) -> Vec<Finding> {
     let mut findings = Vec::new();
     let mut add = |is_grave, message: &str, fix: &str| {
         findings.push(Check::BindingWebhook.error(object, message, fix).grave_if(is_grave))
@@ -82,8 +82,8 @@ fn binding(patient: &Patient, object: &str, hook: &Value) -> Vec<Finding> {
     let by_user = each(&hook["matchConditions"])
         .map(|condition| text(&condition["expression"]))
         .filter(|rule| rule.contains("system:serviceaccount:"));
-    for volcano in volcano::schedulers(patient)
-        .filter(|found| volcano::calls_us(patient, found) != Some(false))
+    for volcano in volcano::schedulers(context)
+        .filter(|found| volcano::calls_us(context, found) != Some(false))
     {
         let account = Some(&*volcano.pod.spec.service_account_name)
             .filter(|name| !name.is_empty())

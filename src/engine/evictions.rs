@@ -1,79 +1,89 @@
 //! Finds the pods that should go: for a pod of higher priority, or because their cards have failed.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::Engine;
-use super::waiting::Refused;
-use crate::ledger::{Denial, Hold, NodeState, Stage, View};
-use crate::model::{NodeName, PodRef, Request, Uid};
+use super::offered::Offered;
+use super::{ClusterState, Engine, Statement};
+use crate::ledger::{Choice, Hold, NodeInfo, Operation, Stage, Time, Trials};
+use crate::model::{NodeName, PodRef, Request, Uid, amounts_of};
 use crate::placement::victims::{Cost, Search};
-use crate::placement::{self, Goal};
+use crate::placement::{self, CycleState};
 
 /// Only so many nodes, the best by a quick search, are searched thoroughly.
 const FINALISTS: usize = 32;
+/// Longer than most pods take to end. After it, the pod may preempt again.
+const NOMINATION_TTL: Time = Time::from_secs(600);
+
+/// Which running pods a search may take.
+#[derive(Clone, Copy)]
+pub struct VictimFilter<'a> {
+    pub is_candidate: &'a dyn Fn(&Hold) -> bool,
+    /// Whether these pods may all go together.
+    pub is_permitted: &'a dyn Fn(&[&Uid]) -> bool,
+    /// Whether the node passes the scheduler's own checks without these pods.
+    pub is_enough: &'a dyn Fn(&[&Uid]) -> bool,
+}
+
+/// The pods to evict for a preemptor, and the statement that keeps their cards for it.
+pub struct Preemption {
+    pub node: NodeName,
+    pub victims: Vec<PodRef>,
+    pub statement: Statement,
+}
 
 /// The running pods whose cards or node an isolating fault has hit.
 #[derive(Default)]
-pub struct Stricken {
+pub struct FaultyPods {
     pub pods: Vec<(PodRef, NodeName)>,
     /// Of the nodes with cards: those with such a fault, and all.
     pub nodes: (usize, usize),
 }
 
-impl Engine {
-    /// A refused pod that may preempt, and has not done so yet. Gangs do not.
-    pub fn next_preemptor(&self) -> Option<Arc<Refused>> {
-        let policies = self.policies.load();
-        self.waiting.next_preemptor(|request| {
-            request.may_preempt_below.is_some()
-                && policies.get(request.policy.as_deref()).is_ok_and(|policy| policy.preemption)
-        })
+impl ClusterState {
+    pub fn may_preempt(&self, request: &Request) -> bool {
+        !request.never_preempts
+            && self.policies.get(request.policy.as_deref()).is_ok_and(|it| it.preemption)
     }
 
-    /// The node, and the pods there whose going would make room. `permitted` judges a set of them.
-    pub fn find_victims(
-        &self,
-        (pod, request, offered): &Refused,
-        permitted: &dyn Fn(&[&Uid]) -> bool,
-    ) -> Option<(NodeName, Vec<PodRef>)> {
-        let policies = self.policies.load();
-        let goal = self.goal(pod, request, &policies).ok().filter(|goal| goal.party.is_none())?;
-        if let Some(node) = self.ledger.nominee(&pod.uid) {
-            let stands = self
-                .ledger
-                .read(&node, |state| state.place_without(&pod.uid, &goal, |_| false).is_ok());
-            if stands == Some(true) && offered.may_include(&node) {
-                return None;
-            }
-            self.ledger.withdraw_nomination(&pod.uid);
-        }
-        let search = |node: &NodeName, thorough| {
-            let (cost, victims) = self
-                .ledger
-                .read(node, |state| victims_on(state, pod, &goal, permitted, thorough))??;
-            Some((cost, node.clone(), victims))
-        };
-        let mut names = self.node_names();
-        names.retain(|node| offered.may_include(node));
-        // A pod that only waits for a device plugin needs nobody to go.
-        let fits = |state: &NodeState| state.place_afresh(&pod.uid, &goal, View::Firm).is_ok();
-        if names.iter().any(|node| self.ledger.read(node, fits) == Some(true)) {
-            return None;
-        }
-        let mut nodes: Vec<_> = names.iter().filter_map(|node| search(node, false)).collect();
-        nodes.sort();
-        let finalists = nodes.iter().filter_map(|(_, node, _)| search(node, true)).take(FINALISTS);
-        finalists.min().map(|(_, node, victims)| (node, victims))
-    }
-
-    pub fn nominate(
+    /// `None` if the pod needs no eviction, or none would help. Gangs do not preempt.
+    pub fn plan_preemption(
         &self,
         pod: &PodRef,
         request: &Request,
-        node: &NodeName,
-        victims: &[PodRef],
-    ) -> Result<(), Denial> {
-        self.ledger.nominate(pod, &self.goal(pod, request, &self.policies.load())?, node, victims)
+        offered: &Offered,
+        is_permitted: &dyn Fn(&[&Uid]) -> bool,
+    ) -> Option<Preemption> {
+        let (uid, mut statement) = (&pod.uid, Statement::from(self.clone()));
+        let cycle = self.cycle(pod, request).ok().filter(|cycle| cycle.member.is_none())?;
+        let nodes = self.ledger.nodes().filter(|info| offered.contains(&info.name));
+        // A pod that waits only for its victims, or for a device plugin, needs nobody else to go.
+        let fits = |info: &NodeInfo| match self.ledger.nominated_node(uid) == Some(&info.name) {
+            true => info.place_without(uid, &cycle, |_| false).is_ok(),
+            false => info.place(uid, &cycle, Trials::Ignored).is_ok(),
+        };
+        if nodes.clone().any(fits) {
+            return None;
+        }
+        let is_candidate = |hold: &Hold| hold.has_cards() && hold.priority < request.priority;
+        let filter =
+            VictimFilter { is_candidate: &is_candidate, is_permitted, is_enough: &|_| true };
+        let search = |info: &NodeInfo, thorough| victims_on(info, uid, &cycle, filter, thorough);
+        let mut nodes: Vec<_> =
+            nodes.filter_map(|info| Some((search(info, false)?.0, info))).collect();
+        nodes.sort_by_key(|(cost, info)| (*cost, &info.name));
+        let finalists =
+            nodes.iter().filter_map(|(_, info)| Some((search(info, true)?, info))).take(FINALISTS);
+        let ((_, victims), info) = finalists.min_by_key(|((cost, _), info)| (*cost, &info.name))?;
+
+        let goes = |hold: &Hold| hold.is_leaving() || victims.contains(&hold.pod);
+        let choice =
+            Choice::new(&info.place_without(uid, &cycle, goes).ok()?, info.to_ref(), &cycle);
+        statement.apply(Operation::Release(uid.into()));
+        info.holds.iter().filter(|hold| goes(hold)).for_each(|hold| statement.evict(&hold.pod.uid));
+        let stage = Stage::Nominated { until: self.ledger.now() + NOMINATION_TTL };
+        statement.place(&info.name, Hold::new(pod.clone(), stage, Arc::new(choice)));
+        Some(Preemption { node: info.name.clone(), victims, statement })
     }
 
     /// Whether the pod would fit the node without these others.
@@ -84,107 +94,94 @@ impl Engine {
         node: &str,
         victims: &[Uid],
     ) -> bool {
-        let policies = self.policies.load();
-        let fits = |goal: Goal| {
-            self.ledger.read(node, |state| {
-                state.place_without(&pod.uid, &goal, |uid| victims.contains(uid)).is_ok()
-            })
-        };
-        self.goal(pod, request, &policies).ok().and_then(fits) == Some(true)
+        self.cycle(pod, request).ok().zip(self.ledger.node(node)).is_some_and(|(cycle, info)| {
+            info.place_without(&pod.uid, &cycle, |hold| victims.contains(&hold.pod.uid)).is_ok()
+        })
     }
 
     /// As the most demanding pod would see it under the default policy; see [`Self::fault_of`].
-    pub fn stricken(&self) -> Stricken {
-        let (policies, mut stricken) = (self.policies.load(), Stricken::default());
-        let demanding = Request { rdma: true, ..Request::default() };
-        let Ok(goal) = Goal::new(&demanding, &policies, true) else { return stricken };
-        self.ledger.for_each_node(|node, state| {
-            let Some(inventory) = state.inventory() else { return };
-            stricken.nodes.1 += 1;
-            if !state.faults.is_empty()
-                && placement::isolating_fault(state.host(), &goal, inventory.matching(|_| true))
+    pub fn faulty_pods(&self) -> FaultyPods {
+        let (mut found, demanding) =
+            (FaultyPods::default(), Request { rdma: true, ..Request::default() });
+        let Ok(cycle) = CycleState::new(&demanding, &self.policies, true) else { return found };
+        for (info, inventory) in
+            self.ledger.nodes().filter_map(|info| Some((info, info.inventory()?)))
+        {
+            found.nodes.1 += 1;
+            if !info.faults.is_empty()
+                && placement::isolating_fault(info.to_ref(), &cycle, inventory.matching(|_| true))
                     .is_some()
             {
-                stricken.nodes.0 += 1;
-                let hit = state.holds.iter().filter(|hold| hit_by(state, hold, &goal).is_some());
-                stricken.pods.extend(hit.map(|hold| (hold.pod.clone(), node.clone())));
+                found.nodes.0 += 1;
+                let hit =
+                    info.holds.iter().filter(|hold| fault_under(info, hold, &cycle).is_some());
+                found.pods.extend(hit.map(|hold| (hold.pod.clone(), info.name.clone())));
             }
-        });
-        stricken
+        }
+        found
     }
 
     /// The code of the fault that this running pod must mind, and whether its policy evicts for it.
-    pub fn fault_of(
-        &self,
-        pod: &PodRef,
-        request: &Request,
-        node: &str,
-    ) -> Option<(Arc<str>, bool)> {
-        let policies = self.policies.load();
-        let (goal, _) = self.goal_and_gang(&pod.uid, request, &policies).ok()?;
-        let code = self.ledger.read(node, |state| {
-            hit_by(state, state.holds.iter().find(|hold| hold.pod == *pod)?, &goal)
-        })??;
-        Some((code, goal.policy.faults.evict))
+    pub fn fault_of(&self, pod: &PodRef, request: &Request) -> Option<(Arc<str>, bool)> {
+        let (cycle, (node, hold)) =
+            (self.cycle_alone(&pod.uid, request).ok()?, self.ledger.hold_of_pod(&pod.uid)?);
+        Some((fault_under(self.ledger.node(node)?, hold, &cycle)?, cycle.policy.faults.evict))
     }
 
-    /// The running pods with cards of this pod's gang, or just itself if it is in none.
-    pub fn gang_around(&self, pod: &PodRef, request: &Request) -> Vec<PodRef> {
-        let gang = self
-            .jobs
-            .gang_of(&pod.uid, request)
-            .filter(|(gang, _)| gang.declared.unwrap_or(gang.members.len()) > 1);
-        let others =
-            gang.iter().flat_map(|(gang, _)| gang.ranks.keys()).filter(|uid| **uid != pod.uid);
-        [pod.clone()]
-            .into_iter()
-            .chain(others.filter_map(|uid| self.ledger.bound_pod(uid)))
-            .collect()
+    /// The pod, and then the other bound pods with cards of its gang.
+    pub fn gang_around(&self, pod: &PodRef) -> Vec<PodRef> {
+        let gang = self.pods.gang_of(&pod.uid).map(|(gang, _)| gang);
+        let gang = gang.filter(|gang| gang.declared.unwrap_or(gang.members.len()) > 1);
+        let members = gang.iter().flat_map(|gang| &gang.members).filter_map(|it| it.pod.as_ref());
+        let holds =
+            members.filter(|uid| **uid != pod.uid).filter_map(|uid| self.ledger.hold_of_pod(uid));
+        let others = holds.filter(|(_, hold)| hold.is_bound()).map(|(_, hold)| hold.pod.clone());
+        [pod.clone()].into_iter().chain(others).collect()
     }
 }
 
-fn victims_on(
-    state: &NodeState,
-    pod: &PodRef,
-    goal: &Goal,
-    permitted: &dyn Fn(&[&Uid]) -> bool,
+impl Engine {
+    pub fn withdraw_nomination(&self, uid: &Uid) {
+        self.lock().ledger.withdraw_nomination(uid);
+    }
+}
+
+/// The cheapest running pods whose going would let the pod onto this node.
+pub fn victims_on(
+    info: &NodeInfo,
+    uid: &str,
+    cycle: &CycleState,
+    filter: VictimFilter,
     thorough: bool,
 ) -> Option<(Cost, Vec<PodRef>)> {
-    let evictable = |hold: &Hold| {
-        let priority = running_priority(hold)?;
-        (Some(priority) < goal.request.may_preempt_below && permitted(&[&hold.pod.uid]))
-            .then(|| (priority, hold.pod.clone()))
+    let may_go = |hold: &&Hold| {
+        hold.is_running() && (filter.is_candidate)(hold) && (filter.is_permitted)(&[&hold.pod.uid])
     };
-    let mut candidates: Vec<(i32, PodRef)> = state.holds.iter().filter_map(evictable).collect();
-    candidates.sort();
-    let uids = |set: &[usize]| set.iter().map(|&at| &candidates[at].1.uid).collect::<Vec<_>>();
+    let mut holds: Vec<&Hold> = info.holds.iter().filter(may_go).collect();
+    // The search spares the last ones first, so it takes a few large pods and not many small ones.
+    holds.sort_by_key(|hold| {
+        (
+            hold.priority,
+            Reverse((amounts_of(&hold.grants), hold.grants.len(), hold.host.cpu_milli)),
+            &hold.pod,
+        )
+    });
+    let uids = |set: &[usize]| set.iter().map(|&at| &holds[at].pod.uid).collect::<Vec<_>>();
+    let frees = |set: &[usize]| {
+        let uids = uids(set);
+        (filter.is_enough)(&uids)
+            && info.place_without(uid, cycle, |hold| uids.contains(&&hold.pod.uid)).is_ok()
+    };
     let search = Search {
-        priorities: &candidates.iter().map(|(priority, _)| *priority).collect::<Vec<_>>(),
-        frees: &|set| {
-            state
-                .place_without(&pod.uid, goal, |uid| {
-                    set.iter().any(|&at| candidates[at].1.uid == *uid)
-                })
-                .is_ok()
-        },
-        permitted: &|set| permitted(&uids(set)),
+        priorities: &holds.iter().map(|hold| hold.priority).collect::<Vec<_>>(),
+        frees: &frees,
+        permitted: &|set| (filter.is_permitted)(&uids(set)),
     };
     let victims = if thorough { search.thorough() } else { search.quick() }?;
-    Some((search.cost(&victims), victims.iter().map(|&at| candidates[at].1.clone()).collect()))
+    Some((search.cost(&victims), victims.iter().map(|&at| holds[at].pod.clone()).collect()))
 }
 
-fn hit_by(state: &NodeState, hold: &Hold, goal: &Goal) -> Option<Arc<str>> {
-    running_priority(hold)?;
-    let cards = state.inventory()?.granted(&hold.grants);
-    placement::isolating_fault(state.host(), goal, cards)
-}
-
-/// `None` unless the pod runs on cards and is not on its way out.
-fn running_priority(hold: &Hold) -> Option<i32> {
-    match hold.stage {
-        Stage::Bound { standing, .. } if !standing.leaving && !hold.grants.is_empty() => {
-            Some(standing.priority)
-        }
-        _ => None,
-    }
+fn fault_under(info: &NodeInfo, hold: &Hold, cycle: &CycleState) -> Option<Arc<str>> {
+    let inventory = info.inventory().filter(|_| hold.is_running() && hold.has_cards())?;
+    placement::isolating_fault(info.to_ref(), cycle, inventory.granted(&hold.grants))
 }

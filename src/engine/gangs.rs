@@ -1,149 +1,197 @@
-//! Keeps the census of jobs, and applies a gang's plan to its members.
+//! Keeps a gang's plan up to date, and applies it to the gang's members.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use super::planning::{FailedPlans, Scheduled};
+use super::ranking::Evaluation;
+use super::{ClusterState, Engine, Statement};
+use crate::ledger::{ClusterEvent, Hold, Operation, Owner, ScheduleError, Trials};
+use crate::model::{Address, NodeName, Reason, Refusal, Uid, closeness};
+use crate::placement::CycleState;
+use crate::placement::gang::Bounds;
 
-use super::Engine;
-use super::jobs::{Enlisted, Sighting};
-use super::ranking::Prospect;
-use crate::ledger::{Commitment, NodeState, Steering, View};
-use crate::model::{NodeName, PodRef, Reason, Refusal, Request, Uid, Workload, closeness};
-use crate::placement::Goal;
-use crate::placement::gang::Party;
-use crate::policy::Policies;
+/// How often a gang is planned again if the cluster changes under the plan.
+const ATTEMPTS: usize = 4;
+
+/// What holds for a pod on every node: where it may go, and where it should.
+#[derive(Default)]
+pub struct PreFilter {
+    pub bounds: Bounds,
+    /// The node on which cards are kept for it.
+    pub planned: Option<(NodeName, Address)>,
+    /// Why it may go nowhere.
+    pub refusal: Option<Refusal>,
+}
 
 impl Engine {
-    pub fn see_member(&self, uid: &Uid, sighting: Sighting) {
-        if let Some(emptied) = self.jobs.see(uid, sighting) {
-            self.ledger.disband(&emptied);
-        }
-        // One pod fewer needs a place.
-        if let Sighting::WithoutCards(membership) = sighting {
-            self.waiting.reconsider(membership.job.as_slice());
-        }
-    }
-
-    pub fn forget_member(&self, uid: &str) {
-        let job = self.jobs.job_of(uid);
-        if let Some(emptied) = self.jobs.forget(uid) {
-            self.ledger.disband(&emptied);
-        }
-        // The rest may fit without it.
-        self.waiting.reconsider(job.as_slice());
-    }
-
-    /// `None` if the cluster does not have the kind.
-    pub fn set_workloads(
+    /// Plans the pod's gang if it has no good plan, and returns the cluster with that plan.
+    pub(super) fn pre_filter(
         &self,
-        kind: &'static str,
-        workloads: Option<HashMap<Arc<str>, Workload>>,
-    ) {
-        self.waiting.reconsider(&self.jobs.set_workloads(kind, workloads));
+        uid: &Uid,
+        cycle: &CycleState,
+        offered: &[&str],
+        trials: Trials,
+    ) -> Result<(ClusterState, PreFilter), ScheduleError> {
+        for _ in 0..ATTEMPTS {
+            let mut statement = Statement::from(self.view());
+            let pre_filter =
+                statement.pre_filter_with(uid, cycle, offered, trials, Some(&self.failed_plans));
+            let view = ClusterState::clone(&statement);
+            if self.commit(statement).is_ok() {
+                return Ok((view, pre_filter));
+            }
+        }
+        Err(ScheduleError::Conflict)
     }
 
-    pub fn set_workload(&self, kind: &'static str, name: Arc<str>, workload: Option<Workload>) {
-        self.waiting.reconsider(&self.jobs.set_workload(kind, name, workload));
-    }
-
-    /// After a restart, takes back the seats of the all-or-nothing gangs that have begun.
+    /// After a restart, plans the rest of each all-or-nothing gang that has begun.
     pub fn resume_gangs(&self) {
-        let (policies, nodes) = (self.policies.load(), self.node_names());
-        let nodes: Vec<&str> = nodes.iter().map(NodeName::as_str).collect();
-        for (uid, request) in self.jobs.half_bound() {
-            if let Ok(goal) = self.goal_in_job(&uid, &request, &policies)
-                && goal.party.as_ref().is_some_and(|party| party.all_or_nothing)
+        let view = self.view();
+        let nodes: Vec<&str> = view.ledger.nodes().map(|info| info.name.as_str()).collect();
+        let mut pods: Vec<_> = view.pods.groups.half_bound().collect();
+        pods.sort_by_key(|info| info.number);
+        for info in pods {
+            if let Some(Ok(cycle)) = info.request.as_ref().map(|it| view.cycle(&info.pod, it))
+                && cycle.member.as_ref().is_some_and(|member| member.all_or_nothing)
             {
-                self.ledger.steer(&uid, &goal, &nodes, Commitment::PodByPod);
+                // The pod's own filter call plans again if this fails.
+                let _ = self.pre_filter(&info.pod.uid, &cycle, &nodes, Trials::Ignored);
             }
         }
     }
+}
 
-    pub fn node_names(&self) -> Vec<NodeName> {
-        let mut names = Vec::new();
-        self.ledger.for_each_node(|name, _| names.push(name.clone()));
-        names
+impl Statement {
+    /// Plans the pod's gang on the `offered` nodes if it has no good plan.
+    pub fn pre_filter(&mut self, uid: &Uid, cycle: &CycleState, offered: &[&str]) -> PreFilter {
+        self.pre_filter_with(uid, cycle, offered, Trials::Ignored, None)
     }
 
-    pub(super) fn goal<'a>(
-        &self,
-        pod: &PodRef,
-        request: &'a Request,
-        policies: &'a Policies,
-    ) -> Result<Goal<'a>, Refusal> {
-        let goal = self.goal_in_job(&pod.uid, request, policies)?;
-        Ok(Goal {
-            allowances: self.ledger.allowances(&pod.namespace, goal.own_holds(&pod.uid)),
-            ..goal
-        })
-    }
-
-    fn goal_in_job<'a>(
-        &self,
+    /// Whether filter would pass any of these nodes. Only a view of the engine may use its `failed` plans.
+    pub fn would_pass(
+        mut self,
         uid: &Uid,
-        request: &'a Request,
-        policies: &'a Policies,
-    ) -> Result<Goal<'a>, Refusal> {
-        let (mut goal, gang) = self.goal_and_gang(uid, request, policies)?;
-        if let Some((gang, rank)) = gang {
-            goal.party = Party::new(gang, rank, request, goal.policy)?;
+        cycle: &CycleState,
+        nodes: &[&str],
+        failed: Option<&FailedPlans>,
+    ) -> bool {
+        let pre_filter = self.pre_filter_with(uid, cycle, nodes, Trials::Ignored, failed);
+        let passes =
+            |node: &&str| self.evaluate(uid, cycle, &pre_filter, Trials::Ignored, node).is_ok();
+        pre_filter.refusal.is_none() && nodes.iter().any(passes)
+    }
+
+    fn pre_filter_with(
+        &mut self,
+        uid: &Uid,
+        cycle: &CycleState,
+        offered: &[&str],
+        trials: Trials,
+        failed: Option<&FailedPlans>,
+    ) -> PreFilter {
+        let pod = Scheduled::new(uid, cycle, offered, trials);
+        let outcome = match &pod {
+            Some(pod) if !self.has_good_plan(pod) => self.replan(pod, failed),
+            _ => Ok(()),
+        };
+        let rank = cycle.gang_rank().filter(|_| outcome.is_ok());
+        let planned = rank.and_then(|rank| Some(self.ledger.hold(&Owner::Rank(rank.clone()))?.0));
+        let planned =
+            planned.or(self.ledger.nominated_node(uid)).and_then(|node| self.ledger.node(node));
+        // The pod waits for a busy node, or it would take a place that is planned for another.
+        let busy = || planned.filter(|_| trials == Trials::Ignored)?.ensure_not_busy(cycle).err();
+        PreFilter {
+            bounds: self.ledger.bounds(uid, cycle),
+            planned: planned.map(|info| (info.name.clone(), info.to_ref().address.to_vec())),
+            refusal: outcome
+                .err()
+                .filter(|_| pod.is_some_and(|pod| pod.needs_plan()))
+                .or_else(busy),
         }
-        Ok(goal)
     }
 
-    /// The goal of the pod by itself, and its gang with its rank there.
-    pub(super) fn goal_and_gang<'a>(
-        &self,
-        uid: &Uid,
-        request: &'a Request,
-        policies: &'a Policies,
-    ) -> Result<(Goal<'a>, Option<Enlisted>), Refusal> {
-        let (membership, gang) = (&request.membership, self.jobs.gang_of(uid, request));
-        let has_others = gang.as_ref().is_some_and(|(gang, _)| gang.members.len() > 1);
-        let goal = Goal::new(request, policies, membership.several || has_others)?;
-        let rank =
-            membership.rank.or(gang.as_ref().map(|&(_, rank)| rank)).or(membership.post.index);
-        Ok((Goal { rank: rank.unwrap_or(0), ..goal }, gang))
+    fn replan(&mut self, pod: &Scheduled, failed: Option<&FailedPlans>) -> Result<(), Refusal> {
+        let gang = &pod.member.gang;
+        let basis = (self.ledger.log.generation(), gang.members.len(), gang.shapes.len());
+        let planned = match failed {
+            Some(failed) => failed.plan(self, pod),
+            None => self.plan_gang(pod),
+        };
+        let has_begun =
+            || gang.members.iter().any(|it| self.ledger.node_of_member(it, pod.uid).is_some());
+        match &planned {
+            Ok(_) => {
+                self.apply(Operation::StartPlan { gang: gang.name.clone(), hard: pod.hard, basis })
+            }
+            Err(_) if self.ledger.gang_plan(&gang.name).is_none() => {}
+            // A gang that has begun keeps its holds, so that it can finish when the obstacle is gone.
+            Err(_) if pod.hard && has_begun() => self.release_unoffered(pod),
+            Err(_) => self.apply(Operation::DropPlan(gang.name.clone())),
+        }
+        planned?.into_iter().for_each(|(node, hold)| self.place(&node, hold));
+        Ok(())
+    }
+
+    /// Planned holds for pods like this one are of no use where the scheduler would not put it.
+    fn release_unoffered(&mut self, pod: &Scheduled) {
+        let offered: foldhash::HashSet<&str> = pod.offered.iter().copied().collect();
+        for rank in self.ledger.planned_ranks(&pod.member.gang.name).collect::<Vec<_>>() {
+            let is_useless = |(node, hold): (&NodeName, &Hold)| {
+                !offered.contains(node.as_str()) && pod.is_like(hold)
+            };
+            if self.ledger.hold(&rank).is_some_and(is_useless) {
+                self.apply(Operation::Release(rank));
+            }
+        }
+    }
+}
+
+impl ClusterState {
+    /// Whether the pod's rank has a planned hold that it can take, in a plan that is up to date.
+    fn has_good_plan(&self, pod: &Scheduled) -> bool {
+        let (ledger, gang) = (&self.ledger, &pod.member.gang);
+        let is_current = ledger.gang_plan(&gang.name).is_some_and(|plan| {
+            let (generation, members, shapes) = plan.basis;
+            plan.hard == pod.hard
+                && ledger.log.latest(&ClusterEvent::HardwareChanged) <= generation
+                && members >= gang.members.len()
+                && shapes >= gang.shapes.len()
+        });
+        let is_good = |(node, hold): (&NodeName, &Hold)| {
+            pod.is_like(hold)
+                && pod.offered.contains(&node.as_str())
+                && ledger.node(node).is_some_and(|info| {
+                    ledger.bounds(pod.uid, pod.cycle).admit(node, info.to_ref().address).is_ok()
+                        && info.place(pod.uid, pod.cycle, pod.trials).is_ok()
+                })
+        };
+        is_current && ledger.hold(&Owner::Rank(pod.member.id.clone())).is_some_and(is_good)
     }
 
     /// What the pod would get on the node, within what its gang allows.
-    pub(super) fn judge(
+    pub fn evaluate(
         &self,
         uid: &str,
-        goal: &Goal,
-        steering: &Steering,
-        view: View,
+        cycle: &CycleState,
+        pre_filter: &PreFilter,
+        trials: Trials,
         node: &str,
-    ) -> Result<Prospect, Refusal> {
-        let judged = self.ledger.read(node, |state: &NodeState| {
-            let placement = state.place_afresh(uid, goal, view)?;
-            let address = state.host().address;
-            steering.bounds.admit(node, address)?;
-            let is_whole = |party: &&Party| party.gang.declared.is_some_and(|size| size > 1);
-            match goal.party.as_ref().filter(|party| view == View::WithTrials && is_whole(party)) {
-                Some(party) => state.ensure_not_busy_for_gang(&party.gang.name)?,
-                None => state.ensure_not_busy(goal)?,
-            }
-            let seat = steering.seat.as_ref();
-            let fabric = seat.map_or(0.0, |(_, there)| closeness(address, there));
-            let prospect = Prospect {
-                planned: seat.is_some_and(|(seat, _)| seat == node),
-                score: placement.score + f32::from(goal.policy.weights.fabric) * fabric,
-                fabric,
-                placement,
-            };
-            steering.refusal.clone().map_or(Ok(prospect), Err)
-        });
-        judged.unwrap_or(Err(Reason::UnknownNode.for_good()))
-    }
-
-    /// Plans the pod's gang if need be. A preemptor is steered to the cards that are kept for it.
-    pub(super) fn steer(&self, uid: &str, goal: &Goal, nodes: &[&str]) -> Steering {
-        let steering = self.ledger.steer(uid, goal, nodes, Commitment::PodByPod);
-        let nominee = || Some((self.ledger.nominee(uid)?, Vec::new()));
-        let seat = steering.seat.or_else(nominee);
-        // The pod waits for its place, or it would go to one that is planned for another.
-        let busy =
-            || self.ledger.read(&seat.as_ref()?.0, |state| state.ensure_not_busy(goal).err())?;
-        Steering { refusal: steering.refusal.or_else(busy), seat, ..steering }
+    ) -> Result<Evaluation, Refusal> {
+        let info = self.ledger.node(node).ok_or(Reason::UnknownNode.unresolvable())?;
+        let (placement, address) = (info.place(uid, cycle, trials)?, info.to_ref().address);
+        pre_filter.bounds.admit(node, address)?;
+        let gang = cycle.member.as_ref().map(|member| &member.gang);
+        match gang.filter(|gang| trials == Trials::Counted && gang.declared > Some(1)) {
+            Some(gang) => info.ensure_not_busy_for_gang(&gang.name)?,
+            None => info.ensure_not_busy(cycle)?,
+        }
+        pre_filter.refusal.clone().map_or(Ok(()), Err)?;
+        let planned = pre_filter.planned.as_ref();
+        let fabric =
+            planned.filter(|_| gang.is_some()).map_or(0.0, |(_, there)| closeness(address, there));
+        Ok(Evaluation {
+            planned: planned.is_some_and(|(planned, _)| planned == node),
+            score: placement.score + f32::from(cycle.policy.weights.fabric) * fabric,
+            fabric,
+            placement,
+        })
     }
 }

@@ -1,5 +1,7 @@
 //! Turns scores into ranks.
 
+use std::cmp::Ordering;
+
 use crate::model::Request;
 use crate::placement::Placement;
 
@@ -17,14 +19,14 @@ impl Rank {
     pub fn points(self) -> u8 {
         match self {
             Self::Winner => 10,
-            Self::Fits(standing) => (standing * 9.0) as u8,
+            Self::Fits(share) => (share * 9.0) as u8,
             Self::Refused => 0,
         }
     }
 }
 
 #[derive(Clone, Copy)]
-pub struct Merit {
+pub struct NodeScore {
     score: f32,
     links: f32,
     health: f32,
@@ -34,7 +36,7 @@ pub struct Merit {
     planned: bool,
 }
 
-impl From<&Placement> for Merit {
+impl From<&Placement> for NodeScore {
     fn from(placement: &Placement) -> Self {
         Self {
             score: placement.score,
@@ -46,14 +48,21 @@ impl From<&Placement> for Merit {
     }
 }
 
-impl From<Prospect> for Merit {
-    fn from(Prospect { placement, score, planned, .. }: Prospect) -> Self {
-        Self { score, planned, ..Self::from(&placement) }
+impl From<&Evaluation> for NodeScore {
+    fn from(Evaluation { placement, score, planned, .. }: &Evaluation) -> Self {
+        Self { score: *score, planned: *planned, ..Self::from(placement) }
+    }
+}
+
+impl NodeScore {
+    /// The better node is the greater.
+    pub fn compare(&self, other: &Self) -> Ordering {
+        self.planned.cmp(&other.planned).then(self.score.total_cmp(&other.score))
     }
 }
 
 /// A placement, and how it suits the pod's gang.
-pub struct Prospect {
+pub struct Evaluation {
     pub placement: Placement,
     /// The term for closeness to the planned node.
     pub fabric: f32,
@@ -64,30 +73,28 @@ pub struct Prospect {
 }
 
 /// Ties go to the earliest node.
-pub fn best(merits: &[Option<Merit>]) -> Option<usize> {
-    let scores = merits
-        .iter()
-        .enumerate()
-        .filter_map(|(node, merit)| Some((node, merit.map(|merit| (merit.planned, merit.score))?)));
-    scores.reduce(|best, next| if next.1 > best.1 { next } else { best }).map(|(node, _)| node)
+pub fn best(scores: &[Option<NodeScore>]) -> Option<usize> {
+    let fitting =
+        scores.iter().enumerate().filter_map(|(node, score)| Some((node, score.as_ref()?)));
+    fitting.min_by(|(_, a), (_, b)| b.compare(a)).map(|(node, _)| node)
 }
 
-pub fn ranks(merits: &[Option<Merit>], request: &Request) -> Vec<Rank> {
-    let Some((winner, top)) = best(merits).and_then(|node| Some((node, merits[node]?))) else {
-        return vec![Rank::Refused; merits.len()];
+pub fn ranks(scores: &[Option<NodeScore>], request: &Request) -> Vec<Rank> {
+    let Some((winner, top)) = best(scores).and_then(|node| Some((node, scores[node]?))) else {
+        return vec![Rank::Refused; scores.len()];
     };
-    let worst = merits.iter().flatten().map(|merit| merit.score).fold(top.score, f32::min);
+    let worst = scores.iter().flatten().map(|own| own.score).fold(top.score, f32::min);
     let range = top.score - worst;
-    let as_good = |merit: &Merit| {
-        !top.planned && !merit.is_slow && merit.links >= top.links && merit.health >= top.health
+    let as_good = |own: &NodeScore| {
+        !top.planned && !own.is_slow && own.links >= top.links && own.health >= top.health
     };
-    (merits.iter().enumerate())
-        .map(|(node, merit)| match merit {
+    (scores.iter().enumerate())
+        .map(|(node, own)| match own {
             None => Rank::Refused,
-            Some(merit) if node == winner || (request.soft_preferences && as_good(merit)) => {
+            Some(own) if node == winner || (request.soft_preferences && as_good(own)) => {
                 Rank::Winner
             }
-            Some(merit) if range > 0.0 => Rank::Fits(((merit.score - worst) / range).min(1.0)),
+            Some(own) if range > 0.0 => Rank::Fits(((own.score - worst) / range).min(1.0)),
             Some(_) => Rank::Fits(1.0),
         })
         .collect()

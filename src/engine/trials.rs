@@ -1,21 +1,27 @@
-//! The operations of a scheduler that asks about one node at a time and tries placements out.
-//! Such a scheduler retries every pod each round, so it needs no wake-ups.
+//! Volcano's cycle: it asks about one node at a time, and tries placements out in rounds. It
+//! retries every pending pod in each round, so its pods need no requeueing.
 
-use super::ranking;
-use super::{Engine, Rank};
-use crate::ledger::{Commitment, Denial, Steering, View};
-use crate::model::{PodRef, Request};
+use std::sync::atomic::Ordering;
+
+use super::gangs::PreFilter;
+use super::ranking::{self, NodeScore};
+use super::{ClusterState, Engine, Rank};
+use crate::ledger::{ScheduleError, Trials};
+use crate::model::{PodRef, Request, Uid};
 
 impl Engine {
     /// Whether a trial on this node would succeed. Reserves nothing.
-    pub fn check_trial(&self, pod: &PodRef, request: &Request, node: &str) -> Result<(), Denial> {
-        self.ensure_ready()?;
-        self.ledger.hear_from_round();
-        let policies = self.policies.load();
-        let goal = self.goal(pod, request, &policies)?;
-        let steering =
-            Steering { bounds: self.ledger.bounds_of(&pod.uid, &goal), ..Steering::default() };
-        self.judge(&pod.uid, &goal, &steering, View::WithTrials, node)?;
+    pub fn check_trial(
+        &self,
+        pod: &PodRef,
+        request: &Request,
+        node: &str,
+    ) -> Result<(), ScheduleError> {
+        let view = self.start_trial_cycle(pod, request)?;
+        let cycle = view.cycle(pod, request)?;
+        let pre_filter =
+            PreFilter { bounds: view.ledger.bounds(&pod.uid, &cycle), ..PreFilter::default() };
+        view.evaluate(&pod.uid, &cycle, &pre_filter, Trials::Counted, node)?;
         Ok(())
     }
 
@@ -26,20 +32,43 @@ impl Engine {
         pod: &PodRef,
         request: &Request,
         nodes: &[&str],
-    ) -> Result<Vec<Rank>, Denial> {
-        self.ensure_ready()?;
-        self.ledger.hear_from_round();
-        let policies = self.policies.load();
-        let goal = self.goal(pod, request, &policies)?;
-        let steering = self.ledger.steer(&pod.uid, &goal, nodes, Commitment::InTrials);
-        let merit = |node: &&str| {
-            self.judge(&pod.uid, &goal, &steering, View::WithTrials, node).ok().map(Into::into)
-        };
-        Ok(ranking::ranks(&nodes.iter().map(merit).collect::<Vec<_>>(), request))
+    ) -> Result<Vec<Rank>, ScheduleError> {
+        let cycle = self.start_trial_cycle(pod, request)?.cycle(pod, request)?;
+        let (view, pre_filter) = self.pre_filter(&pod.uid, &cycle, nodes, Trials::Counted)?;
+        let evaluate = |node| view.evaluate(&pod.uid, &cycle, &pre_filter, Trials::Counted, node);
+        let scores = nodes.iter().map(|node| evaluate(node).ok().as_ref().map(NodeScore::from));
+        Ok(ranking::ranks(&scores.collect::<Vec<_>>(), request))
     }
 
-    pub fn start_trial(&self, pod: &PodRef, request: &Request, node: &str) -> Result<(), Denial> {
-        self.ensure_ready()?;
-        self.ledger.start_trial(pod, &self.goal(pod, request, &self.policies.load())?, node)
+    pub fn start_trial(
+        &self,
+        pod: &PodRef,
+        request: &Request,
+        node: &str,
+    ) -> Result<(), ScheduleError> {
+        let cycle = self.start_trial_cycle(pod, request)?.cycle(pod, request)?;
+        self.lock().ledger.start_trial(pod, &cycle, node)
+    }
+
+    pub fn discard_trial(&self, uid: &Uid) {
+        self.lock().ledger.discard_trial(uid);
+    }
+
+    /// `is_still_there` says whether Volcano still counts a pod on the node.
+    pub fn settle_trials(&self, node: &str, is_still_there: impl Fn(&PodRef) -> bool) {
+        self.lock().ledger.settle_trials(node, is_still_there);
+    }
+
+    pub fn end_round(&self) {
+        self.lock().ledger.end_round();
+    }
+
+    fn start_trial_cycle(
+        &self,
+        pod: &PodRef,
+        request: &Request,
+    ) -> Result<ClusterState, ScheduleError> {
+        self.in_round.store(true, Ordering::Relaxed);
+        self.start_cycle(pod, request, false)
     }
 }

@@ -3,20 +3,21 @@
 use std::sync::Arc;
 
 use serde::Serialize;
+use smol_str::SmolStr;
 
 use crate::engine::Engine;
-use crate::ledger::{Hold, NodeState};
+use crate::ledger::{Hold, NodeInfo};
 use crate::model::{
-    Address, Card, CardId, CardSet, Closure, FaultReport, Grant, HostShare, Node, NodeName, PodRef,
-    Share, Usage,
+    Address, Card, CardId, CardSet, ClosedReason, FaultReport, Grant, HostShare, Node, NodeName,
+    PodRef, Share, Usage,
 };
-use crate::placement::census::{self, Condition};
+use crate::placement::availability::{self, Condition};
 use crate::policy::Policies;
 
 #[derive(Serialize)]
 pub struct NodeView {
     pub name: NodeName,
-    pub vendor: Option<&'static str>,
+    pub vendor: Option<SmolStr>,
     pub closed: Option<&'static str>,
     /// Why it is closed, or what is wrong with its data.
     pub trouble: Option<String>,
@@ -93,46 +94,48 @@ impl NodeView {
 }
 
 pub fn nodes(engine: &Engine) -> Vec<NodeView> {
-    let (policies, mut nodes) = (engine.policies(), Vec::new());
-    engine.ledger.for_each_node(|name, state| nodes.push(view(name, state, &policies)));
+    let cluster = engine.view();
+    let mut nodes: Vec<_> =
+        cluster.ledger.nodes().map(|info| view(info, &cluster.policies)).collect();
     nodes.sort_by(|a, b| a.name.cmp(&b.name));
     nodes
 }
 
 pub fn node(engine: &Engine, name: &str) -> Option<NodeView> {
-    engine.ledger.read(name, |state| {
-        let cards = cards_of(state);
-        let pairs = state.host().links.matrix().pairs();
+    let cluster = engine.view();
+    cluster.ledger.node(name).map(|info| {
+        let cards = cards_of(info);
+        let pairs = info.to_ref().links.matrix().pairs();
         let links = pairs.filter_map(|(a, b, link)| {
             let (a, b) = (cards.get(a)?, cards.get(b)?);
             let link =
                 LinkView { a: a.index, b: b.index, path: link.to_string(), lanes: link.lanes() };
             (a.pool.is_none() && b.pool.is_none()).then_some(link)
         });
-        NodeView { links: Some(links.collect()), ..view(name, state, &engine.policies()) }
+        NodeView { links: Some(links.collect()), ..view(info, &cluster.policies) }
     })
 }
 
-pub(super) fn cards_of(state: &NodeState) -> &[Card] {
-    state.inventory().map_or(&[], |inventory| inventory.cards())
+pub(super) fn cards_of(info: &NodeInfo) -> &[Card] {
+    info.inventory().map_or(&[], |inventory| inventory.cards())
 }
 
-pub(super) fn is_cordoned(state: &NodeState) -> bool {
-    state.node.as_ref().is_some_and(Node::is_cordoned)
+pub(super) fn is_cordoned(info: &NodeInfo) -> bool {
+    info.node.as_ref().is_some_and(Node::is_cordoned)
 }
 
-pub(super) fn is_down(state: &NodeState) -> bool {
-    state.node.as_ref().is_some_and(Node::is_down)
+pub(super) fn is_down(info: &NodeInfo) -> bool {
+    info.node.as_ref().is_some_and(Node::is_down)
 }
 
 /// Of each card, in order.
 pub(super) fn healths<'a>(
-    state: &'a NodeState,
+    info: &'a NodeInfo,
     policies: &Policies,
 ) -> impl Iterator<Item = Health> + use<'a> {
-    let Condition { isolated, degraded } = census::condition(state.host(), policies);
-    cards_of(state).iter().enumerate().map(move |(position, card)| match CardSet::only(position) {
-        only if is_down(state) || card.outage.is_some() || isolated.meets(only) => {
+    let Condition { isolated, degraded } = availability::condition(info.to_ref(), policies);
+    cards_of(info).iter().enumerate().map(move |(position, card)| match CardSet::only(position) {
+        only if is_down(info) || card.outage.is_some() || isolated.meets(only) => {
             Health::Unavailable
         }
         only if degraded.meets(only) => Health::Degraded,
@@ -141,20 +144,20 @@ pub(super) fn healths<'a>(
 }
 
 /// Why the node is closed and the details, as far as there are any.
-pub(super) fn trouble(state: &NodeState) -> Option<String> {
+pub(super) fn trouble(info: &NodeInfo) -> Option<String> {
     let down =
-        (is_down(state) && state.inventory().is_some()).then(|| "node is not ready".to_owned());
-    let closure = state.closure.map(|closure| closure.to_string());
-    let parts = [down, closure, state.trouble().map(|(_, details)| details)];
+        (is_down(info) && info.inventory().is_some()).then(|| "node is not ready".to_owned());
+    let closed = info.closed.map(|closed| closed.to_string());
+    let parts = [down, closed, info.trouble().map(|(_, details)| details)];
     parts.into_iter().flatten().reduce(|first, details| format!("{first}: {details}"))
 }
 
-fn view(name: &str, state: &NodeState, policies: &Policies) -> NodeView {
-    let mut holds: Vec<&Hold> = state.holds.iter().filter(|hold| hold.has_cards()).collect();
+fn view(info: &NodeInfo, policies: &Policies) -> NodeView {
+    let mut holds: Vec<&Hold> = info.holds.iter().filter(|hold| hold.has_cards()).collect();
     holds.sort_by_key(|hold| &hold.pod);
-    let promised = state.promised();
-    let cards = cards_of(state).iter().zip(&promised.cards).zip(healths(state, policies));
-    let cards = cards.zip(slices(state, &holds)).map(|(((card, load), health), pods)| CardView {
+    let promised = info.promised();
+    let cards = cards_of(info).iter().zip(&promised.cards).zip(healths(info, policies));
+    let cards = cards.zip(slices(info, &holds)).map(|(((card, load), health), pods)| CardView {
         id: card.id.clone(),
         index: card.index,
         pool: card.pool.clone(),
@@ -167,37 +170,37 @@ fn view(name: &str, state: &NodeState, policies: &Policies) -> NodeView {
         pods,
     });
     let is_here =
-        |grant: &&Grant| state.inventory().is_some_and(|cards| cards.card(&grant.card).is_some());
+        |grant: &&Grant| info.inventory().is_some_and(|cards| cards.card(&grant.card).is_some());
     let hold_view = |hold: &&Hold| HoldView {
         pod: hold.pod.clone(),
         stage: hold.stage.name(),
         cards: hold.grants.iter().filter(is_here).cloned().collect(),
     };
     NodeView {
-        name: name.into(),
-        vendor: state.inventory().map(|inventory| inventory.kind().contract.vendor),
-        closed: state.closure.map(Closure::name),
-        trouble: trouble(state),
-        cordoned: is_cordoned(state),
-        groups: state.host().address.to_vec(),
-        allocatable: state.host().allocatable,
-        requested: state.usage.host,
+        name: info.name.clone(),
+        vendor: info.inventory().map(|inventory| inventory.kind().plugin.vendor.clone()),
+        closed: info.closed.map(ClosedReason::name),
+        trouble: trouble(info),
+        cordoned: is_cordoned(info),
+        groups: info.to_ref().address.to_vec(),
+        allocatable: info.to_ref().allocatable,
+        requested: info.usage.host,
         cards: cards.collect(),
         holds: holds.iter().map(hold_view).collect(),
-        faults: state.faults.clone(),
+        faults: info.faults.clone(),
         links: None,
     }
 }
 
 /// By card. The units of a pool are dealt out in order, since nobody says who has which.
-fn slices(state: &NodeState, holds: &[&Hold]) -> Vec<Vec<Slice>> {
-    let mut slices: Vec<Vec<Slice>> = cards_of(state).iter().map(|_| Vec::new()).collect();
-    let mut dealt = Usage::tally(state.inventory(), []);
+fn slices(info: &NodeInfo, holds: &[&Hold]) -> Vec<Vec<Slice>> {
+    let mut slices: Vec<Vec<Slice>> = cards_of(info).iter().map(|_| Vec::new()).collect();
+    let mut dealt = Usage::tally(info.inventory(), []);
     for (hold, grant) in
         holds.iter().flat_map(|hold| hold.grants.iter().map(move |grant| (hold, grant)))
     {
         if let Some(card) =
-            state.inventory().and_then(|cards| cards.locate(&grant.card, &dealt.cards))
+            info.inventory().and_then(|cards| cards.locate(&grant.card, &dealt.cards))
         {
             dealt.take(card, grant.share, grant.sharing);
             let PodRef { namespace, name, .. } = hold.pod.clone();

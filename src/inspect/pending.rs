@@ -3,10 +3,10 @@
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
-use crate::cluster::Cluster;
-use crate::objects::{Object, Pod};
+use crate::app::App;
+use crate::k8s::objects::{Object, Pod};
 use crate::text::some_of;
-use crate::vendor::containers;
+use crate::workload::containers;
 
 const MAX_LISTED: usize = 10_000;
 
@@ -25,9 +25,9 @@ pub struct Waiter {
     asks: String,
 }
 
-pub fn pending(cluster: &Cluster) -> Backlog {
+pub fn pending(app: &App) -> Backlog {
     let created = |pod: &Pod| pod.metadata.creation_timestamp.as_ref().map(|time| time.0);
-    let mut pods = cluster.pending_pods();
+    let mut pods = app.store.pending_pods();
     pods.sort_by_cached_key(|pod| (created(pod), pod.full_name()));
     let waiters = pods.iter().take(MAX_LISTED).map(|pod| Waiter {
         namespace: pod.namespace_name().into(),

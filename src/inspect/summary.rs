@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
+use smol_str::SmolStr;
 
 use super::node::{Health, cards_of, healths, is_cordoned, is_down};
-use crate::cluster::Cluster;
-use crate::engine::Engine;
-use crate::ledger::NodeState;
-use crate::model::{Closure, NodeName, WHOLE};
-use crate::placement::census;
+use crate::app::App;
+use crate::engine::{ClusterState, Engine};
+use crate::ledger::NodeInfo;
+use crate::model::{ClosedReason, NodeName, WHOLE};
+use crate::placement::availability;
 use crate::policy::Policies;
 
 const POD_SIZES: [usize; 4] = [1, 2, 4, 8];
@@ -26,7 +27,7 @@ pub struct Summary {
 
 #[derive(Default, Serialize)]
 pub struct ModelTotal {
-    pub vendor: &'static str,
+    pub vendor: SmolStr,
     pub model: Arc<str>,
     pub nodes: usize,
     pub cards: usize,
@@ -62,39 +63,37 @@ struct NodeLine {
     cordoned: bool,
 }
 
-pub fn summary(cluster: &Cluster) -> Summary {
-    let (policies, mut nodes) = (cluster.engine.policies(), Vec::new());
-    cluster.engine.ledger.for_each_node(|name, state| {
-        if state.inventory().is_some() || state.trouble().is_some() {
-            let taken: usize = state.usage.cards.iter().map(|load| WHOLE - load.free()).sum();
+pub fn summary(app: &App) -> Summary {
+    let (ClusterState { ledger, policies, .. }, mut nodes) = (app.engine.view(), Vec::new());
+    ledger.nodes().for_each(|info| {
+        if info.inventory().is_some() || info.trouble().is_some() {
+            let taken: usize = info.usage.cards.iter().map(|load| WHOLE - load.free()).sum();
             nodes.push(NodeLine {
-                name: name.clone(),
-                model: cards_of(state).first().map(|card| card.model.clone()),
-                groups: state
-                    .host()
+                name: info.name.clone(),
+                model: cards_of(info).first().map(|card| card.model.clone()),
+                groups: info
+                    .to_ref()
                     .address
                     .iter()
                     .map(|domain| format!("{} {}", domain.level, domain.name))
                     .collect(),
-                cards: cards_of(state).len(),
+                cards: cards_of(info).len(),
                 used: taken as f32 / WHOLE as f32,
-                health: healths(state, &policies).max().unwrap_or(Health::Unavailable),
-                closed: state.closure.map(Closure::name),
-                cordoned: is_cordoned(state),
+                health: healths(info, &policies).max().unwrap_or(Health::Unavailable),
+                closed: info.closed.map(ClosedReason::name),
+                cordoned: is_cordoned(info),
             });
         }
     });
     nodes.sort_by(|a, b| a.name.cmp(&b.name));
-    Summary { time: cluster.now(), models: models(&cluster.engine, |_| true), nodes }
+    Summary { time: app.api.now(), models: models(&app.engine, |_| true), nodes }
 }
 
 pub fn models(engine: &Engine, counts: impl Fn(&str) -> bool) -> Vec<ModelTotal> {
-    let (policies, mut totals) = (engine.policies(), BTreeMap::new());
-    engine.ledger.for_each_node(|name, state| {
-        if counts(name) {
-            add_node(&mut totals, state, &policies);
-        }
-    });
+    let (view, mut totals) = (engine.view(), BTreeMap::new());
+    for info in view.ledger.nodes().filter(|info| counts(&info.name)) {
+        add_node(&mut totals, info, &view.policies);
+    }
     totals
         .into_iter()
         .map(|((vendor, model), total)| ModelTotal { vendor, model, ..total })
@@ -102,26 +101,30 @@ pub fn models(engine: &Engine, counts: impl Fn(&str) -> bool) -> Vec<ModelTotal>
 }
 
 fn add_node(
-    totals: &mut BTreeMap<(&'static str, Arc<str>), ModelTotal>,
-    state: &NodeState,
+    totals: &mut BTreeMap<(SmolStr, Arc<str>), ModelTotal>,
+    info: &NodeInfo,
     policies: &Policies,
 ) {
-    let Some(inventory) = state.inventory() else { return };
-    let (promised, mut seen) = (state.promised(), Vec::new());
-    let is_open = state.closure.is_none() && !is_cordoned(state) && !is_down(state);
+    let Some(inventory) = info.inventory() else { return };
+    let (promised, mut seen) = (info.promised(), Vec::new());
+    let is_open = info.closed.is_none() && !is_cordoned(info) && !is_down(info);
     for ((card, load), health) in
-        inventory.cards().iter().zip(&promised.cards).zip(healths(state, policies))
+        inventory.cards().iter().zip(&promised.cards).zip(healths(info, policies))
     {
         // Slices that were cut beforehand are no whole cards of their chip's model.
         let is_slice = !inventory.of_pool(None).is_empty() || card.model.is_empty();
         let model = card.pool.clone().filter(|_| is_slice).unwrap_or_else(|| card.model.clone());
-        let total = totals.entry((inventory.kind().contract.vendor, model.clone())).or_default();
+        let total =
+            totals.entry((inventory.kind().plugin.vendor.clone(), model.clone())).or_default();
         if !seen.contains(&model) {
             seen.push(model);
             total.nodes += 1;
             for size in POD_SIZES {
-                *total.room.entry(size).or_default() +=
-                    if is_open { census::room(state.host(), policies, card, size) } else { 0 };
+                *total.room.entry(size).or_default() += if is_open {
+                    availability::room(info.to_ref(), policies, card, size)
+                } else {
+                    0
+                };
             }
         }
         let is_available = is_open && health != Health::Unavailable;

@@ -1,59 +1,50 @@
-//! Learns the mix of requests, and keeps each node's outlook in step with it.
+//! Learns the mix of requests, and keeps each node's waste model in step with it.
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::{Books, Ledger, Room};
+use super::Ledger;
 use crate::model::{Inventory, NodeName, Request};
-use crate::placement::{Class, Mix, Outlook, Supply};
+use crate::placement::{Class, Mix, Supply, WasteModel};
 
 #[derive(Clone, Default)]
 pub(super) struct Forecast {
     pub mix: Mix,
-    outlooks: HashMap<Class, Arc<Outlook>>,
+    waste_models: Arc<HashMap<Class, Arc<WasteModel>>>,
 }
 
 impl Forecast {
-    pub fn outlook(&mut self, inventory: Option<&Inventory>) -> Option<Arc<Outlook>> {
-        let draw_up = |class: &Class| Arc::new(self.mix.first_outlook(class));
-        Some(self.outlooks.entry(Class::of(inventory?)?).or_insert_with_key(draw_up).clone())
+    pub fn waste_model(&mut self, inventory: Option<&Inventory>) -> Option<Arc<WasteModel>> {
+        let first = |class: &Class| Arc::new(self.mix.first_waste_model(class));
+        let entry = Arc::make_mut(&mut self.waste_models).entry(Class::of(inventory?)?);
+        Some(entry.or_insert_with_key(first).clone())
     }
 }
 
 impl Ledger {
-    /// Counts a pod that wants cards, whether or not it gets them. Once for each pod.
-    pub fn note_arrival(&self, request: &Request) {
-        self.books.lock().forecast.mix.arrive(request);
+    /// Counts a pod that wants cards, whether or not it gets them. Call it once for each pod.
+    pub fn count_arrival(&mut self, request: &Request) {
+        self.forecast.mix.arrive(request);
     }
 
-    /// Gives every node a new outlook, if enough pods have arrived since the last.
-    pub fn review_mix(&self) {
-        let mut books = self.books.lock();
-        if books.forecast.mix.review() {
-            self.renew_outlooks(&mut books);
+    /// Gives every node a new waste model, if enough pods have arrived since the last one.
+    pub fn review_mix(&mut self) {
+        if !self.forecast.mix.review() {
+            return;
         }
-    }
-
-    fn renew_outlooks(&self, books: &mut Books) {
-        let mut nodes: Vec<(NodeName, Class)> = Vec::new();
-        let mut supply = Supply::default();
-        self.for_each_node(|name, state| {
-            if let Some((inventory, class)) =
-                state.inventory().and_then(|inventory| Some((inventory, Class::of(inventory)?)))
-            {
-                let size = (inventory.cards().len(), state.host().allocatable);
+        let (mut classes, mut supply) = (Vec::<(NodeName, Class)>::new(), Supply::default());
+        for info in self.nodes() {
+            if let Some(class) = info.inventory().and_then(Class::of) {
+                let size = (info.usage.cards.len(), info.to_ref().allocatable);
                 *supply.entry(class.clone()).or_default().entry(size).or_default() += 1;
-                nodes.push((name.clone(), class));
+                classes.push((info.name.clone(), class));
             }
-        });
-        books.forecast.outlooks = books.forecast.mix.outlooks(&supply);
-        for (name, class) in nodes {
-            let outlook = books.forecast.outlooks.get(&class).cloned();
-            self.change(books, &name, |state| {
-                state.outlook = outlook;
-                Room::NotGained
-            });
+        }
+        self.forecast.waste_models = Arc::new(self.forecast.mix.waste_models(&supply));
+        for (node, class) in classes {
+            let waste_model = self.forecast.waste_models.get(&class).cloned();
+            self.update(&node, |info| info.waste_model = waste_model);
         }
     }
 }

@@ -1,28 +1,25 @@
-//! Changes that we decide. Each checks the fit and takes the cards under the one lock.
+//! The steps from a reservation to a Binding. Each checks the fit and takes the cards in one write.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::hold::Plan;
-use super::node::is_own;
-use super::{
-    Books, Departure, HandOver, Hold, Ledger, NodeState, RESERVATION_TTL, Room, Stage, View,
-};
-use crate::model::{
-    Allowance, Decision, Grant, NodeName, PodRef, Queue, Reason, Refusal, amounts_of,
-};
-use crate::placement::{self, Goal, Host};
+use super::{Choice, Departure, HandOver, Hold, Ledger, NodeInfo, Stage, Trials};
+use crate::model::{Decision, Grant, NodeName, PodRef, Queue, Reason, Refusal, Uid};
+use crate::placement::{self, CycleState, NodeInfoRef};
+
+/// How long the cards on the winning node wait for the pod's bind.
+const RESERVATION_TTL: Duration = Duration::from_secs(15);
 
 /// The right to bind one pod to one node, once.
 #[derive(Clone, Debug)]
-pub struct Claim {
+pub struct AssumedPod {
     pub pod: PodRef,
     pub node: NodeName,
     ticket: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Denial {
+pub enum ScheduleError {
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error("an earlier bind of this pod is still in progress")]
@@ -33,196 +30,182 @@ pub enum Denial {
     Overtaken,
     #[error("another pod is being handed over on this node")]
     NodeBusy,
+    #[error("the cluster kept changing while the pod was planned; the scheduler will try again")]
+    Conflict,
     #[error("toposched is not ready: it is reading the cluster, or waiting for a leader")]
     NotReady,
 }
 
 impl Ledger {
-    /// Drops the pod's reservation, because the scheduler is starting over with it.
-    pub fn start_over(&self, uid: &str) -> Result<(), Denial> {
-        let mut books = self.books.lock();
-        self.ensure_unclaimed(&books, uid)?;
-        if self.nominee_of(&books, uid).is_none() {
-            self.give_up(&mut books, uid);
+    /// Drops the pod's reservation or trial, because the scheduler is starting over with it.
+    pub fn unreserve(&mut self, uid: &Uid) -> Result<(), ScheduleError> {
+        self.ensure_not_assumed(uid)?;
+        if self.nominated_node(uid).is_none() {
+            self.give_up(&uid.into());
         }
         Ok(())
     }
 
-    pub fn reserve(&self, pod: &PodRef, goal: &Goal, node: &str) -> Result<(), Denial> {
-        let mut books = self.books.lock();
-        self.ensure_unclaimed(&books, &pod.uid)?;
-        let stage = Stage::Reserved { until: books.now + RESERVATION_TTL };
-        self.grant(&mut books, pod, goal, node, stage, View::Firm).map(drop)
-    }
-
-    /// Takes the pod's cards on `node` for a bind, moving any reservation there.
-    pub fn claim(
-        &self,
+    pub fn reserve(
+        &mut self,
         pod: &PodRef,
-        goal: &Goal,
+        cycle: &CycleState,
         node: &str,
-        view: View,
-    ) -> Result<Claim, Denial> {
-        let mut books = self.books.lock();
-        self.ensure_unclaimed(&books, &pod.uid)?;
-        books.claims += 1;
-        let ticket = books.claims;
-        let granted =
-            self.grant(&mut books, pod, goal, node, Stage::Binding { ticket, sent: None }, view);
-        if granted.is_err() {
-            // The scheduler has moved on from wherever the reservation was.
-            self.give_up(&mut books, &pod.uid);
-        }
-        Ok(Claim { pod: pod.clone(), node: granted?.0, ticket })
+    ) -> Result<(), ScheduleError> {
+        self.ensure_not_assumed(&pod.uid)?;
+        let stage = Stage::Reserved { until: self.now + RESERVATION_TTL };
+        self.grant(pod, cycle, node, stage, Trials::Ignored).map(drop)
     }
 
-    /// Checks the claim one last time and starts its hand-over. From here on a Binding may land,
-    /// so the claim may be released only once that has been ruled out.
-    pub fn commit(&self, claim: &Claim, goal: &Goal) -> Result<Decision, Denial> {
-        let mut books = self.books.lock();
-        if !self.is_live(&books, claim) {
-            return Err(Denial::Overtaken);
+    /// For a simulation: a pod that the scheduler places by itself takes its CPU and memory.
+    pub fn reserve_without_cards(&mut self, pod: PodRef, cycle: &CycleState, node: &str) {
+        let stage = Stage::Reserved { until: self.now + RESERVATION_TTL };
+        self.put(&node.into(), Hold::new(pod, stage, Arc::new(Choice::of(cycle, 0, Vec::new()))));
+    }
+
+    /// Takes the pod's cards on `node` for a bind, and drops any reservation elsewhere.
+    pub fn assume(
+        &mut self,
+        pod: &PodRef,
+        cycle: &CycleState,
+        node: &str,
+        trials: Trials,
+    ) -> Result<AssumedPod, ScheduleError> {
+        self.ensure_not_assumed(&pod.uid)?;
+        // Every grant moves the generation on, so no two binds get the same ticket.
+        let ticket = self.log.generation();
+        self.grant(pod, cycle, node, Stage::Binding { ticket, sent: None }, trials)
+            .inspect_err(|_| self.give_up(&(&pod.uid).into()))?;
+        Ok(AssumedPod { pod: pod.clone(), node: node.into(), ticket })
+    }
+
+    /// Checks the cards one last time and starts the pod's hand-over. From here on a Binding may
+    /// land, so the pod may be forgotten only once that has been ruled out.
+    pub fn pre_bind(
+        &mut self,
+        assumed: &AssumedPod,
+        cycle: &CycleState,
+    ) -> Result<Decision, ScheduleError> {
+        let AssumedPod { pod, node, ticket } = assumed;
+        if !self.is_assumed(assumed) {
+            return Err(ScheduleError::Overtaken);
         }
-        if self.read(&claim.node, NodeState::hand_over) == Some(HandOver::UnderWay) {
-            return Err(Denial::NodeBusy);
+        if self.node(node).is_some_and(|info| info.hand_over == HandOver::UnderWay) {
+            return Err(ScheduleError::NodeBusy);
         }
-        let stage = Stage::Binding { ticket: claim.ticket, sent: Some(books.now) };
-        let (_, plan) = self.grant(&mut books, &claim.pod, goal, &claim.node, stage, View::Firm)?;
-        let (now, work) = (books.now, goal.request.cards.get(plan.way).map_or(0.0, Queue::work));
-        self.change(&mut books, &claim.node, |state| {
-            state.history.pace.begin(now, work);
-            Room::NotGained
-        });
-        let inventory = self.read(&claim.node, |state| state.inventory().cloned()).flatten();
-        let (inventory, request) =
-            inventory.zip(goal.request.cards.get(plan.way).cloned()).ok_or(Denial::Overtaken)?;
-        let assignment = plan.assignment.clone();
+        let (now, stage) = (self.now, Stage::Binding { ticket: *ticket, sent: Some(self.now) });
+        let choice = self.grant(pod, cycle, node, stage, Trials::Ignored)?;
+        let request =
+            cycle.request.cards.get(choice.alternative).ok_or(ScheduleError::Overtaken)?;
+        self.update(node, |info| info.history.pace.begin(now, Queue::work(request)));
+
+        let info = self.node(node).ok_or(ScheduleError::Overtaken)?;
+        let inventory = info.inventory().ok_or(ScheduleError::Overtaken)?;
         let ring = |grants: &Vec<Grant>| {
             let cards = inventory.matching(|card| grants.iter().any(|grant| grant.card == card.id));
-            self.read(&claim.node, |state| state.host().links.ring(cards)).flatten()
+            info.to_ref().links.ring(cards)
         };
-        let rings = assignment.iter().map(ring).collect();
-        let membership = &goal.request.membership;
-        let rank_matters = membership.rank.or(membership.post.index).is_none()
-            && goal.party.as_ref().is_some_and(|party| !party.runs.is_empty());
+        let membership = &cycle.request.membership;
         Ok(Decision {
-            request,
-            assignment,
-            inventory,
-            rings,
-            multi_pod: goal.multi_pod,
-            rank: goal.rank,
-            rank_matters,
+            request: request.clone(),
+            assignment: choice.assignment.clone(),
+            inventory: inventory.clone(),
+            rings: choice.assignment.iter().map(ring).collect(),
+            multi_pod: cycle.multi_pod,
+            rank: cycle.rank,
+            rank_matters: membership.rank.or(membership.replica.index).is_none()
+                && cycle.member.as_ref().is_some_and(|member| !member.runs.is_empty()),
         })
     }
 
-    /// Does nothing if the watch or a newer claim has taken the hold over.
-    pub fn release(&self, claim: &Claim) {
-        let mut books = self.books.lock();
-        if self.is_live(&books, claim) {
-            self.give_up(&mut books, &claim.pod.uid);
+    /// Frees the cards, unless the watch or a newer bind has taken the hold over.
+    pub fn forget(&mut self, assumed: &AssumedPod) {
+        if self.is_assumed(assumed) {
+            self.give_up(&(&assumed.pod.uid).into());
         }
     }
 
-    /// As [`Self::release`], for a pod that is gone, and whose Binding may have landed first.
-    pub fn release_deleted(&self, claim: &Claim) {
-        let mut books = self.books.lock();
-        if self.is_live(&books, claim) {
-            self.depart(&mut books, &claim.pod.uid, Departure::Deleted);
+    /// As [`Self::forget`], for a pod that is gone, and whose Binding may have landed first.
+    pub fn forget_deleted(&mut self, assumed: &AssumedPod) {
+        if self.is_assumed(assumed) {
+            self.remove_pod(&assumed.pod.uid, Departure::Deleted);
         }
     }
 
-    /// Whether the claim has been neither released nor overtaken.
-    pub fn is_open(&self, claim: &Claim) -> bool {
-        self.is_live(&self.books.lock(), claim)
-    }
-
-    /// Claims committed at least `age` ago whose pods the watch has not shown as bound.
-    pub fn unconfirmed(&self, age: Duration) -> Vec<Claim> {
-        let books = self.books.lock();
-        let mut claims = Vec::new();
-        for state in books.restless.iter().filter_map(|node| self.nodes.get(node)) {
-            for hold in &state.holds {
-                if let Stage::Binding { ticket, sent: Some(at) } = hold.stage
-                    && at + age <= books.now
-                {
-                    claims.push(Claim { pod: hold.pod.clone(), node: state.key().clone(), ticket });
-                }
-            }
-        }
-        claims
-    }
-
-    fn is_live(&self, books: &Books, claim: &Claim) -> bool {
-        self.find(books, &claim.pod.uid).is_some_and(
-            |(_, hold)| matches!(hold.stage, Stage::Binding { ticket, .. } if ticket == claim.ticket),
+    pub fn is_assumed(&self, assumed: &AssumedPod) -> bool {
+        self.hold_of_pod(&assumed.pod.uid).is_some_and(
+            |(_, hold)| matches!(hold.stage, Stage::Binding { ticket, .. } if ticket == assumed.ticket),
         )
     }
 
-    pub(super) fn ensure_unclaimed(&self, books: &Books, uid: &str) -> Result<(), Denial> {
-        match self.find(books, uid).map(|(node, hold)| (node, hold.stage)) {
-            Some((_, Stage::Binding { .. })) => Err(Denial::InProgress),
-            Some((node, Stage::Bound { .. })) => Err(Denial::AlreadyBound(node)),
+    /// The pods whose Binding was sent at least `age` ago, and that the watch has not shown as bound.
+    pub fn unconfirmed(&self, age: Duration) -> Vec<AssumedPod> {
+        let nodes = self.timed.iter().filter_map(|node| self.nodes.get(node));
+        let holds = nodes.flat_map(|info| info.holds.iter().map(|hold| (&info.name, hold)));
+        let overdue = |(node, hold): (&NodeName, &Hold)| match hold.stage {
+            Stage::Binding { ticket, sent: Some(at) } if at + age <= self.now => {
+                Some(AssumedPod { pod: hold.pod.clone(), node: node.clone(), ticket })
+            }
+            _ => None,
+        };
+        holds.filter_map(overdue).collect()
+    }
+
+    /// The node on which cards are kept for this preemptor.
+    pub fn nominated_node(&self, uid: &Uid) -> Option<&NodeName> {
+        let (node, hold) = self.hold_of_pod(uid)?;
+        matches!(hold.stage, Stage::Nominated { .. }).then_some(node)
+    }
+
+    pub fn withdraw_nomination(&mut self, uid: &Uid) {
+        if self.nominated_node(uid).is_some() {
+            self.remove(&uid.into());
+        }
+    }
+
+    pub fn ensure_not_assumed(&self, uid: &Uid) -> Result<(), ScheduleError> {
+        match self.hold_of_pod(uid).map(|(node, hold)| (node, &hold.stage)) {
+            Some((_, Stage::Binding { .. })) => Err(ScheduleError::InProgress),
+            Some((node, Stage::Bound { .. })) => Err(ScheduleError::AlreadyBound(node.clone())),
             _ => Ok(()),
         }
     }
 
-    /// Keeps the cards that the pod has on this node if they still stand, else chooses afresh.
+    /// Keeps the cards that the pod has on this node if they are still good, and else chooses anew.
     pub(super) fn grant(
-        &self,
-        books: &mut Books,
+        &mut self,
         pod: &PodRef,
-        goal: &Goal,
+        cycle: &CycleState,
         node: &str,
         stage: Stage,
-        view: View,
-    ) -> Result<(NodeName, Arc<Plan>), Denial> {
-        let bounds = self.bounds(books, &pod.uid, goal);
-        let state = self.nodes.get(node).filter(|state| state.node.is_some());
-        let state = state.ok_or(Reason::UnknownNode.for_good())?;
-        bounds.admit(node, state.host().address)?;
-        let (way, assignment) = match state.standing_plan(&pod.uid, goal, view) {
-            Some(plan) => (plan.way, plan.assignment.clone()),
-            None => {
-                let placement = state.place_afresh(&pod.uid, goal, view)?;
-                (placement.way, placement.assignment(state.host(), goal))
-            }
-        };
-        let node = state.key().clone();
-        drop(state);
-        if let Some(cards) = goal.request.cards.get(way) {
-            let allowances = self.allowances_in(books, &pod.namespace, goal.own_holds(&pod.uid));
-            Allowance::check(
-                &allowances,
-                &cards.kind,
-                amounts_of(&placement::grants_of(goal.request, way, &assignment)),
-            )?;
+        trials: Trials,
+    ) -> Result<Arc<Choice>, ScheduleError> {
+        let info = self.node(node).ok_or(Reason::UnknownNode.unresolvable())?;
+        self.bounds(&pod.uid, cycle).admit(node, info.to_ref().address)?;
+        let choice = Arc::new(match info.earlier_choice(&pod.uid, cycle, trials) {
+            Some(earlier) => Choice::of(cycle, earlier.alternative, earlier.assignment.clone()),
+            None => Choice::new(&info.place(&pod.uid, cycle, trials)?, info.to_ref(), cycle),
+        });
+        let hold = Hold::new(pod.clone(), stage, choice.clone());
+        self.check_quota(&hold)?;
+        if let Some(rank) = cycle.gang_rank() {
+            self.take_over(rank, &hold.stage);
         }
-
-        let seat = goal.party.as_ref().map(|party| self.vacate_seat(books, party, &stage));
-        let plan =
-            Arc::new(Plan { request: Arc::new(goal.request.clone()), way, assignment, seat });
-        self.put(books, &node, Hold::of_plan(pod.clone(), stage, plan.clone()));
-        Ok((node, plan))
+        self.put(&node.into(), hold);
+        Ok(choice)
     }
 }
 
-impl NodeState {
-    /// The cards that the pod or its seat has here, if they may still be handed over.
-    pub(super) fn standing_plan(&self, uid: &str, goal: &Goal, view: View) -> Option<&Arc<Plan>> {
-        let own = self.holds.iter().find(|hold| is_own(hold, uid, goal))?;
-        own.plan.as_ref().filter(|plan| {
-            let usage = self.tally(|hold| {
-                hold.pod.uid == own.pod.uid || (view.counts(hold) && !is_own(hold, uid, goal))
-            });
-            let ways = plan.request.cards.get(plan.way).zip(goal.request.cards.get(plan.way));
-            ways.is_some_and(|(then, now)| then.takes_the_same(now))
-                && placement::still_stands(
-                    Host { usage: &usage, ..self.host() },
-                    goal,
-                    plan.way,
-                    &plan.assignment,
-                )
-        })
+impl NodeInfo {
+    /// The cards that the pod or its rank has here, if they may still be handed over.
+    fn earlier_choice(&self, uid: &str, cycle: &CycleState, trials: Trials) -> Option<&Choice> {
+        let own = self.holds.iter().find(|hold| hold.is_for(uid, cycle))?;
+        let Choice { request, alternative, assignment, .. } = own.choice.as_deref()?;
+        let usage = self.tally(|hold| hold.owner == own.owner || hold.blocks(uid, cycle, trials));
+        let node = NodeInfoRef { usage: &usage, ..self.to_ref() };
+        let is_good =
+            request.cards.get(*alternative)?.takes_the_same(cycle.request.cards.get(*alternative)?)
+                && placement::still_stands(node, cycle, *alternative, assignment);
+        own.choice.as_deref().filter(|_| is_good)
     }
 }

@@ -11,7 +11,7 @@
 use std::time::Duration;
 
 use super::pace::Pace;
-use super::{Hold, Ledger, NodeState, Room, Stage, Time};
+use super::{Hold, Ledger, NodeInfo, Stage, Time};
 use crate::model::{Admission, NodeName};
 use crate::text::counted;
 
@@ -141,7 +141,7 @@ impl History {
     }
 
     /// Whether time alone can change what it means.
-    pub fn is_restless(&self, now: Time) -> bool {
+    pub fn is_timed(&self, now: Time) -> bool {
         self.is_avoided(now) || !self.pause_left(now).is_zero()
     }
 
@@ -232,7 +232,7 @@ impl Hold {
     }
 }
 
-impl NodeState {
+impl NodeInfo {
     pub fn hand_over(&self) -> HandOver {
         self.hand_over
     }
@@ -277,23 +277,15 @@ impl NodeState {
 
 impl Ledger {
     /// The kubelet had rejected this many pods, the last this long ago, before this process began.
-    pub fn recall_rejections(&self, node: &NodeName, count: u32, ago: Duration) {
-        let mut books = self.books.lock();
+    pub fn recall_rejections(&mut self, node: &NodeName, count: u32, ago: Duration) {
         let details = format!("it has rejected {} in a row", counted(count as usize, "pod"));
-        let rejections = Rejections::new(count, books.now, ago, details);
-        self.change(&mut books, node, |state| {
-            state.history.rejections = Some(rejections);
-            Room::NotGained
-        });
+        let rejections = Rejections::new(count, self.now, ago, details);
+        self.update(node, |info| info.history.rejections = Some(rejections));
     }
 
-    /// A pod was deleted unserved this long ago, as we know only from the node's lock or note.
-    pub fn expect_stray_call(&self, node: &NodeName, ago: Duration) {
-        let mut books = self.books.lock();
-        let until = books.now + DELETED_POD_TURN.saturating_sub(ago);
-        self.change(&mut books, node, |state| {
-            state.history.keep_turn(until);
-            Room::NotGained
-        });
+    /// A pod was deleted unserved this long ago, as we know only from the node's annotations.
+    pub fn expect_stray_call(&mut self, node: &NodeName, ago: Duration) {
+        let until = self.now + DELETED_POD_TURN.saturating_sub(ago);
+        self.update(node, |info| info.history.keep_turn(until));
     }
 }

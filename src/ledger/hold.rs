@@ -3,61 +3,94 @@ use std::sync::Arc;
 use super::hand_over::Caution;
 use super::{Awaiting, Time};
 use crate::model::{
-    Amounts, Assignment, Contract, Grant, HostShare, Kind, PodRef, Request, Standing,
+    Amounts, Assignment, CardType, DevicePlugin, GangRank, Grant, HostShare, Lifecycle, PodRef,
+    Request, Uid, amounts_of,
 };
+use crate::placement::{self, CycleState, NodeInfoRef, Placement};
 
-/// What one pod has on one node.
+/// The cards, CPU and memory that one owner has on one node. Only the ledger changes a hold.
 #[derive(Clone, Debug)]
 pub struct Hold {
+    pub owner: Owner,
+    /// How people see the owner. A gang's rank appears as a pod named `<gang>#<rank>`.
     pub pod: PodRef,
     pub stage: Stage,
+    pub priority: i32,
     /// The most that the pod uses of each card at any moment.
     pub grants: Vec<Grant>,
     pub host: HostShare,
-    /// What it counts for under a quota. Set when it enters the ledger.
-    pub(super) charge: Option<(Kind, Amounts)>,
-    /// Kept until the pod is bound; from then on its record speaks for it.
-    pub(super) plan: Option<Arc<Plan>>,
+    /// The type under whose quota the grants count.
+    pub(super) card_type: Option<CardType>,
+    /// Kept until the pod is bound. From then on its annotations say what it has.
+    pub choice: Option<Arc<Choice>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Owner {
+    Pod(Uid),
+    Rank(GangRank),
+}
+
+impl From<&Uid> for Owner {
+    fn from(uid: &Uid) -> Self {
+        Self::Pod(uid.clone())
+    }
 }
 
 /// The cards that we chose, and the request that they answer.
 #[derive(Debug)]
-pub(super) struct Plan {
+pub struct Choice {
     pub request: Arc<Request>,
-    pub way: usize,
+    /// The position in [`Request::cards`] of the alternative that is served.
+    pub alternative: usize,
     pub assignment: Assignment,
-    /// The gang and the rank whose seat this is, or takes the place of.
-    pub seat: Option<(Arc<str>, u32)>,
+    /// The pod's job has other pods with cards.
+    pub multi_pod: bool,
+    /// The pod's place in its gang, if it is planned with one.
+    pub rank: Option<GangRank>,
 }
 
+/// How far a hold has come.
+///
+/// ```text
+///  a gang's plan ──> Planned ───┐     filter, prioritize        bind           watch
+///  preemption ─────> Nominated ─┼───────> Reserved ─────────> Binding ───────> Bound
+///  no hold ─────────────────────┘    or   Trial (Volcano)
+/// ```
+///
+/// A hold may skip any stage. Every stage before `Binding` expires, and a retry replaces a
+/// reservation or a trial. When a gang's member loses its hold, its rank becomes `Planned` again.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Stage {
-    /// The place of a gang's member that has not arrived. See [`super::seats`].
-    Planned { firm: bool },
-    /// The scheduler is trying the pod here, and may never bind it. See [`super::trial`].
-    Trial { until: Time, firm: bool, round_over: bool },
+    /// The place of a gang's member that has not been scheduled yet: see [`super::gang_plans`].
+    Planned { hard: bool },
     /// The cards are kept for a preemptor. Until its victims are gone, they hold them too.
     Nominated { until: Time },
+    /// Volcano is trying the pod here, and may never bind it: see [`super::trial`].
+    Trial { until: Time, hard: bool, round_over: bool },
     /// We named this node the winner, and the scheduler may never act on it.
     Reserved { until: Time },
-    /// A bind owns the hold. Only its ticket, or the watch, can end it.
+    /// A bind owns the hold. Only the bind with this ticket, or the watch, can end it.
     Binding { ticket: u64, sent: Option<Time> },
     /// The watch has shown the pod on the node.
     Bound {
         awaiting: Awaiting,
-        /// The contracts that could have served the pod, each with why its record cannot be read.
-        records: Vec<(&'static Contract, Option<Arc<str>>)>,
+        /// The plugins that could have served the pod, each with why its record cannot be read.
+        records: Vec<(Arc<DevicePlugin>, Option<Arc<str>>)>,
         /// The device plugin has said which cards it gave.
         reported: bool,
-        standing: Standing,
+        lifecycle: Lifecycle,
     },
 }
 
-impl Stage {
-    pub(super) fn is_admitted(&self) -> bool {
-        matches!(self, Self::Bound { awaiting: Awaiting::Nothing, .. })
-    }
+/// Whether soft trials block a pod. They do only while the pod is itself a trial.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trials {
+    Ignored,
+    Counted,
+}
 
+impl Stage {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Planned { .. } => "planned",
@@ -70,45 +103,111 @@ impl Stage {
     }
 }
 
+impl Choice {
+    pub fn new(placement: &Placement, node: NodeInfoRef, cycle: &CycleState) -> Self {
+        Self::of(cycle, placement.alternative, placement.assignment(node, cycle))
+    }
+
+    pub(super) fn of(cycle: &CycleState, alternative: usize, assignment: Assignment) -> Self {
+        let (request, rank) = (Arc::new(cycle.request.clone()), cycle.gang_rank().cloned());
+        Self { request, alternative, assignment, multi_pod: cycle.multi_pod, rank }
+    }
+}
+
 impl Hold {
-    pub(super) fn of_plan(pod: PodRef, stage: Stage, plan: Arc<Plan>) -> Self {
-        let grants = crate::placement::grants_of(&plan.request, plan.way, &plan.assignment);
-        Self { pod, stage, grants, host: plan.request.host, charge: None, plan: Some(plan) }
+    pub fn new(pod: PodRef, stage: Stage, choice: Arc<Choice>) -> Self {
+        let Choice { request, alternative, assignment, .. } = &*choice;
+        Self {
+            owner: Owner::Pod(pod.uid.clone()),
+            pod,
+            stage,
+            priority: request.priority,
+            grants: placement::grants_of(request, *alternative, assignment),
+            host: request.host,
+            card_type: request.cards.get(*alternative).map(|cards| cards.kind.clone()),
+            choice: Some(choice),
+        }
     }
 
-    pub(super) fn has_expired(&self, now: Time) -> bool {
-        matches!(self.stage, Stage::Trial { until, .. } | Stage::Reserved { until } | Stage::Nominated { until } if until <= now)
+    pub fn planned(rank: GangRank, hard: bool, choice: Arc<Choice>) -> Self {
+        let uid: Uid = format!("{}#{}", rank.gang, rank.rank).into();
+        let (namespace, name) = uid.split_once('/').unwrap_or_default();
+        let pod = PodRef { namespace: namespace.into(), name: name.into(), uid: uid.clone() };
+        Self { owner: Owner::Rank(rank), ..Self::new(pod, Stage::Planned { hard }, choice) }
     }
 
-    pub(super) fn is_restless(&self) -> bool {
-        matches!(self.stage, Stage::Trial { .. } | Stage::Reserved { .. } | Stage::Nominated { .. })
-            || self.has_turn()
-            || self.caution() == Caution::Counted
+    /// Whether the pod of `cycle` has to leave this hold's room alone.
+    pub fn blocks(&self, uid: &str, cycle: &CycleState, trials: Trials) -> bool {
+        let counts = self.is_hard() || (trials == Trials::Counted && self.is_soft_trial());
+        counts && !self.is_for(uid, cycle)
     }
 
-    /// Whether it counts against every pod, and not only against trials or plans.
-    pub(super) fn is_firm(&self) -> bool {
-        !self.is_yielding_trial() && !self.is_wish()
+    /// Whether it is the pod's own hold, or the one that is planned for the pod's rank.
+    pub fn is_for(&self, uid: &str, cycle: &CycleState) -> bool {
+        match &self.owner {
+            Owner::Pod(owner) => **owner == *uid,
+            Owner::Rank(rank) => cycle.gang_rank() == Some(rank),
+        }
     }
 
-    pub(super) fn is_yielding_trial(&self) -> bool {
-        matches!(self.stage, Stage::Trial { firm: false, .. })
+    pub fn is_hard(&self) -> bool {
+        !self.is_soft_trial() && !self.is_soft_plan()
+    }
+
+    /// A soft trial blocks only other trials.
+    pub(super) fn is_soft_trial(&self) -> bool {
+        matches!(self.stage, Stage::Trial { hard: false, .. })
+    }
+
+    /// A soft planned hold blocks no pod, but other gangs avoid it.
+    pub fn is_soft_plan(&self) -> bool {
+        self.stage == Stage::Planned { hard: false }
     }
 
     /// Whether it keeps cards from anyone.
     pub fn has_cards(&self) -> bool {
-        !self.grants.is_empty() && !self.is_wish()
+        !self.grants.is_empty() && !self.is_soft_plan()
     }
 
-    /// A seat that keeps nothing from any pod.
-    pub(super) fn is_wish(&self) -> bool {
-        self.stage == Stage::Planned { firm: false }
+    pub fn is_bound(&self) -> bool {
+        matches!(self.stage, Stage::Bound { .. })
     }
 
-    pub(super) fn covers(&self, other: &Self) -> bool {
-        other.grants.iter().all(|theirs| {
-            (self.grants.iter())
-                .any(|ours| ours.card == theirs.card && theirs.share.within(ours.share))
-        })
+    /// The pod is being deleted, and keeps its cards until it is gone.
+    pub fn is_leaving(&self) -> bool {
+        matches!(self.stage, Stage::Bound { lifecycle, .. } if lifecycle.leaving)
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.is_bound() && !self.is_leaving()
+    }
+
+    /// The gang that it was placed with, until the pod is bound.
+    pub fn gang(&self) -> Option<&Arc<str>> {
+        Some(&self.choice.as_ref()?.rank.as_ref()?.gang)
+    }
+
+    /// What it counts for under a quota.
+    pub(super) fn charge(&self) -> Option<(CardType, Amounts)> {
+        let card_type = self.card_type.clone().filter(|_| self.has_cards())?;
+        Some((card_type, amounts_of(&self.grants)))
+    }
+
+    fn expiry(&self) -> Option<Time> {
+        match self.stage {
+            Stage::Trial { until, .. } | Stage::Reserved { until } | Stage::Nominated { until } => {
+                Some(until)
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn has_expired(&self, now: Time) -> bool {
+        self.expiry().is_some_and(|until| until <= now)
+    }
+
+    /// Whether time alone can change it.
+    pub(super) fn is_timed(&self) -> bool {
+        self.expiry().is_some() || self.has_turn() || self.caution() == Caution::Counted
     }
 }

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::{Ledger, NodeState, Room, Time};
+use super::{Ledger, NodeInfo, Time};
 use crate::model::{Card, FaultLevel, FaultScope, NodeName, Outage};
 
 /// HAMi's plugins register every 30 s, and try again after 5 s. A mismatch that outlasts this has
@@ -26,11 +26,11 @@ impl Mismatch {
     }
 }
 
-impl NodeState {
+impl NodeInfo {
     pub fn mismatch(&self) -> Option<Mismatch> {
         let inventory = self.inventory()?;
-        let advert = inventory.advert.as_ref()?;
-        let offered = advert.limit?;
+        let advertised = inventory.advertised.as_ref()?;
+        let offered = advertised.limit?;
         // Whatever the policy makes of a fault, the plugin withdraws the card.
         let faults = self.faults.iter().flat_map(|report| &report.faults);
         let is_faulty = |card: &Card| {
@@ -44,7 +44,7 @@ impl NodeState {
                 && matches!(card.outage, None | Some(Outage::Cordoned | Outage::MarkedDown))
                 && !is_faulty(card)
         });
-        let registered = sound.clone().map(|card| advert.units(card.capacity)).sum();
+        let registered = sound.clone().map(|card| advertised.units(card.capacity)).sum();
         (offered < registered).then(|| Mismatch { offered, registered, cards: sound.count() })
     }
 
@@ -68,12 +68,8 @@ impl NodeState {
 
 impl Ledger {
     /// The node's present mismatch began this long ago, before this process saw it.
-    pub fn backdate_mismatch(&self, node: &NodeName, age: Duration) {
-        let mut books = self.books.lock();
-        let until = books.now + HOLD.saturating_sub(age);
-        self.change(&mut books, node, |state| {
-            state.held = state.held_for().map(|mismatch| (mismatch, until));
-            Room::NotGained
-        });
+    pub fn backdate_mismatch(&mut self, node: &NodeName, age: Duration) {
+        let until = self.now + HOLD.saturating_sub(age);
+        self.update(node, |info| info.held = info.held_for().map(|mismatch| (mismatch, until)));
     }
 }

@@ -1,259 +1,169 @@
-//! Who holds what.
+//! The ledger records who holds which cards. It checks that a hold fits, and plans nothing.
 //!
-//! Changes take one lock and so form one order. Reads go to per-node state and never wait for a
-//! change on another node. The ledger has no clock: time moves only in [`Ledger::tick`].
+//! A [`Ledger`] is a plain value. A clone shares its memory with the original until one of them is
+//! written, so a reader takes a clone and never makes a writer wait. The ledger has no clock: time
+//! moves only in [`Ledger::tick`].
 
-mod directory;
+mod change_log;
+mod commit;
 mod forecast;
-mod fork;
+mod gang_plans;
 mod grant;
 mod hand_over;
 mod hold;
 mod mismatch;
-mod node;
-mod nomination;
+mod node_info;
+mod nodes;
 mod observe;
 mod pace;
-mod planning;
 mod queue;
 mod quota;
-mod seats;
 mod trial;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::Arc;
 use std::time::Duration;
 
-use dashmap::DashMap;
-use foldhash::fast::RandomState;
-use parking_lot::Mutex;
+use imbl::{HashMap, OrdSet};
 
-pub use directory::Stamp;
-pub use grant::{Claim, Denial};
+pub use change_log::{ChangeLog, ClusterEvent, Generation};
+pub use commit::Operation;
+pub use gang_plans::GangPlan;
+pub use grant::{AssumedPod, ScheduleError};
 pub use hand_over::{Awaiting, DELETED_POD_TURN, HAND_OVER_LIMIT, HandOver};
-pub use hold::{Hold, Stage};
+pub use hold::{Choice, Hold, Owner, Stage, Trials};
 pub use mismatch::Mismatch;
-pub use node::{NodeState, View};
+pub use node_info::NodeInfo;
 pub use observe::Departure;
-pub use seats::{Commitment, Steering};
 
-use crate::model::{Closure, NodeName, PodRef, Uid, amounts_of};
-use crate::topology::Shapes;
-
-/// How long the cards of a named winner wait for its bind.
-pub const RESERVATION_TTL: Duration = Duration::from_secs(15);
+use crate::model::{NodeName, Uid};
 
 /// Time since the ledger was made.
 pub type Time = Duration;
 
-/// Orders the moments at which nodes gained room.
-pub type Sequence = u64;
-
-#[derive(Default)]
-pub struct Ledger {
-    nodes: DashMap<NodeName, NodeState, RandomState>,
-    pub directory: directory::Directory,
-    books: Mutex<Books>,
-    shapes: Shapes,
-    /// Counts changes to hardware and faults.
-    epoch: AtomicU64,
-    /// A scheduler that works in rounds has called since the last tick.
-    round_alive: AtomicBool,
-}
-
-/// What spans nodes. Holding it is the right to change the ledger.
 #[derive(Clone, Default)]
-struct Books {
+pub struct Ledger {
+    pub log: ChangeLog,
     now: Time,
-    /// A pod has at most one hold.
-    homes: HashMap<Uid, NodeName>,
-    /// This is a copy, for questions about pods that will not be bound.
-    is_fork: bool,
-    /// The nodes that time alone can change.
-    restless: HashSet<NodeName>,
-    /// Each node once, under the last moment at which it gained room.
-    gains: BTreeMap<Sequence, NodeName>,
-    sequence: Sequence,
-    claims: u64,
+    nodes: nodes::Nodes,
+    /// An owner has at most one hold.
+    node_of: HashMap<Owner, NodeName>,
+    /// The nodes that can change by time alone.
+    timed: OrdSet<NodeName>,
     rounds: trial::Rounds,
-    gangs: seats::Gangs,
+    gang_plans: HashMap<Arc<str>, GangPlan>,
     quotas: quota::Quotas,
     forecast: forecast::Forecast,
-    /// Nodes whose trouble may be new and has not been reported yet.
-    newly_troubled: HashSet<NodeName>,
-}
-
-/// Whether a change can let a pod fit that did not before.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Room {
-    Gained,
-    NotGained,
+    /// Set on a clone whose reservations will never be bound, and so join no node's queue.
+    pub is_simulation: bool,
 }
 
 impl Ledger {
-    /// `None` for a node that the API server has not shown us. `read` must not change the ledger.
-    pub fn read<T>(&self, node: &str, read: impl FnOnce(&NodeState) -> T) -> Option<T> {
-        self.nodes.get(node).filter(|state| state.node.is_some()).map(|state| read(&state))
+    pub fn now(&self) -> Time {
+        self.now
     }
 
-    /// `visit` must not change the ledger.
-    pub fn for_each_node(&self, mut visit: impl FnMut(&NodeName, &NodeState)) {
-        for entry in self.nodes.iter().filter(|entry| entry.node.is_some()) {
-            visit(entry.key(), entry.value());
+    /// `None` for a node that the API server has not shown us.
+    pub fn node(&self, name: &str) -> Option<&Arc<NodeInfo>> {
+        self.nodes.get(name).filter(|info| info.node.is_some())
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &NodeInfo> + Clone {
+        self.nodes.iter().filter(|info| info.node.is_some())
+    }
+
+    /// In alphabetical order.
+    pub fn node_names(&self) -> Vec<NodeName> {
+        let mut names: Vec<NodeName> = self.nodes().map(|info| info.name.clone()).collect();
+        names.sort();
+        names
+    }
+
+    /// By slot, with those that are free or have no node.
+    pub fn all_slots(&self) -> impl ExactSizeIterator<Item = &NodeInfo> {
+        self.nodes.iter()
+    }
+
+    /// See [`NodeInfo::slot`].
+    pub fn slot_of(&self, node: &str) -> Option<usize> {
+        self.nodes.slot_of(node)
+    }
+
+    pub fn hold(&self, owner: &Owner) -> Option<(&NodeName, &Hold)> {
+        let node = self.node_of.get(owner)?;
+        Some((node, self.nodes.get(node)?.holds.iter().find(|hold| hold.owner == *owner)?))
+    }
+
+    pub fn hold_of_pod(&self, uid: &Uid) -> Option<(&NodeName, &Hold)> {
+        self.hold(&uid.into())
+    }
+
+    /// Moves time on: holds and pauses expire, and overdue hand-overs close their nodes.
+    /// `in_round` says that a scheduler with trials has called since the last tick.
+    pub fn tick(&mut self, now: Time, in_round: bool) {
+        self.now = now;
+        self.age_trials(in_round);
+        self.expire_gang_plans();
+        for node in self.timed.clone() {
+            self.give_up_where(&node, |hold| hold.has_expired(now));
+            self.update(&node, |_| ());
         }
     }
 
-    pub fn holds(&self, uid: &str) -> bool {
-        self.books.lock().homes.contains_key(uid)
-    }
+    /// Every change of a node goes through here. It works out the derived fields afresh, and logs
+    /// freed room by comparing them, so no caller can forget either.
+    fn update<T>(&mut self, name: &NodeName, edit: impl FnOnce(&mut NodeInfo) -> T) -> T {
+        let info = self.nodes.entry(name);
+        let (usage, was_closed, was_busy) = (info.usage.clone(), info.closed, info.is_busy);
+        let outcome = edit(info);
+        info.review_turn(self.now);
+        info.review_queue(self.now, self.is_simulation);
+        info.recount(self.now);
 
-    pub fn bound_pod(&self, uid: &str) -> Option<PodRef> {
-        let (_, hold) = self.find(&self.books.lock(), uid)?;
-        matches!(hold.stage, Stage::Bound { .. }).then_some(hold.pod)
-    }
-
-    pub fn epoch(&self) -> u64 {
-        self.epoch.load(Ordering::Acquire)
-    }
-
-    pub fn sequence(&self) -> Sequence {
-        self.books.lock().sequence
-    }
-
-    /// The nodes that gained room after `since`, oldest gain first.
-    pub fn gains(&self, since: Sequence) -> Vec<(Sequence, NodeName)> {
-        let books = self.books.lock();
-        books.gains.range(since + 1..).map(|(&at, node)| (at, node.clone())).collect()
-    }
-
-    /// Marks every node as worth another try, after a change of the rules.
-    pub fn reconsider_all(&self) {
-        let mut books = self.books.lock();
-        for mut entry in self.nodes.iter_mut() {
-            let (name, state) = entry.pair_mut();
-            books.note_gain(name, state);
+        let has_opened =
+            (was_closed.is_some() && info.closed.is_none()) || (was_busy && !info.is_busy);
+        self.log.record(ClusterEvent::NodeUpdated(name.clone()));
+        if has_opened || (info.inventory().is_some() && !info.usage.covers(&usage)) {
+            self.log.record(ClusterEvent::RoomFreed(name.clone()));
         }
-    }
-
-    /// The nodes with trouble that is new since the last call: see [`NodeState::trouble`].
-    pub fn take_newly_troubled(&self) -> Vec<(NodeName, Option<Closure>, String)> {
-        let names = std::mem::take(&mut self.books.lock().newly_troubled);
-        let describe = |name: NodeName| {
-            let (closure, details) = self.read(&name, NodeState::trouble)??;
-            Some((name, closure, details))
-        };
-        names.into_iter().filter_map(describe).collect()
-    }
-
-    /// Moves time on: trials, reservations and pauses end, and overdue hand-overs close their nodes.
-    pub fn tick(&self, now: Time) {
-        let mut books = self.books.lock();
-        books.now = now;
-        self.age_trials(&mut books);
-        self.age_seats(&mut books);
-        for name in books.restless.clone() {
-            self.remove_where(&mut books, &name, |hold| hold.has_expired(now));
-            self.change(&mut books, &name, |_| Room::NotGained);
+        if info.is_timed(self.now) {
+            self.timed.insert(name.clone());
+        } else if self.timed.contains(name) {
+            self.timed.remove(name);
         }
-    }
-
-    /// The only way in which a node changes. Everything derived is worked out afresh from the
-    /// holds, so no counter can drift.
-    fn change(
-        &self,
-        books: &mut Books,
-        name: &NodeName,
-        edit: impl FnOnce(&mut NodeState) -> Room,
-    ) {
-        let mut state = self.nodes.entry(name.clone()).or_default();
-        state.stamp = self.directory.note_change(name);
-        let (was, was_busy) = (state.closure, state.is_busy);
-        let complained = state.complaint.clone();
-        let room = edit(&mut state);
-        state.review_turn(books.now);
-        state.review_queue(books.now, books.is_fork);
-        state.recount(books.now);
-
-        let has_opened = (was.is_some() && state.closure.is_none()) || (was_busy && !state.is_busy);
-        if room == Room::Gained || has_opened {
-            books.note_gain(name, &mut state);
-        }
-        if was != state.closure || complained != state.complaint {
-            books.newly_troubled.insert(name.clone());
-        }
-        if state.is_restless(books.now) {
-            books.restless.insert(name.clone());
-        } else {
-            books.restless.remove(name);
-        }
-        if state.is_vacant() {
-            books.gains.remove(&state.last_gain);
-            self.directory.remove(name);
-            drop(state);
+        if info.is_vacant() {
             self.nodes.remove(name);
+            self.log.forget(&ClusterEvent::NodeUpdated(name.clone()));
+            self.log.forget(&ClusterEvent::RoomFreed(name.clone()));
         }
+        outcome
     }
 
-    /// Gives the pod this hold in place of any that it has.
-    fn put(&self, books: &mut Books, node: &NodeName, mut hold: Hold) {
-        let uid = hold.pod.uid.clone();
-        if books.homes.get(&uid).is_some_and(|home| home != node) {
-            self.remove(books, &uid);
+    /// Gives the owner this hold in place of any that it has.
+    fn put(&mut self, node: &NodeName, hold: Hold) {
+        if self.node_of.get(&hold.owner).is_some_and(|there| there != node) {
+            self.remove(&hold.owner);
         }
-        let amounts =
-            Some(amounts_of(&hold.grants)).filter(|amounts| *amounts != [0; 2] && !hold.is_wish());
-        hold.charge =
-            self.read(node, |state| Some((state.inventory()?.kind().clone(), amounts?))).flatten();
-        books.quotas.charge(&hold);
-        let mut old = None;
-        // One step, so that a reader never sees the cards free in between.
-        self.change(books, node, |state| {
-            old = state.take(&uid);
-            let shrank = old
-                .as_ref()
-                .is_some_and(|old| old.is_firm() && !(hold.is_firm() && hold.covers(old)));
-            state.holds.push(hold);
-            if shrank { Room::Gained } else { Room::NotGained }
+        self.node_of.insert(hold.owner.clone(), node.clone());
+        let old = self.hold(&hold.owner).and_then(|(_, old)| old.charge());
+        self.recharge(&hold.pod.namespace, old, hold.charge());
+        self.update(node, |info| {
+            info.take(&hold.owner);
+            info.holds.push(hold);
         });
-        old.iter().for_each(|old| books.quotas.refund(old));
-        books.homes.insert(uid, node.clone());
-        self.displace_trials(books, node);
+        self.displace_trials(node);
     }
 
-    fn remove(&self, books: &mut Books, uid: &str) {
-        let Some(node) = books.homes.remove(uid) else { return };
-        let mut old = None;
-        self.change(books, &node, |state| {
-            old = state.take(uid);
-            let had_cards =
-                old.as_ref().is_some_and(|hold| hold.is_firm() && !hold.grants.is_empty());
-            if had_cards { Room::Gained } else { Room::NotGained }
-        });
-        old.iter().for_each(|old| books.quotas.refund(old));
+    fn remove(&mut self, owner: &Owner) -> Option<(NodeName, Hold)> {
+        let node = self.node_of.remove(owner)?;
+        let hold = self.update(&node, |info| info.take(owner))?;
+        self.recharge(&hold.pod.namespace, hold.charge(), None);
+        Some((node, hold))
     }
 
-    fn remove_where(&self, books: &mut Books, node: &str, doomed: impl Fn(&Hold) -> bool) {
-        let uids: Vec<Uid> = (self.nodes.get(node).iter())
-            .flat_map(|state| state.holds.iter().filter(|hold| doomed(hold)))
-            .map(|hold| hold.pod.uid.clone())
-            .collect();
-        for uid in uids {
-            self.give_up(books, &uid);
-        }
-    }
-
-    /// A copy of the pod's hold, and its node.
-    fn find(&self, books: &Books, uid: &str) -> Option<(NodeName, Hold)> {
-        let node = books.homes.get(uid)?;
-        let hold = self.nodes.get(node)?.holds.iter().find(|hold| &*hold.pod.uid == uid)?.clone();
-        Some((node.clone(), hold))
-    }
-}
-
-impl Books {
-    fn note_gain(&mut self, name: &NodeName, state: &mut NodeState) {
-        self.sequence += 1;
-        self.gains.remove(&std::mem::replace(&mut state.last_gain, self.sequence));
-        self.gains.insert(self.sequence, name.clone());
+    fn give_up_where(&mut self, node: &str, test: impl Fn(&Hold) -> bool) {
+        let holds = self.nodes.get(node).into_iter().flat_map(|info| &info.holds);
+        let owners: Vec<Owner> =
+            holds.filter(|hold| test(hold)).map(|hold| hold.owner.clone()).collect();
+        owners.iter().for_each(|owner| self.give_up(owner));
     }
 }

@@ -1,37 +1,35 @@
 //! How long a bind to a node would wait, so that none is sent where it will time out.
 
-use super::{Awaiting, HandOver, Hold, NodeState, Stage, Time};
+use super::{Awaiting, HandOver, Hold, NodeInfo, Stage, Time};
 use crate::model::{Queue, Reason, Refusal};
-use crate::placement::Goal;
+use crate::placement::CycleState;
 
 /// In seconds. Nearer to a bind's limit than [`Queue::LONGEST_WAIT`], to keep a gang together.
 const LONGEST_WAIT_IN_GANG: f32 = 19.0;
 
-impl NodeState {
+impl NodeInfo {
     /// For a pod that fits, and has no bind yet. A bind that is sent all the same waits its turn.
-    pub fn ensure_not_busy(&self, goal: &Goal) -> Result<(), Refusal> {
-        refuse_if(self.is_busy && !goal.request.cards.is_empty())
+    pub fn ensure_not_busy(&self, cycle: &CycleState) -> Result<(), Refusal> {
+        refuse_if(self.is_busy && !cycle.request.cards.is_empty())
     }
 
     /// For a member of a gang that the scheduler starts whole or not at all. A gang that fills the
     /// queue by itself is let in, since it would gain nothing by waiting.
     pub fn ensure_not_busy_for_gang(&self, gang: &str) -> Result<(), Refusal> {
-        let is_member = |hold: &Hold| {
-            let seat = hold.plan.as_ref().and_then(|plan| plan.seat.as_ref());
-            seat.is_some_and(|(name, _)| **name == *gang)
-        };
+        let is_member = |hold: &Hold| hold.gang().is_some_and(|name| **name == *gang);
         let has_others = || self.holds.iter().any(|hold| work(hold) > 0.0 && !is_member(hold));
         refuse_if(self.is_busy && self.queue.wait >= LONGEST_WAIT_IN_GANG && has_others())
     }
 
-    /// Reservations that are only `supposed` wait in no queue.
-    pub(super) fn review_queue(&mut self, now: Time, supposed: bool) {
+    /// The reservations of a simulation wait in no queue.
+    pub(super) fn review_queue(&mut self, now: Time, is_simulation: bool) {
         let is_at_work = self.hand_over != HandOver::None
             || self.holds.iter().any(|hold| matches!(hold.stage, Stage::Binding { .. }));
         if !is_at_work {
             self.history.pace.interrupt();
         }
-        let is_real = |hold: &&Hold| !(supposed && matches!(hold.stage, Stage::Reserved { .. }));
+        let is_real =
+            |hold: &&Hold| !(is_simulation && matches!(hold.stage, Stage::Reserved { .. }));
         let work: f32 = self.holds.iter().filter(is_real).map(work).sum();
         let pace = self.history.pace.seconds(now);
         let wait = self.history.pause_left(now).as_secs_f32() + pace * work;
@@ -42,7 +40,7 @@ impl NodeState {
 }
 
 fn refuse_if(is_busy: bool) -> Result<(), Refusal> {
-    if is_busy { Err(Reason::PluginBusy.for_good()) } else { Ok(()) }
+    if is_busy { Err(Reason::PluginBusy.unresolvable()) } else { Ok(()) }
 }
 
 /// What the hold leaves for the plugin to do: see [`Queue::work`].
@@ -51,10 +49,10 @@ fn work(hold: &Hold) -> f32 {
         Stage::Bound { awaiting: Awaiting::Plugin { left, .. }, .. } => Queue::work_of(left),
         Stage::Reserved { .. }
         | Stage::Binding { .. }
-        | Stage::Trial { firm: true, .. }
+        | Stage::Trial { hard: true, .. }
         | Stage::Trial { round_over: false, .. } => {
-            let way = hold.plan.as_ref().and_then(|plan| plan.request.cards.get(plan.way));
-            way.map_or(0.0, Queue::work)
+            let choice = hold.choice.as_ref();
+            choice.and_then(|it| it.request.cards.get(it.alternative)).map_or(0.0, Queue::work)
         }
         _ => 0.0,
     }

@@ -1,105 +1,88 @@
-//! What each namespace holds of each kind of card, against its ResourceQuotas.
+//! What each namespace holds of each type of card, against its ResourceQuotas.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::{Books, Hold, Ledger};
-use crate::model::{Allowance, Amounts, Kind, Uid};
+use imbl::HashMap;
+
+use super::{ClusterEvent, Hold, Ledger, Owner};
+use crate::model::{Allowance, Amounts, CardType, Refusal};
+
+type Charge = Option<(CardType, Amounts)>;
 
 #[derive(Clone, Default)]
 pub(super) struct Quotas {
-    /// By namespace. Of several limits on one kind, all hold.
+    /// By namespace. Of several limits on one type, all apply.
     limits: HashMap<Arc<str>, Vec<Allowance>>,
-    spent: HashMap<(Arc<str>, Kind), Amounts>,
-    /// The namespaces that may have more left than when they were last asked for.
-    eased: HashSet<Arc<str>>,
-}
-
-impl Quotas {
-    pub fn charge(&mut self, hold: &Hold) {
-        if let Some((kind, amounts)) = &hold.charge {
-            let spent = self.spent.entry((hold.pod.namespace.clone(), kind.clone())).or_default();
-            *spent = [0, 1].map(|at| spent[at] + amounts[at]);
-        }
-    }
-
-    pub fn refund(&mut self, hold: &Hold) {
-        let (namespace, Some((kind, amounts))) = (&hold.pod.namespace, &hold.charge) else {
-            return;
-        };
-        let key = (namespace.clone(), kind.clone());
-        let left = self.spent.remove(&key).map(|spent| less(spent, *amounts));
-        self.spent.extend(left.filter(|left| *left != [0; 2]).map(|left| (key, left)));
-        if self.limits.contains_key(namespace) {
-            self.eased.insert(namespace.clone());
-        }
-    }
+    used: HashMap<(Arc<str>, CardType), Amounts>,
 }
 
 impl Ledger {
-    pub fn set_quotas(&self, limits: HashMap<Arc<str>, Vec<Allowance>>) {
-        let quotas = &mut self.books.lock().quotas;
-        let changed =
-            quotas.limits.iter().filter(|(namespace, old)| limits.get(*namespace) != Some(old));
-        quotas.eased.extend(changed.map(|(namespace, _)| namespace.clone()));
-        quotas.limits = limits;
-    }
-
-    pub fn quotas(&self, namespace: &str) -> Vec<Allowance> {
-        self.books.lock().quotas.limits.get(namespace).cloned().unwrap_or_default()
-    }
-
-    pub fn spent(&self, namespace: &str, kind: &Kind) -> Amounts {
-        let books = self.books.lock();
-        books.quotas.spent.get(&(namespace.into(), kind.clone())).copied().unwrap_or_default()
-    }
-
-    /// Only for a fork.
-    pub fn raise_quotas(&self, namespace: &str, more: Amounts) {
-        for limit in self.books.lock().quotas.limits.get_mut(namespace).into_iter().flatten() {
-            limit.amounts = [0, 1].map(|at| limit.amounts[at].saturating_add(more[at]));
+    pub fn set_quotas(&mut self, limits: HashMap<Arc<str>, Vec<Allowance>>) {
+        for (namespace, old) in std::mem::replace(&mut self.quotas.limits, limits) {
+            if self.quotas(&namespace) != old {
+                self.log.record(ClusterEvent::QuotaEased(namespace));
+            }
         }
     }
 
-    pub fn take_eased_namespaces(&self) -> HashSet<Arc<str>> {
-        std::mem::take(&mut self.books.lock().quotas.eased)
+    pub fn quotas(&self, namespace: &str) -> &[Allowance] {
+        self.quotas.limits.get(namespace).map_or(&[], Vec::as_slice)
     }
 
-    /// What the namespace could still take if these holds were not there.
-    pub fn allowances<'a>(
-        &self,
-        namespace: &Arc<str>,
-        own: impl IntoIterator<Item = &'a Uid>,
-    ) -> Vec<Allowance> {
-        self.allowances_in(&self.books.lock(), namespace, own)
+    pub fn quota_used(&self, namespace: &str, kind: &CardType) -> Amounts {
+        self.quotas.used.get(&(namespace.into(), kind.clone())).copied().unwrap_or_default()
     }
 
-    pub(super) fn allowances_in<'a>(
+    /// For a simulation.
+    pub fn raise_quotas(&mut self, namespace: &str, more: Amounts) {
+        for limit in self.quotas.limits.get_mut(namespace).into_iter().flatten() {
+            limit.amounts = plus(limit.amounts, more);
+        }
+    }
+
+    /// What the namespace could still take if the holds of these owners were not there.
+    pub fn allowances(
         &self,
-        books: &Books,
-        namespace: &Arc<str>,
-        own: impl IntoIterator<Item = &'a Uid>,
+        namespace: &str,
+        own: impl Iterator<Item = Owner> + Clone,
     ) -> Vec<Allowance> {
-        let Some(limits) = books.quotas.limits.get(namespace) else { return Vec::new() };
-        let own: Vec<_> =
-            own.into_iter().filter_map(|uid| self.find(books, uid)?.1.charge).collect();
         let left = |Allowance { kind, amounts }: &Allowance| {
-            let spent = books
-                .quotas
-                .spent
-                .get(&(namespace.clone(), kind.clone()))
-                .copied()
-                .unwrap_or_default();
-            let by_others = own
-                .iter()
-                .filter(|(own, _)| own == kind)
-                .fold(spent, |spent, (_, own)| less(spent, *own));
-            Allowance { kind: kind.clone(), amounts: less(*amounts, by_others) }
+            let charges = own.clone().filter_map(|owner| self.hold(&owner)?.1.charge());
+            let charges = charges.filter(|(own, _)| own == kind).map(|(_, amounts)| amounts);
+            let by_others = charges.fold(self.quota_used(namespace, kind), minus);
+            Allowance { kind: kind.clone(), amounts: minus(*amounts, by_others) }
         };
-        limits.iter().map(left).collect()
+        self.quotas(namespace).iter().map(left).collect()
+    }
+
+    /// Checks a hold that would replace those of its owner and of its gang's rank.
+    pub(super) fn check_quota(&self, hold: &Hold) -> Result<(), Refusal> {
+        let rank = hold.choice.iter().filter_map(|choice| choice.rank.clone()).map(Owner::Rank);
+        let left = self.allowances(&hold.pod.namespace, rank.chain([hold.owner.clone()]));
+        hold.charge().map_or(Ok(()), |(kind, needed)| Allowance::check(&left, &kind, needed))
+    }
+
+    /// Replaces what one hold counts for.
+    pub(super) fn recharge(&mut self, namespace: &Arc<str>, old: Charge, new: Charge) {
+        if old == new {
+            return;
+        }
+        if old.is_some() && !self.quotas(namespace).is_empty() {
+            self.log.record(ClusterEvent::QuotaEased(namespace.clone()));
+        }
+        for (charge, apply) in [(old, minus as fn(_, _) -> _), (new, plus)] {
+            let Some((kind, amounts)) = charge else { continue };
+            let key = (namespace.clone(), kind);
+            let used = apply(self.quotas.used.remove(&key).unwrap_or_default(), amounts);
+            self.quotas.used.extend((used != [0; 2]).then_some((key, used)));
+        }
     }
 }
 
-fn less(from: Amounts, taken: Amounts) -> Amounts {
-    [0, 1].map(|at| from[at].saturating_sub(taken[at]))
+fn plus(a: Amounts, b: Amounts) -> Amounts {
+    [0, 1].map(|at| a[at].saturating_add(b[at]))
+}
+
+fn minus(a: Amounts, b: Amounts) -> Amounts {
+    [0, 1].map(|at| a[at].saturating_sub(b[at]))
 }

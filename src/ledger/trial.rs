@@ -1,166 +1,136 @@
-//! Holds for a scheduler that tries placements out in rounds, and does not say which it commits.
+//! Holds for Volcano, which tries placements out in rounds and does not say which it commits.
 //!
 //! A gang that cannot start repeats its trials every round. If those counted like other holds, it
-//! would keep cards from everyone for ever. So a trial is *firm* only when it stands a chance: in
-//! its pod's first round since the cluster last gained real room, and the first time that it
-//! outlives a round. Otherwise it counts only against other trials, and gives way to any pod that
-//! is really being placed.
+//! would keep cards from everyone for ever. So a trial is *hard* only when it stands a chance: in
+//! its pod's first round since a pod ended or a node changed, and the first time that it outlives a
+//! round. Otherwise it is *soft*: it blocks only other trials, and gives way to any other pod.
 
-use std::collections::HashMap;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use super::{Books, Denial, Hold, Ledger, NodeState, Room, Stage, Time, View};
+use super::{ClusterEvent, Generation, Hold, Ledger, NodeInfo, ScheduleError, Stage, Time, Trials};
 use crate::model::{Card, CardSet, NodeName, PodRef, Sharing, Uid};
-use crate::placement::Goal;
+use crate::placement::CycleState;
 
 /// How long a trial outlasts the scheduler's last sign that it may still count.
 const TRIAL_TTL: Duration = Duration::from_secs(8);
-/// A pod that has not been tried for this long starts with a clean slate.
+/// A pod that has not been tried for this long is treated as a new one.
 const FORGET_AFTER: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Default)]
 pub(super) struct Rounds {
     number: u64,
-    /// Counts ended pods and changed nodes.
-    pub real_gains: u64,
-    tried: HashMap<Uid, History>,
+    tried: imbl::HashMap<Uid, Tries>,
 }
 
 #[derive(Clone, Default)]
-struct History {
-    last_tried: Time,
-    /// The count of real gains at the pod's last firm round, and that round.
-    chance: Option<(u64, u64)>,
+struct Tries {
+    last: Time,
+    /// The pod's last hard round, and the generation at which that began.
+    hard_round: Option<(u64, Generation)>,
     outlived_a_round: bool,
 }
 
 impl Ledger {
-    /// The scheduler is at work, so its round has not been cut short.
-    pub fn hear_from_round(&self) {
-        self.round_alive.store(true, Ordering::Relaxed);
+    pub fn start_trial(
+        &mut self,
+        pod: &PodRef,
+        cycle: &CycleState,
+        node: &str,
+    ) -> Result<(), ScheduleError> {
+        self.ensure_not_assumed(&pod.uid)?;
+        let (log, round) = (&self.log, self.rounds.number);
+        let last_change =
+            log.latest(&ClusterEvent::PodEnded).max(log.latest(&ClusterEvent::HardwareChanged));
+        let tries = self.rounds.tried.entry(pod.uid.clone()).or_default();
+        tries.last = self.now;
+        tries.hard_round.take_if(|(_, began)| *began < last_change);
+        let hard = tries.hard_round.get_or_insert((round, log.generation())).0 == round;
+        let stage = Stage::Trial { until: self.now + TRIAL_TTL, hard, round_over: false };
+        self.grant(pod, cycle, node, stage, Trials::Counted).map(drop)
     }
 
-    pub fn start_trial(&self, pod: &PodRef, goal: &Goal, node: &str) -> Result<(), Denial> {
-        self.hear_from_round();
-        let mut books = self.books.lock();
-        self.ensure_unclaimed(&books, &pod.uid)?;
-        let Books { now, rounds: Rounds { number, real_gains, tried }, .. } = &mut *books;
-        let history = tried.entry(pod.uid.clone()).or_default();
-        history.last_tried = *now;
-        let chance = history
-            .chance
-            .filter(|(gains, _)| gains == real_gains)
-            .unwrap_or((*real_gains, *number));
-        history.chance = Some(chance);
-        let stage =
-            Stage::Trial { until: *now + TRIAL_TTL, firm: chance.1 == *number, round_over: false };
-        self.grant(&mut books, pod, goal, node, stage, View::WithTrials).map(drop)
+    pub fn discard_trial(&mut self, uid: &Uid) {
+        if self.hold_of_pod(uid).is_some_and(|(_, hold)| matches!(hold.stage, Stage::Trial { .. }))
+        {
+            self.give_up(&uid.into());
+        }
+    }
+
+    /// The trials that are left were either committed or abandoned, and we cannot tell which yet.
+    pub fn end_round(&mut self) {
+        self.rounds.number += 1;
+        let (until, mut tried) = (self.now + TRIAL_TTL, std::mem::take(&mut self.rounds.tried));
+        for node in self.timed.clone() {
+            self.update(&node, |info| {
+                for hold in info.holds.iter_mut().filter(|hold| is_of_round(hold, false)) {
+                    let hard = (tried.get_mut(&hold.pod.uid))
+                        .is_some_and(|pod| !std::mem::replace(&mut pod.outlived_a_round, true));
+                    hold.stage = Stage::Trial { until, hard, round_over: true };
+                }
+            });
+        }
+        self.rounds.tried = tried;
+    }
+
+    /// A trial of an earlier round was committed if Volcano still has its pod on the node: then its
+    /// Binding is queued somewhere. Any other was abandoned.
+    pub fn settle_trials(&mut self, node: &str, is_still_there: impl Fn(&PodRef) -> bool) {
+        self.renew_trials(&node.into(), |hold| {
+            is_of_round(hold, true) && is_still_there(&hold.pod)
+        });
+        self.give_up_where(node, |hold| {
+            is_of_round(hold, true) && !hold.is_hard() && !is_still_there(&hold.pod)
+        });
     }
 
     /// A long round must not lose its first trials, or their cards would be tried out twice.
-    pub(super) fn age_trials(&self, books: &mut Books) {
-        let now = books.now;
-        books.rounds.tried.retain(|_, history| now < history.last_tried + FORGET_AFTER);
-        if self.round_alive.swap(false, Ordering::Relaxed) {
-            for node in &books.restless {
-                self.renew_trials(now, node, |hold| {
-                    matches!(hold.stage, Stage::Trial { round_over: false, .. })
-                        && books.rounds.tried.contains_key(&hold.pod.uid)
-                });
-            }
+    pub(super) fn age_trials(&mut self, in_round: bool) {
+        let mut tried = std::mem::take(&mut self.rounds.tried);
+        if tried.values().any(|tries| tries.last + FORGET_AFTER <= self.now) {
+            tried.retain(|_, tries| self.now < tries.last + FORGET_AFTER);
         }
+        for node in self.timed.clone().iter().filter(|_| in_round) {
+            self.renew_trials(node, |hold| {
+                is_of_round(hold, false) && tried.contains_key(&hold.pod.uid)
+            });
+        }
+        self.rounds.tried = tried;
     }
 
-    /// The caller holds the books. Nothing that is derived from the holds changes.
-    fn renew_trials(&self, now: Time, node: &str, deserves: impl Fn(&Hold) -> bool) {
-        for hold in self
-            .nodes
-            .get_mut(node)
-            .iter_mut()
-            .flat_map(|state| &mut state.holds)
-            .filter(|hold| deserves(hold))
-        {
-            if let Stage::Trial { until, .. } = &mut hold.stage {
-                *until = now + TRIAL_TTL;
-            }
-        }
-    }
-
-    pub fn discard_trial(&self, uid: &str) {
-        let mut books = self.books.lock();
-        if self.find(&books, uid).is_some_and(|(_, hold)| matches!(hold.stage, Stage::Trial { .. }))
-        {
-            self.give_up(&mut books, uid);
-        }
-    }
-
-    /// The trials that are left were either committed or abandoned; time will tell which.
-    pub fn end_round(&self) {
-        let mut books = self.books.lock();
-        let now = books.now;
-        books.rounds.number += 1;
-        let mut tried = std::mem::take(&mut books.rounds.tried);
-        for node in books.restless.clone() {
-            self.change(&mut books, &node, |state| {
-                let mut room = Room::NotGained;
-                for hold in &mut state.holds {
-                    if let Stage::Trial { round_over: false, firm: was_firm, .. } = hold.stage {
-                        let history = tried.get_mut(&hold.pod.uid);
-                        let firm = history
-                            .is_some_and(|pod| !std::mem::replace(&mut pod.outlived_a_round, true));
-                        hold.stage =
-                            Stage::Trial { until: now + TRIAL_TTL, firm, round_over: true };
-                        if was_firm && !firm {
-                            room = Room::Gained;
-                        }
-                    }
+    fn renew_trials(&mut self, node: &NodeName, test: impl Fn(&Hold) -> bool) {
+        if self.nodes.get(node).is_some_and(|info| info.holds.iter().any(&test)) {
+            for hold in self.nodes.entry(node).holds.iter_mut().filter(|hold| test(hold)) {
+                if let Stage::Trial { until, .. } = &mut hold.stage {
+                    *until = self.now + TRIAL_TTL;
                 }
-                room
-            });
-        }
-        books.rounds.tried = tried;
-    }
-
-    /// Of the trials of earlier rounds, one whose pod the scheduler still has on the node was
-    /// committed, and its Binding is queued somewhere. Any other was abandoned.
-    pub fn sort_out_trials(&self, node: &str, is_still_there: impl Fn(&PodRef) -> bool) {
-        let is_left_over =
-            |hold: &Hold| matches!(hold.stage, Stage::Trial { round_over: true, .. });
-        // Most calls find none, and then need no lock.
-        if self.read(node, |state| state.holds.iter().any(is_left_over)) == Some(true) {
-            let mut books = self.books.lock();
-            self.renew_trials(books.now, node, |hold| {
-                is_left_over(hold) && is_still_there(&hold.pod)
-            });
-            self.remove_where(&mut books, node, |hold| {
-                is_left_over(hold) && !hold.is_firm() && !is_still_there(&hold.pod)
-            });
+            }
         }
     }
 
-    /// Drops the yielding trials on any card that a firm hold has left too small for them.
-    pub(super) fn displace_trials(&self, books: &mut Books, node: &NodeName) {
-        let overfull = |state: &NodeState| -> Vec<Card> {
-            let (Some(inventory), true) =
-                (state.inventory(), state.holds.iter().any(Hold::is_yielding_trial))
-            else {
-                return Vec::new();
-            };
-            let loads = state.tally(|hold| View::WithTrials.counts(hold)).cards;
-            let overfull = CardSet::matching(&loads, |load| {
-                !load.used.within(load.capacity) || load.sharing.class == Sharing::ALONE
-            });
-            overfull.iter().map(|card| inventory.cards()[card].clone()).collect()
-        };
-        let cards = self.read(node, overfull).unwrap_or_default();
-        let in_the_way = |hold: &Hold| {
-            hold.is_yielding_trial()
-                && hold
-                    .grants
-                    .iter()
-                    .any(|grant| cards.iter().any(|card| card.answers_to(&grant.card)))
-        };
-        self.remove_where(books, node, in_the_way);
+    /// Drops the soft trials on any card that a hard hold has left too small for them.
+    pub(super) fn displace_trials(&mut self, node: &NodeName) {
+        let cards =
+            self.node(node).and_then(|info| info.overfull_with_trials()).unwrap_or_default();
+        self.give_up_where(node, |hold| {
+            let mut grants = hold.grants.iter();
+            hold.is_soft_trial()
+                && grants.any(|grant| cards.iter().any(|card| card.answers_to(&grant.card)))
+        });
     }
+}
+
+impl NodeInfo {
+    fn overfull_with_trials(&self) -> Option<Vec<Card>> {
+        let inventory = self.inventory().filter(|_| self.holds.iter().any(Hold::is_soft_trial))?;
+        let loads = self.tally(|hold| !hold.is_soft_plan()).cards;
+        let overfull = CardSet::matching(&loads, |load| {
+            !load.used.within(load.capacity) || load.sharing.class == Sharing::ALONE
+        });
+        Some(overfull.iter().map(|card| inventory.cards()[card].clone()).collect())
+    }
+}
+
+/// Whether it is a trial of a round that is over, or of the present one.
+fn is_of_round(hold: &Hold, is_over: bool) -> bool {
+    matches!(hold.stage, Stage::Trial { round_over, .. } if round_over == is_over)
 }

@@ -31,6 +31,10 @@ impl Share {
         self.zip(other, u32::max)
     }
 
+    pub fn min(self, other: Self) -> Self {
+        self.zip(other, u32::min)
+    }
+
     pub fn within(self, limit: Self) -> bool {
         self.max(limit) == limit
     }

@@ -30,7 +30,7 @@ pub struct Fault {
     pub scope: FaultScope,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::VariantNames)]
 #[serde(rename_all = "camelCase")]
 pub enum FaultLevel {
     Notice,

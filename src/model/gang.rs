@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use smol_str::SmolStr;
 
-use super::{Request, Strings, Uid};
+use super::{Request, Uid};
 
 /// The most pods of one job that are planned together.
 pub const MAX_GANG: u32 = 10_000;
+/// The most different requests in one gang. Each multiplies the work of planning.
+pub const MAX_SHAPES: usize = 16;
 
 /// What a pod says of its place in a job.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -20,13 +22,24 @@ pub struct Membership {
     pub workloads: Vec<(&'static str, Arc<str>)>,
     /// The pod says that its job has several, without saying how many.
     pub several: bool,
-    /// In the whole job. It wins over the post.
+    /// In the whole job. It wins over the replica index.
     pub rank: Option<u32>,
-    pub post: Post,
+    pub replica: ReplicaIndex,
     pub all_or_nothing: bool,
     /// Its pods are placed together, but need not depend on one another.
     pub loose: bool,
     pub locality: Locality,
+}
+
+impl Membership {
+    /// The kind and name of every [`Workload`] that can change the pod's gang.
+    pub fn dependencies(&self) -> impl Iterator<Item = (&'static str, Arc<str>)> {
+        let sizing = match &self.size {
+            Size::Of { kind, name, .. } => Some((*kind, name.clone())),
+            _ => None,
+        };
+        self.workloads.iter().cloned().chain(sizing)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -43,9 +56,9 @@ pub enum Size {
     },
 }
 
-/// Where the pod stands among those of its role, such as the workers.
+/// The pod's number among those of its role, such as the workers.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Post {
+pub struct ReplicaIndex {
     pub role: SmolStr,
     /// Which copy of the workload it is in.
     pub copy: u32,
@@ -74,14 +87,12 @@ pub struct Block {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Workload {
     pub size: u32,
-    /// Pods by role. A role that wants no cards has 0, and is not in the size.
+    /// The number of pods of each role. A role that wants no cards has 0, and is not in the size.
     pub roles: BTreeMap<SmolStr, u32>,
     /// How many of that size it no longer needs, since they have succeeded.
     pub finished: u32,
     /// For pods that say nothing themselves; or why it cannot be read.
     pub locality: Result<Locality, String>,
-    /// Labels and annotations that count as its pods' own.
-    pub markers: Strings,
 }
 
 /// The pods of one job that want cards, including those that do not exist yet.
@@ -106,4 +117,17 @@ pub struct Member {
     pub pod: Option<Uid>,
     /// Its place in [`Gang::shapes`]. A pod that does not exist yet is taken to be like most.
     pub shape: usize,
+}
+
+/// A place in a gang, whether or not a pod exists for it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct GangRank {
+    pub gang: Arc<str>,
+    pub rank: u32,
+}
+
+impl Gang {
+    pub fn namespace(&self) -> &str {
+        self.name.split('/').next().unwrap_or_default()
+    }
 }

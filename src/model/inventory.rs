@@ -1,11 +1,11 @@
 use std::sync::Arc;
 
-use super::{Card, CardSet, Grant, Kind, Load, MAX_CARDS, Rules, Share, Strings};
+use super::{Card, CardSet, CardType, Grant, Load, MAX_CARDS, Rules, Share, Strings};
 
 /// One node's cards, in index order.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Inventory {
-    kind: Kind,
+    kind: CardType,
     cards: Vec<Card>,
     in_service: CardSet,
     /// The cards that belong to no pool.
@@ -14,14 +14,14 @@ pub struct Inventory {
     /// How many cards the machine has. Some plugins list only the unused ones.
     pub size: usize,
     pub estimates: Vec<Estimate>,
-    pub advert: Option<Advert>,
+    pub advertised: Option<Advertised>,
     /// What the codec needs again at hand-over.
     pub details: Strings,
 }
 
 /// How the plugin offers the named cards to the kubelet.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Advert {
+pub struct Advertised {
     pub resource: Arc<str>,
     /// A unit is a core of a card, and not a slot.
     pub in_cores: bool,
@@ -29,7 +29,7 @@ pub struct Advert {
     pub limit: Option<u64>,
 }
 
-impl Advert {
+impl Advertised {
     /// What this much of a card is to the kubelet.
     pub fn units(&self, share: Share) -> u64 {
         (if self.in_cores { share.cores } else { share.slots }).into()
@@ -50,7 +50,7 @@ impl Estimate {
 }
 
 impl Inventory {
-    pub fn new(kind: Kind, mut cards: Vec<Card>) -> Result<Self, String> {
+    pub fn new(kind: CardType, mut cards: Vec<Card>) -> Result<Self, String> {
         if cards.len() > MAX_CARDS {
             return Err(format!("{} cards; the limit is {MAX_CARDS}", cards.len()));
         }
@@ -74,12 +74,12 @@ impl Inventory {
             named,
             rules: None,
             estimates: Vec::new(),
-            advert: None,
+            advertised: None,
             details: Strings::new(),
         })
     }
 
-    pub fn kind(&self) -> &Kind {
+    pub fn kind(&self) -> &CardType {
         &self.kind
     }
 
@@ -132,9 +132,9 @@ impl Inventory {
     }
 
     /// As it would be if every card were in service, and the kubelet offered them all.
-    pub fn mend(&mut self) {
+    pub fn repair(&mut self) {
         self.amend(|card| card.outage = None);
-        self.advert.iter_mut().for_each(|advert| advert.limit = None);
+        self.advertised.iter_mut().for_each(|advertised| advertised.limit = None);
     }
 
     /// `edit` must leave each card's id, index and pool alone.

@@ -3,11 +3,11 @@
 mod assignment;
 mod card;
 mod card_set;
+mod device_plugin;
 mod fabric;
 mod fault;
 mod gang;
 mod inventory;
-mod kind;
 mod link;
 mod node;
 mod pod;
@@ -23,14 +23,17 @@ use std::collections::BTreeMap;
 pub use assignment::{Assignment, Decision, Grant, footprint, widen};
 pub use card::{Card, CardId, Outage, Share, Sharing};
 pub use card_set::{CardSet, MAX_CARDS};
+pub use device_plugin::{CardType, DevicePlugin};
 pub use fabric::{Address, Domain, closeness};
 pub use fault::{Fault, FaultLevel, FaultReport, FaultScope};
-pub use gang::{Block, Gang, Locality, MAX_GANG, Member, Membership, Post, Size, Workload};
-pub use inventory::{Advert, Estimate, Inventory};
-pub use kind::{Contract, Kind};
+pub use gang::{
+    Block, Gang, GangRank, Locality, MAX_GANG, MAX_SHAPES, Member, Membership, ReplicaIndex, Size,
+    Workload,
+};
+pub use inventory::{Advertised, Estimate, Inventory};
 pub use link::{Link, LinkMatrix};
-pub use node::{Closure, HostShare, Labels, Node, NodeName, Taint};
-pub use pod::{Admission, BoundPod, PodRef, Record, Standing, Uid};
+pub use node::{ClosedReason, HostShare, Labels, Node, NodeName, Taint};
+pub use pod::{Admission, BoundPod, Lifecycle, PodRef, Record, Uid};
 pub use queue::Queue;
 pub use quota::{Allowance, Amounts, amounts_of};
 pub use refusal::{Reason, Refusal};
@@ -38,6 +41,6 @@ pub use request::{
     CardRequest, ContainerRequest, FillWeights, Lifetime, Memory, Packing, Request, Selector,
 };
 pub use rules::{Jobs, Layout, Rule, RuleSet, Rules};
-pub use usage::{Load, Stock, Usage, WHOLE};
+pub use usage::{Load, Usage, WHOLE, WasteSummary};
 
 pub type Strings = BTreeMap<String, String>;

@@ -49,7 +49,7 @@ impl HostShare {
 pub struct Node {
     pub allocatable: HostShare,
     pub inventory: Option<Inventory>,
-    pub closure: Option<Closure>,
+    pub closed: Option<ClosedReason>,
     pub address: Address,
     pub labels: Labels,
     /// They are the scheduler's to mind. We only explain them.
@@ -123,8 +123,8 @@ fn digest(text: &str) -> u32 {
 }
 
 /// Why a node takes no new pods that want cards.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
-pub enum Closure {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
+pub enum ClosedReason {
     /// Another allocator may own it.
     NotManaged,
     UnreadableInventory,
@@ -144,7 +144,7 @@ pub enum Closure {
     PodsRejected,
 }
 
-impl Closure {
+impl ClosedReason {
     /// The reason in Events and metrics.
     pub fn name(self) -> &'static str {
         self.into()

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Contract, Grant, HostShare, NodeName};
+use super::{CardType, DevicePlugin, Grant, HostShare, NodeName};
 
 pub type Uid = Arc<str>;
 
@@ -41,12 +41,15 @@ pub struct BoundPod {
     pub pod: PodRef,
     pub node: NodeName,
     pub host: HostShare,
-    /// One for each contract that could have served the pod; its node's contract decides.
-    pub records: Vec<(&'static Contract, Record)>,
+    /// One for each plugin that could have served the pod; its node's plugin decides.
+    pub records: Vec<(Arc<DevicePlugin>, Record)>,
+    /// The type under whose quota its cards count, by its record alone.
+    pub card_type: Option<CardType>,
     /// The cards are those that the device plugin itself has reported.
     pub reported: bool,
     pub admission: Admission,
-    pub standing: Standing,
+    pub priority: i32,
+    pub lifecycle: Lifecycle,
 }
 
 /// How far a bound pod has come with its kubelet and its device plugin.
@@ -65,10 +68,9 @@ pub enum Admission {
     Admitted,
 }
 
-/// A bound pod's priority, and where it is in its life.
+/// Where a bound pod is in its life.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Standing {
-    pub priority: i32,
+pub struct Lifecycle {
     /// It is being deleted already.
     pub leaving: bool,
     /// Its containers have not all started.

@@ -1,4 +1,4 @@
-use super::{Grant, Kind, Reason, Refusal};
+use super::{CardType, Grant, Reason, Refusal};
 
 /// MiB and cores, summed over cards.
 pub type Amounts = [u64; 2];
@@ -12,14 +12,14 @@ pub fn amounts_of<'a>(grants: impl IntoIterator<Item = &'a Grant>) -> Amounts {
 /// How much a namespace may have of one kind of card, or may still take.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Allowance {
-    pub kind: Kind,
+    pub kind: CardType,
     /// The most for no limit.
     pub amounts: Amounts,
 }
 
 impl Allowance {
     /// A limit that is used up also stops a pod that names no amount, since that could take any.
-    pub fn check(allowances: &[Self], kind: &Kind, needed: Amounts) -> Result<(), Refusal> {
+    pub fn check(allowances: &[Self], kind: &CardType, needed: Amounts) -> Result<(), Refusal> {
         let left = allowances
             .iter()
             .filter(|allowance| allowance.kind == *kind)
@@ -28,7 +28,7 @@ impl Allowance {
             .flat_map(|left| needed.into_iter().zip(left).zip(["MiB of card memory", "cores"]))
             .find(|((needed, left), _)| needed.max(&1) > left);
         short.map_or(Ok(()), |((needed, left), unit)| {
-            Err(Reason::Quota { needed, left, unit }.for_good())
+            Err(Reason::Quota { needed, left, unit }.unresolvable())
         })
     }
 }

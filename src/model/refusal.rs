@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use smol_str::SmolStr;
 
-use super::{Closure, Contract, Layout, Memory, Outage};
+use super::{ClosedReason, DevicePlugin, Layout, Memory, Outage};
 use crate::text::{printable, quoted};
 
 /// Why a pod cannot go to a node.
@@ -20,8 +20,8 @@ pub enum Reason {
     /// The pod can run nowhere as it is written.
     InvalidRequest(Arc<str>),
     UnknownNode,
-    Closed(Closure),
-    NoSuchCards(&'static Contract),
+    Closed(ClosedReason),
+    NoSuchCards(Arc<DevicePlugin>),
     /// The node's device plugin cannot serve the pod as it is written.
     Unsupported(Arc<str>),
     NodeFault(Arc<str>),
@@ -63,6 +63,8 @@ pub enum Reason {
         run: u32,
     },
     GangSizeUnknown,
+    /// The API server fails to list this kind, which may say something about the pod.
+    UnreadableKind(&'static str),
     Quota {
         needed: u64,
         left: u64,
@@ -76,7 +78,7 @@ impl Reason {
     }
 
     /// A refusal that would stand even on an empty node.
-    pub fn for_good(self) -> Refusal {
+    pub fn unresolvable(self) -> Refusal {
         Refusal { reason: self, eviction_could_help: false }
     }
 }
@@ -99,9 +101,9 @@ impl fmt::Display for Reason {
         match self {
             Self::InvalidRequest(message) => write!(f, "invalid request: {message}"),
             Self::UnknownNode => f.write_str("node is unknown to toposched"),
-            Self::Closed(closure) => closure.fmt(f),
-            Self::NoSuchCards(contract) => {
-                write!(f, "node has no {} of the requested kind", contract.cards)
+            Self::Closed(closed) => closed.fmt(f),
+            Self::NoSuchCards(plugin) => {
+                write!(f, "node has no {} of the requested kind", plugin.cards)
             }
             Self::Unsupported(why) => f.write_str(why),
             Self::NodeFault(code) => write!(f, "node is isolated by fault {code}"),
@@ -153,12 +155,15 @@ impl fmt::Display for Reason {
             Self::Quota { needed, left, unit } => {
                 write!(f, "needs {needed} {unit}, but the namespace's quota leaves {left}")
             }
+            Self::UnreadableKind(kind) => {
+                write!(f, "toposched cannot list {kind}, which this pod depends on")
+            }
             Self::GangSizeUnknown => f.write_str("the gang's PodGroup does not exist"),
         }
     }
 }
 
-impl fmt::Display for Closure {
+impl fmt::Display for ClosedReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::NotManaged => "node is outside toposched's node selector",

@@ -2,32 +2,33 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Card, Contract, HostShare, Kind, Labels, Membership, Rules, Share, Strings};
+use super::{Card, CardType, DevicePlugin, HostShare, Labels, Membership, Rules, Share, Strings};
 
 /// Everything that placement needs to know about a pod.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Request {
-    /// The ways in which the pod could be served, best first; none if it wants no card. One
+    /// The alternatives for serving the pod, best first; none if it wants no card. One
     /// resource name may be offered by several plugins, each of which reads it differently.
     pub cards: Vec<CardRequest>,
-    /// The contracts that offer the pod's resource and cannot serve it, and why.
-    pub objections: Vec<(&'static Contract, Arc<str>)>,
+    /// The plugins that offer the pod's resource and cannot serve it, and why.
+    pub objections: Vec<(Arc<DevicePlugin>, Arc<str>)>,
     pub membership: Membership,
     /// Refuse a node with any sub-health fault.
     pub shuns_sub_health: bool,
     pub rdma: bool,
     pub host: HostShare,
     pub policy: Option<Arc<str>>,
-    /// The pod's own wish for a fuller or an emptier node, which wins over its policy.
+    /// The pod's own preference for a fuller or an emptier node, which wins over its policy.
     pub node_packing: Option<Packing>,
     /// The pod has preferences that only the scheduler can weigh.
     pub soft_preferences: bool,
     /// Members of a gang that differ in this may be offered different nodes.
     pub node_selector: Labels,
     /// The scheduler will not put two such pods on one node.
-    pub solitary: bool,
-    /// Its priority, unless it must never preempt.
-    pub may_preempt_below: Option<i32>,
+    pub one_per_node: bool,
+    pub priority: i32,
+    /// Its `preemptionPolicy` is `Never`.
+    pub never_preempts: bool,
 }
 
 impl Request {
@@ -38,17 +39,19 @@ impl Request {
     /// Whether two members of a gang can take each other's place.
     pub fn is_like(&self, other: &Self) -> bool {
         let same = |(ours, theirs): (&CardRequest, &CardRequest)| {
-            ours.takes_the_same(theirs) && ours.selectors == theirs.selectors
+            ours.takes_the_same(theirs) && ours.accepts_the_same(theirs)
         };
-        (self.host, self.cards.len(), &self.node_selector)
-            == (other.host, other.cards.len(), &other.node_selector)
+        (self.host, self.cards.len(), &self.node_selector, self.one_per_node)
+            == (other.host, other.cards.len(), &other.node_selector, other.one_per_node)
+            && (self.rdma, self.shuns_sub_health, &self.policy)
+                == (other.rdma, other.shuns_sub_health, &other.policy)
             && self.cards.iter().zip(&other.cards).all(same)
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CardRequest {
-    pub kind: Kind,
+    pub kind: CardType,
     /// Set if the pod wants units of a pool, and not cards by name.
     pub pool: Option<Arc<str>>,
     /// The containers that want cards, in the order in which they start. Never empty.
@@ -85,7 +88,14 @@ impl CardRequest {
             == (&other.kind, &other.pool, &other.containers, other.class, other.separate_cards)
     }
 
-    pub fn new(kind: Kind, containers: Vec<ContainerRequest>, positions: usize) -> Self {
+    fn accepts_the_same(&self, other: &Self) -> bool {
+        (&self.selectors, &self.rules, self.max_partitions)
+            == (&other.selectors, &other.rules, other.max_partitions)
+            && (self.same_numa, self.direct_ring, self.idle_only)
+                == (other.same_numa, other.direct_ring, other.idle_only)
+    }
+
+    pub fn new(kind: CardType, containers: Vec<ContainerRequest>, positions: usize) -> Self {
         Self {
             kind,
             pool: None,

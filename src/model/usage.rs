@@ -79,12 +79,12 @@ pub struct Usage {
     /// Some of it is for pods that the scheduler does not know to be coming.
     pub awaits_gang: bool,
     /// Kept for speed, until the usage changes.
-    pub stock: Option<Stock>,
+    pub waste_summary: Option<WasteSummary>,
 }
 
 /// What is free on a node, in thousandths of a card, and how much of that may go to waste.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Stock {
+pub struct WasteSummary {
     pub free: f32,
     /// The part of the waste that lies on single cards.
     pub remainders: f32,
@@ -111,7 +111,7 @@ impl Usage {
         inventory: Option<&Inventory>,
         holds: impl IntoIterator<Item = (HostShare, &'a [Grant])>,
     ) {
-        self.stock = None;
+        self.waste_summary = None;
         for (host, grants) in holds {
             self.host = self.host.plus(host);
             for grant in grants {
@@ -127,10 +127,22 @@ impl Usage {
         self.fill = total_fill / self.cards.len().max(1) as f32;
     }
 
+    /// Whether everything that `earlier` had taken is still taken.
+    pub fn covers(&self, earlier: &Self) -> bool {
+        let covers = |(now, then): (&Load, &Load)| {
+            then.used.within(now.used)
+                && now.sharing.join(then.sharing) == now.sharing
+                && now.exclusive >= then.exclusive
+        };
+        earlier.host.within(self.host)
+            && self.awaits_gang >= earlier.awaits_gang
+            && self.cards.iter().zip(&earlier.cards).all(covers)
+    }
+
     /// Leaves the mean fill as it was.
     pub fn take(&mut self, card: usize, share: Share, sharing: Sharing) {
         let load = &mut self.cards[card];
         *load = Load { sharing: load.sharing.join(sharing), ..load.with(share) };
-        (self.idle, self.stock) = (self.idle.without(card), None);
+        (self.idle, self.waste_summary) = (self.idle.without(card), None);
     }
 }

@@ -2,66 +2,75 @@
 
 use smallvec::SmallVec;
 
-use super::{Site, allocatable, choose, fit, pack};
+use super::{EligibleCards, allocatable, choose, fit, pack};
 use crate::model::{CardSet, ContainerRequest, Layout, Load, Reason, Refusal};
 
-pub fn diagnose(site: &Site) -> Refusal {
-    let loads = &site.host.usage.cards;
+pub fn diagnose(eligible: &EligibleCards) -> Refusal {
+    let loads = &eligible.node.usage.cards;
     let emptied =
         || loads.iter().map(|load| Load::idle(load.capacity)).collect::<SmallVec<[Load; 8]>>();
-    if let Some(advert) = allocatable::exceeded(site, loads)
-        && pack::pack(site, loads, site.allowed).is_some()
+    if let Some(advertised) = allocatable::exceeded(eligible, loads)
+        && pack::pack(eligible, loads, eligible.allowed).is_some()
     {
-        let eviction_could_help = allocatable::exceeded(site, &emptied()).is_none();
-        let reason = Reason::NotAllocatable(advert.resource.clone());
+        let eviction_could_help = allocatable::exceeded(eligible, &emptied()).is_none();
+        let reason = Reason::NotAllocatable(advertised.resource.clone());
         return Refusal { reason, eviction_could_help };
     }
-    let eviction_could_help = match site.request.containers.as_slice() {
+    let eviction_could_help = match eligible.request.containers.as_slice() {
         // The common case needs no card choice.
-        [only] if site.rules.is_none() && !site.request.same_numa && !site.request.direct_ring => {
-            let large_enough =
-                |&card: &usize| fit::fits(&Load::idle(loads[card].capacity), site.request, only);
-            site.allowed.iter().filter(large_enough).nth(only.count - 1).is_some()
+        [only]
+            if eligible.rules.is_none()
+                && !eligible.request.same_numa
+                && !eligible.request.direct_ring =>
+        {
+            let large_enough = |&card: &usize| {
+                fit::fits(&Load::idle(loads[card].capacity), eligible.request, only)
+            };
+            eligible.allowed.iter().filter(large_enough).nth(only.count - 1).is_some()
         }
-        _ => pack::pack(site, &emptied(), site.allowed).is_some(),
+        _ => pack::pack(eligible, &emptied(), eligible.allowed).is_some(),
     };
     // If not even the empty node would do, that lasting obstacle is the one to report.
     let empty = (!eviction_could_help).then(emptied);
     let loads = empty.as_ref().unwrap_or(loads);
-    let mut containers = site.request.containers.iter();
-    let reason = sidelined(site, loads)
-        .or_else(|| containers.find_map(|container| obstacle(site, loads, container)))
+    let mut containers = eligible.request.containers.iter();
+    let reason = sidelined(eligible, loads)
+        .or_else(|| containers.find_map(|container| obstacle(eligible, loads, container)))
         .unwrap_or(Reason::ContainersClash);
     Refusal { reason, eviction_could_help }
 }
 
 /// Blames a fault or an outage if the pod would fit but for it.
-fn sidelined(site: &Site, loads: &[Load]) -> Option<Reason> {
-    let sidelined = site.selected - site.allowed;
+fn sidelined(eligible: &EligibleCards, loads: &[Load]) -> Option<Reason> {
+    let sidelined = eligible.selected - eligible.allowed;
     if sidelined.is_empty() {
         return None;
     }
-    let needed = super::cards_of(&pack::pack(site, loads, site.selected)?) & sidelined;
-    let fault = site.health.code_for(needed);
+    let needed = super::cards_of(&pack::pack(eligible, loads, eligible.selected)?) & sidelined;
+    let fault = eligible.health.code_for(needed);
     match fault {
         Some(code) => Some(Reason::CardFault(code.clone())),
-        None => site.inventory.cards()[needed.first()?].outage.map(Reason::OutOfService),
+        None => eligible.inventory.cards()[needed.first()?].outage.map(Reason::OutOfService),
     }
 }
 
 /// The first rule that leaves this container, taken alone, with too few cards.
-fn obstacle(site: &Site, loads: &[Load], container: &ContainerRequest) -> Option<Reason> {
+fn obstacle(
+    eligible: &EligibleCards,
+    loads: &[Load],
+    container: &ContainerRequest,
+) -> Option<Reason> {
     let needed = container.count;
-    let present = site.inventory.of_pool(site.request.pool.as_deref()).len();
+    let present = eligible.inventory.of_pool(eligible.request.pool.as_deref()).len();
     if present < needed {
         return Some(Reason::TooFewCards { needed, present });
     }
-    let layout = match site.rules.map(|rules| rules.layout(needed)) {
+    let layout = match eligible.rules.map(|rules| rules.layout(needed)) {
         Some(None) => return Some(Reason::SizeNotAllowed(needed)),
         layout => layout.flatten().unwrap_or(Layout::Any),
     };
     // Some cards may be out of service too, but the pod would not fit even with them.
-    let mut left = site.selected;
+    let mut left = eligible.selected;
     if left.len() < needed {
         return Some(Reason::NotSelected);
     }
@@ -82,18 +91,18 @@ fn obstacle(site: &Site, loads: &[Load], container: &ContainerRequest) -> Option
         let unsliced = loads.iter().all(|load| load.capacity.slots == 1);
         return Some(if unsliced { Reason::Taken } else { Reason::Slots });
     }
-    if too_few(&|load| fit::admits_class(load, site.request)) {
+    if too_few(&|load| fit::admits_class(load, eligible.request)) {
         return Some(Reason::OtherClass);
     }
-    if too_few(&|load| fit::is_private_enough(load, site.request, container)) {
+    if too_few(&|load| fit::is_private_enough(load, eligible.request, container)) {
         return Some(Reason::NotIdle);
     }
-    if choose::ignoring_ring(site, loads, needed, left).is_none() {
+    if choose::ignoring_ring(eligible, loads, needed, left).is_none() {
         return Some(if layout == Layout::Any {
             Reason::NumaSplit
         } else {
             Reason::Layout(layout)
         });
     }
-    choose::choose(site, loads, needed, left).is_none().then_some(Reason::NoDirectRing)
+    choose::choose(eligible, loads, needed, left).is_none().then_some(Reason::NoDirectRing)
 }

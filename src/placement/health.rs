@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Goal, Host};
+use super::{CycleState, NodeInfoRef};
 use crate::model::{Card, CardSet, Fault, FaultLevel, FaultReport, FaultScope, Reason, Refusal};
 use crate::policy::{Action, Audience};
 
@@ -17,10 +17,10 @@ pub struct Health<'a> {
 }
 
 impl<'a> Health<'a> {
-    pub fn assess(host: Host<'a>, goal: &Goal) -> Result<Self, Refusal> {
+    pub fn assess(node: NodeInfoRef<'a>, cycle: &CycleState) -> Result<Self, Refusal> {
         let mut health = Self::default();
-        for report in host.faults {
-            health.add(host, goal, report).map_err(Reason::for_good)?;
+        for report in node.faults {
+            health.add(node, cycle, report).map_err(Reason::unresolvable)?;
         }
         Ok(health)
     }
@@ -30,8 +30,13 @@ impl<'a> Health<'a> {
         self.causes.iter().find(|(_, hit)| hit.meets(cards)).map(|&(code, _)| code)
     }
 
-    fn add(&mut self, host: Host, goal: &Goal, report: &'a FaultReport) -> Result<(), Reason> {
-        let (rules, request) = (&goal.policy.faults, goal.request);
+    fn add(
+        &mut self,
+        node: NodeInfoRef,
+        cycle: &CycleState,
+        report: &'a FaultReport,
+    ) -> Result<(), Reason> {
+        let (rules, request) = (&cycle.policy.faults, cycle.request);
         if report.nics_only && rules.nic_faults_apply_to == Audience::Rdma && !request.rdma {
             return Ok(());
         }
@@ -45,12 +50,12 @@ impl<'a> Health<'a> {
                     return Err(Reason::NodeFault(fault.code.clone()));
                 }
                 (Action::Avoid, FaultScope::Node) => self.degraded_node = true,
-                (_, FaultScope::CardNetwork { .. }) if !goal.multi_pod => {}
+                (_, FaultScope::CardNetwork { .. }) if !cycle.multi_pod => {}
                 (
                     _,
                     &FaultScope::Card { card: index } | &FaultScope::CardNetwork { card: index },
                 ) => {
-                    let hit = cards(host, |card| card.index == index);
+                    let hit = cards(node, |card| card.index == index);
                     if action == Action::Isolate {
                         self.isolate(fault, hit)
                     } else {
@@ -58,7 +63,7 @@ impl<'a> Health<'a> {
                     }
                 }
                 (_, FaultScope::Nic { nic, cards }) => {
-                    self.add_nic(host, goal, report, fault, *nic, cards)?
+                    self.add_nic(node, cycle, report, fault, *nic, cards)?
                 }
             }
         }
@@ -67,19 +72,19 @@ impl<'a> Health<'a> {
 
     fn add_nic(
         &mut self,
-        host: Host,
-        goal: &Goal,
+        node: NodeInfoRef,
+        cycle: &CycleState,
         report: &FaultReport,
         fault: &'a Fault,
         nic: usize,
         affected: &[u32],
     ) -> Result<(), Reason> {
-        let (rules, request) = (&goal.policy.faults, goal.request);
+        let (rules, request) = (&cycle.policy.faults, cycle.request);
         let is_named = |nic: usize, name: &str| {
             report.nics.get(nic).is_some_and(|names| names.iter().any(|own| own == name))
         };
         // What the operator says of a card's NICs wins over the report.
-        let hit = cards(host, |card| {
+        let hit = cards(node, |card| {
             card.nics
                 .first()
                 .map_or(affected.contains(&card.index), |primary| is_named(nic, primary))
@@ -95,11 +100,11 @@ impl<'a> Health<'a> {
         };
         let mut working = (0..report.nics.len()).filter(|&nic| is_up(nic));
         let backed_up = hit
-            & cards(host, |card| {
+            & cards(node, |card| {
                 working.clone().any(|nic| card.nics.iter().any(|name| is_named(nic, name)))
             });
         let is_backup =
-            !cards(host, |card| card.nics.iter().any(|name| is_named(nic, name))).is_empty();
+            !cards(node, |card| card.nics.iter().any(|name| is_named(nic, name))).is_empty();
         // A node without an inventory has no cards to match, yet the report names some.
         let names_cards =
             !hit.is_empty() || is_backup || (request.cards.is_empty() && !affected.is_empty());
@@ -126,6 +131,6 @@ impl<'a> Health<'a> {
     }
 }
 
-fn cards(host: Host, test: impl Fn(&Card) -> bool) -> CardSet {
-    host.inventory.map_or(CardSet::EMPTY, |inventory| inventory.matching(test))
+fn cards(node: NodeInfoRef, test: impl Fn(&Card) -> bool) -> CardSet {
+    node.inventory.map_or(CardSet::EMPTY, |inventory| inventory.matching(test))
 }

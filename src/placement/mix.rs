@@ -6,15 +6,15 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::prices;
-use super::waste::{LargePod, Outlook};
+use super::waste::{LargePod, WasteModel};
 use crate::model::{
-    Card, CardRequest, ContainerRequest, HostShare, Inventory, Kind, Lifetime, Request, Selector,
-    Share, WHOLE,
+    Card, CardRequest, CardType, ContainerRequest, HostShare, Inventory, Lifetime, Request,
+    Selector, Share, WHOLE,
 };
 
 /// Old pods count half after this many new ones.
 const HALF_LIFE: f32 = 16_000.0;
-/// Outlooks are drawn up at doubling numbers of pods, and then this often: while the cluster fills,
+/// Waste models are drawn up at doubling numbers of pods, and then this often: while the cluster fills,
 /// and in a steady state.
 const LONGEST_INTERVAL: [u64; 2] = [2000, 4000];
 const FEW_DEPARTURES: u64 = 64;
@@ -30,9 +30,9 @@ pub type Supply = HashMap<Class, HashMap<(usize, HostShare), usize>>;
 
 #[derive(Clone, Default)]
 pub struct Mix {
-    positions: HashMap<Shape, usize>,
+    positions: imbl::HashMap<Arc<Shape>, usize>,
     /// In order of first arrival, so that sums do not depend on hashing.
-    shapes: Vec<(Shape, f32)>,
+    shapes: Arc<Vec<(Arc<Shape>, f32)>>,
     arrivals: u64,
     /// Arrivals at the last review, and departures since.
     reviewed: u64,
@@ -43,13 +43,13 @@ pub struct Mix {
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Shape {
-    ways: Vec<Way>,
+    alternatives: Vec<Alternative>,
     host: HostShare,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Way {
-    kind: Kind,
+struct Alternative {
+    kind: CardType,
     containers: Vec<ContainerRequest>,
     models: Vec<Selector>,
 }
@@ -57,7 +57,7 @@ struct Way {
 /// Nodes whose cards are alike. A node is classed by its first card.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Class {
-    kind: Kind,
+    kind: CardType,
     model: Arc<str>,
     capacity: Share,
 }
@@ -74,13 +74,15 @@ impl Class {
 }
 
 impl Shape {
-    fn way(&self, class: &Class) -> Option<&Way> {
-        self.ways.iter().find(|way| way.kind == class.kind)
+    fn alternative(&self, class: &Class) -> Option<&Alternative> {
+        self.alternatives.iter().find(|alternative| alternative.kind == class.kind)
     }
 
     fn accepts(&self, class: &Class) -> bool {
         let card = Card { model: class.model.clone(), ..Card::default() };
-        self.way(class).is_some_and(|way| way.models.iter().all(|selector| selector.admits(&card)))
+        self.alternative(class).is_some_and(|alternative| {
+            alternative.models.iter().all(|selector| selector.admits(&card))
+        })
     }
 
     /// For each container, its number of cards and the thousandths that it takes of each.
@@ -95,7 +97,7 @@ impl Shape {
             let taken = largest.map_or(WHOLE, |taken| (taken as usize).clamp(1, WHOLE));
             share.within(class.capacity).then_some((container.count, taken))
         };
-        self.way(class)?.containers.iter().map(part).collect()
+        self.alternative(class)?.containers.iter().map(part).collect()
     }
 }
 
@@ -105,24 +107,32 @@ fn cards(parts: &[(usize, usize)]) -> f32 {
 
 impl Mix {
     pub fn arrive(&mut self, request: &Request) {
-        let way = |way: &CardRequest| {
-            let lasting =
-                way.containers.iter().filter(|container| container.lifetime == Lifetime::Lasting);
-            let models =
-                way.selectors.iter().filter(|selector| matches!(selector, Selector::Model { .. }));
-            Way {
-                kind: way.kind.clone(),
+        let alternative = |alternative: &CardRequest| {
+            let lasting = alternative
+                .containers
+                .iter()
+                .filter(|container| container.lifetime == Lifetime::Lasting);
+            let models = alternative
+                .selectors
+                .iter()
+                .filter(|selector| matches!(selector, Selector::Model { .. }));
+            Alternative {
+                kind: alternative.kind.clone(),
                 containers: lasting.copied().collect(),
                 models: models.cloned().collect(),
             }
         };
-        let shape = Shape { ways: request.cards.iter().map(way).collect(), host: request.host };
+        let shape = Arc::new(Shape {
+            alternatives: request.cards.iter().map(alternative).collect(),
+            host: request.host,
+        });
+        let shapes = Arc::make_mut(&mut self.shapes);
         self.arrivals += 1;
         if let Some(&position) = self.positions.get(&shape) {
-            self.shapes[position].1 += 1.0;
-        } else if self.shapes.len() < MAX_SHAPES {
-            self.positions.insert(shape.clone(), self.shapes.len());
-            self.shapes.push((shape, 1.0));
+            shapes[position].1 += 1.0;
+        } else if shapes.len() < MAX_SHAPES {
+            self.positions.insert(shape.clone(), shapes.len());
+            shapes.push((shape, 1.0));
         }
     }
 
@@ -130,7 +140,7 @@ impl Mix {
         self.departures += 1;
     }
 
-    /// Whether enough has been learnt since the last time to draw up new outlooks.
+    /// Whether enough has been learnt since the last time to draw up new waste models.
     pub fn review(&mut self) -> bool {
         let news = self.arrivals - self.reviewed;
         let is_steady = self.turnover > 0.5;
@@ -143,37 +153,38 @@ impl Mix {
         self.turnover = (self.departures as f32 / news as f32).min(1.0);
         (self.reviewed, self.departures) = (self.arrivals, 0);
         let fade = 0.5f32.powf(news as f32 / HALF_LIFE);
-        self.shapes.iter_mut().for_each(|(_, pods)| *pods *= fade);
-        if self.shapes.len() > MAX_SHAPES / 2 {
-            self.shapes.sort_by(|a, b| b.1.total_cmp(&a.1));
-            self.shapes.truncate(MAX_SHAPES / 2);
-            self.positions = self.shapes.iter().map(|(shape, _)| shape.clone()).zip(0..).collect();
+        let shapes = Arc::make_mut(&mut self.shapes);
+        shapes.iter_mut().for_each(|(_, pods)| *pods *= fade);
+        if shapes.len() > MAX_SHAPES / 2 {
+            shapes.sort_by(|a, b| b.1.total_cmp(&a.1));
+            shapes.truncate(MAX_SHAPES / 2);
+            self.positions = shapes.iter().map(|(shape, _)| shape.clone()).zip(0..).collect();
         }
         true
     }
 
-    pub fn outlooks(&self, supply: &Supply) -> HashMap<Class, Arc<Outlook>> {
+    pub fn waste_models(&self, supply: &Supply) -> HashMap<Class, Arc<WasteModel>> {
         let reaches: Vec<Reach> =
             self.shapes.iter().map(|(shape, _)| Reach::of(shape, supply)).collect();
         let mut worths = HashMap::default();
-        let outlook = |class: &Class| {
+        let waste_model = |class: &Class| {
             let worth = worths
                 .entry((class.kind.clone(), class.capacity))
                 .or_insert_with(|| self.worth(class));
-            (class.clone(), Arc::new(self.outlook(class, worth, &reaches)))
+            (class.clone(), Arc::new(self.waste_model(class, worth, &reaches)))
         };
-        supply.keys().map(outlook).collect()
+        supply.keys().map(waste_model).collect()
     }
 
     /// For a class that the last review did not know.
-    pub fn first_outlook(&self, class: &Class) -> Outlook {
-        self.outlook(class, &self.worth(class), &[])
+    pub fn first_waste_model(&self, class: &Class) -> WasteModel {
+        self.waste_model(class, &self.worth(class), &[])
     }
 
     /// Slices count whichever model they insist on, so that models of one size share this work.
     fn worth(&self, class: &Class) -> Vec<f32> {
         let mut slices = BTreeMap::new();
-        for (shape, pods) in &self.shapes {
+        for (shape, pods) in self.shapes.iter() {
             for (count, share) in
                 shape.parts(class).into_iter().flatten().filter(|&(_, share)| share < WHOLE)
             {
@@ -183,7 +194,7 @@ impl Mix {
         prices::worth(&slices)
     }
 
-    fn outlook(&self, class: &Class, worth: &[f32], reaches: &[Reach]) -> Outlook {
+    fn waste_model(&self, class: &Class, worth: &[f32], reaches: &[Reach]) -> WasteModel {
         let mut large: Vec<_> = USUAL_SIZES[1..]
             .iter()
             .map(|&size| LargePod::new(size, HostShare::default(), 1.0))
@@ -212,12 +223,12 @@ impl Mix {
             }
         }
         let thousandths = demand * WHOLE as f32;
-        Outlook {
+        WasteModel {
             cpu_per_thousandth: cpu / thousandths,
             memory_per_thousandth: memory / thousandths,
             large_pods: commonest(large, demand),
             contention: contention / demand,
-            ..Outlook::new(worth, self.turnover)
+            ..WasteModel::new(worth, self.turnover)
         }
     }
 }
@@ -236,7 +247,8 @@ struct Reach {
 impl Reach {
     fn of(shape: &Shape, supply: &Supply) -> Self {
         let mut reach = Self::default();
-        for (class, nodes) in supply.iter().filter(|(class, _)| shape.way(class).is_some()) {
+        for (class, nodes) in supply.iter().filter(|(class, _)| shape.alternative(class).is_some())
+        {
             let parts = shape.parts(class).filter(|_| shape.accepts(class));
             for (&(cards, host), count) in nodes {
                 reach.all += cards * count;

@@ -1,9 +1,10 @@
 //! The one allocator: pure functions from a node and a request to cards and a score.
 
 mod allocatable;
-pub mod census;
+pub mod availability;
 mod choose;
 mod diagnose;
+mod eligible;
 mod fit;
 pub mod gang;
 mod health;
@@ -13,7 +14,6 @@ mod pack;
 mod prices;
 mod score;
 mod shortfall;
-mod site;
 #[cfg(test)]
 mod tests;
 pub mod victims;
@@ -26,40 +26,40 @@ use smallvec::SmallVec;
 pub use mix::{Class, Mix, Supply};
 pub use score::{QUEUE_WEIGHT, Terms};
 pub use shortfall::{Measure, Shortfall, allowed_sizes, shortfall};
-pub use waste::Outlook;
+pub use waste::WasteModel;
 
 use crate::model::{
-    Allowance, Assignment, CardSet, Closure, Domain, FaultReport, Grant, HostShare, Inventory,
-    Queue, Reason, Refusal, Request, Sharing, Uid, Usage, amounts_of, footprint,
+    Allowance, Assignment, CardSet, ClosedReason, Domain, FaultReport, GangRank, Grant, HostShare,
+    Inventory, Queue, Reason, Refusal, Request, Sharing, Usage, amounts_of, footprint,
 };
 use crate::policy::{Policies, Policy, Weights};
 use crate::topology::{Links, Quality};
-use gang::Party;
+use eligible::EligibleCards;
+use gang::GangMember;
 use health::Health;
-use site::Site;
 
 /// One node, as placement sees it.
 #[derive(Clone, Copy)]
-pub struct Host<'a> {
+pub struct NodeInfoRef<'a> {
     pub inventory: Option<&'a Inventory>,
-    pub closure: Option<Closure>,
+    pub closed: Option<ClosedReason>,
     pub faults: &'a [FaultReport],
     pub links: &'a Links,
-    pub outlook: &'a Outlook,
+    pub waste_model: &'a WasteModel,
     pub usage: &'a Usage,
     pub allocatable: HostShare,
     pub address: &'a [Domain],
     pub queue: Queue,
 }
 
-/// A request with its policy, resolved once for all nodes.
-pub struct Goal<'a> {
+/// One pod's request with its policy, gang and quota, resolved once for all nodes.
+pub struct CycleState<'a> {
     pub request: &'a Request,
-    pub policies: &'a Policies,
-    pub policy: &'a Policy,
+    pub policies: Policies,
+    pub policy: Arc<Policy>,
     pub weights: Weights,
     /// Set for a pod that is placed with its gang.
-    pub party: Option<Party>,
+    pub member: Option<GangMember>,
     /// The pod's job has other pods with cards.
     pub multi_pod: bool,
     /// In its job.
@@ -68,18 +68,18 @@ pub struct Goal<'a> {
     pub allowances: Vec<Allowance>,
 }
 
-impl<'a> Goal<'a> {
+impl<'a> CycleState<'a> {
     pub fn new(
         request: &'a Request,
-        policies: &'a Policies,
+        policies: &Policies,
         multi_pod: bool,
     ) -> Result<Self, Refusal> {
         let policy = policies.get(request.policy.as_deref())?;
         Ok(Self {
             request,
-            policies,
-            policy,
-            party: None,
+            policies: policies.clone(),
+            policy: policy.clone(),
+            member: None,
             rank: 0,
             allowances: Vec::new(),
             weights: score::weights_for(policy.weights, request.node_packing),
@@ -87,9 +87,8 @@ impl<'a> Goal<'a> {
         })
     }
 
-    /// The holds that the pod's new one would replace.
-    pub fn own_holds<'s>(&'s self, uid: &'s Uid) -> impl Iterator<Item = &'s Uid> {
-        [uid].into_iter().chain(self.party.as_ref().map(|party| &party.seat))
+    pub fn gang_rank(&self) -> Option<&GangRank> {
+        self.member.as_ref().map(|member| &member.id)
     }
 }
 
@@ -108,111 +107,130 @@ type Choices = SmallVec<[Choice; 1]>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Placement {
-    /// Which of the request's ways of being served this is.
-    pub way: usize,
+    /// The position in [`Request::cards`] of the alternative that is served.
+    pub alternative: usize,
     pub choices: Choices,
     pub terms: Terms,
     pub score: f32,
 }
 
-/// The best cards for `goal` on `host`, or why there are none.
-pub fn place(host: Host, goal: &Goal) -> Result<Placement, Refusal> {
-    let Some(usual) = goal.request.cards.first() else {
-        return Ok(score::without_cards(host, goal, &Health::assess(host, goal)?));
+/// The best cards for `cycle` on `node`, or why there are none.
+pub fn place(node: NodeInfoRef, cycle: &CycleState) -> Result<Placement, Refusal> {
+    let Some(usual) = cycle.request.cards.first() else {
+        return Ok(score::without_cards(node, cycle, &Health::assess(node, cycle)?));
     };
     let mut refusal = None;
-    for way in 0..goal.request.cards.len() {
-        match Site::survey(host, goal, way).map(|site| place_at(&site?)) {
+    for alternative in 0..cycle.request.cards.len() {
+        match EligibleCards::survey(node, cycle, alternative).map(|eligible| place_at(&eligible?)) {
             Some(Err(latest)) => refusal = Some(latest),
             // The scheduler counts CPU and memory itself, but not those of pods to come.
-            Some(Ok(_)) if host.usage.awaits_gang && !has_host_room(host, goal) => {
-                return Err(Reason::KeptForGang.for_good());
+            Some(Ok(_)) if node.usage.awaits_gang && !has_host_room(node, cycle) => {
+                return Err(Reason::KeptForGang.unresolvable());
             }
-            Some(Ok(placed)) if !goal.allowances.is_empty() => {
-                let needed =
-                    amounts_of(&grants_of(goal.request, way, &placed.assignment(host, goal)));
-                return Allowance::check(&goal.allowances, &goal.request.cards[way].kind, needed)
-                    .map(|()| placed);
+            Some(Ok(placed)) if !cycle.allowances.is_empty() => {
+                let needed = amounts_of(&grants_of(
+                    cycle.request,
+                    alternative,
+                    &placed.assignment(node, cycle),
+                ));
+                return Allowance::check(
+                    &cycle.allowances,
+                    &cycle.request.cards[alternative].kind,
+                    needed,
+                )
+                .map(|()| placed);
             }
             Some(placed) => return placed,
             None => {}
         }
     }
     Err(refusal.unwrap_or_else(|| {
-        let contract = host.inventory.map(|inventory| inventory.kind().contract);
-        let objection = goal.request.objections.iter().find(|(whose, _)| Some(*whose) == contract);
-        let reason = match (objection, host.closure.filter(|_| contract.is_none())) {
+        let plugin = node.inventory.map(|inventory| &inventory.kind().plugin);
+        let objection = cycle.request.objections.iter().find(|(whose, _)| Some(whose) == plugin);
+        let reason = match (objection, node.closed.filter(|_| plugin.is_none())) {
             (Some((_, why)), _) => Reason::Unsupported(why.clone()),
-            (None, Some(closure)) => Reason::Closed(closure),
-            (None, None) => Reason::NoSuchCards(usual.kind.contract),
+            (None, Some(closed)) => Reason::Closed(closed),
+            (None, None) => Reason::NoSuchCards(usual.kind.plugin.clone()),
         };
-        reason.for_good()
+        reason.unresolvable()
     }))
 }
 
-fn place_at(site: &Site) -> Result<Placement, Refusal> {
-    place_among(site, site.allowed).ok_or_else(|| diagnose::diagnose(site))
+fn place_at(eligible: &EligibleCards) -> Result<Placement, Refusal> {
+    place_among(eligible, eligible.allowed).ok_or_else(|| diagnose::diagnose(eligible))
 }
 
-fn place_among(site: &Site, allowed: CardSet) -> Option<Placement> {
-    if allocatable::exceeded(site, &site.host.usage.cards).is_some() {
+fn place_among(eligible: &EligibleCards, allowed: CardSet) -> Option<Placement> {
+    if allocatable::exceeded(eligible, &eligible.node.usage.cards).is_some() {
         return None;
     }
-    let among =
-        |allowed| Some(score::with_cards(site, pack::pack(site, &site.host.usage.cards, allowed)?));
+    let among = |allowed| {
+        Some(score::with_cards(
+            eligible,
+            pack::pack(eligible, &eligible.node.usage.cards, allowed)?,
+        ))
+    };
     let mut best = among(allowed)?;
-    if !site.rough && choose::may_waste_less_if_idle(site, &best.choices) {
-        best = among(allowed & site.host.usage.idle)
+    if !eligible.rough && choose::may_waste_less_if_idle(eligible, &best.choices) {
+        best = among(allowed & eligible.node.usage.idle)
             .filter(|fresh| fresh.score > best.score)
             .unwrap_or(best);
     }
-    if !cards_of(&best.choices).meets(site.health.degraded_cards) {
+    if !cards_of(&best.choices).meets(eligible.health.degraded_cards) {
         return Some(best);
     }
-    let healthier = among(allowed - site.health.degraded_cards);
+    let healthier = among(allowed - eligible.health.degraded_cards);
     Some(healthier.filter(|other| other.score >= best.score).unwrap_or(best))
 }
 
-fn has_host_room(host: Host, goal: &Goal) -> bool {
-    host.usage.host.plus(goal.request.host).within(host.allocatable)
+fn has_host_room(node: NodeInfoRef, cycle: &CycleState) -> bool {
+    node.usage.host.plus(cycle.request.host).within(node.allocatable)
 }
 
 /// The code of a fault that a running pod must mind, on its node or on these cards that it has.
-pub fn isolating_fault(host: Host, goal: &Goal, cards: CardSet) -> Option<Arc<str>> {
-    let mut faults = host.faults.to_vec();
+pub fn isolating_fault(node: NodeInfoRef, cycle: &CycleState, cards: CardSet) -> Option<Arc<str>> {
+    let mut faults = node.faults.to_vec();
     faults.iter_mut().for_each(|report| report.faults.retain(|fault| !fault.spares_running));
-    match Health::assess(Host { faults: &faults, ..host }, goal).map_err(|refusal| refusal.reason) {
+    match Health::assess(NodeInfoRef { faults: &faults, ..node }, cycle)
+        .map_err(|refusal| refusal.reason)
+    {
         Ok(health) => health.code_for(cards).cloned(),
         Err(Reason::NodeFault(code) | Reason::RdmaFault(code)) => Some(code),
         Err(_) => None,
     }
 }
 
-/// Whether cards chosen earlier may still be handed over. The host's usage includes them.
-pub fn still_stands(host: Host, goal: &Goal, way: usize, assignment: &Assignment) -> bool {
+/// Whether cards chosen earlier may still be handed over. The node's usage includes them.
+pub fn still_stands(
+    node: NodeInfoRef,
+    cycle: &CycleState,
+    alternative: usize,
+    assignment: &Assignment,
+) -> bool {
     // Units of a pool have no identity to keep.
-    let Some(site) = Site::survey(host, goal, way)
+    let Some(eligible) = EligibleCards::survey(node, cycle, alternative)
         .and_then(Result::ok)
-        .filter(|site| site.request.pool.is_none())
-        .filter(|site| !allocatable::is_overdrawn(site, &host.usage.cards))
+        .filter(|eligible| eligible.request.pool.is_none())
+        .filter(|eligible| !allocatable::is_overdrawn(eligible, &node.usage.cards))
     else {
         return false;
     };
-    let loads = &host.usage.cards;
+    let loads = &node.usage.cards;
     let sound = CardSet::matching(loads, |load| {
         load.used.within(load.capacity) && load.sharing.class != Sharing::ALONE
     });
     assignment.iter().all(|grants| {
         let cards =
-            site.inventory.matching(|card| grants.iter().any(|grant| grant.card == card.id));
-        choose::choose(&site, loads, grants.len(), cards & sound & site.allowed).is_some()
+            eligible.inventory.matching(|card| grants.iter().any(|grant| grant.card == card.id));
+        choose::choose(&eligible, loads, grants.len(), cards & sound & eligible.allowed).is_some()
     })
 }
 
 impl Placement {
     /// Names the chosen cards and resolves each container's share of them.
-    pub fn assignment(&self, host: Host, goal: &Goal) -> Assignment {
-        let (Some(inventory), Some(request)) = (host.inventory, goal.request.cards.get(self.way))
+    pub fn assignment(&self, node: NodeInfoRef, cycle: &CycleState) -> Assignment {
+        let (Some(inventory), Some(request)) =
+            (node.inventory, cycle.request.cards.get(self.alternative))
         else {
             return Assignment::new();
         };
@@ -232,8 +250,8 @@ impl Placement {
 }
 
 /// The most that the pod uses of each card at any moment.
-pub fn grants_of(request: &Request, way: usize, assignment: &Assignment) -> Vec<Grant> {
-    let containers = request.cards.get(way).into_iter().flat_map(|cards| &cards.containers);
+pub fn grants_of(request: &Request, alternative: usize, assignment: &Assignment) -> Vec<Grant> {
+    let containers = request.cards.get(alternative).into_iter().flat_map(|cards| &cards.containers);
     footprint(
         containers.map(|container| container.lifetime).zip(assignment.iter().map(Vec::as_slice)),
     )

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use smallvec::{SmallVec, smallvec};
 
 use super::choose::choose;
-use super::{Choice, Choices, Site, cards_of, fit};
+use super::{Choice, Choices, EligibleCards, cards_of, fit};
 use crate::model::{CardSet, ContainerRequest, Lifetime, Load};
 
 /// How often a container may be moved to make room for a later one.
@@ -13,15 +13,15 @@ const RETRIES: u32 = 64;
 
 type Loads = SmallVec<[Load; 8]>;
 
-pub fn pack(site: &Site, loads: &[Load], allowed: CardSet) -> Option<Choices> {
-    let containers = site.request.containers.as_slice();
-    let allowed = match site.request.idle_only {
+pub fn pack(eligible: &EligibleCards, loads: &[Load], allowed: CardSet) -> Option<Choices> {
+    let containers = eligible.request.containers.as_slice();
+    let allowed = match eligible.request.idle_only {
         true => allowed & CardSet::matching(loads, Load::is_idle),
         false => allowed,
     };
     if let [only] = containers {
-        let eligible = allowed & fit::with_room(loads, site.request, only);
-        return Some(smallvec![choose(site, loads, only.count, eligible)?]);
+        let with_room = allowed & fit::with_room(loads, eligible.request, only);
+        return Some(smallvec![choose(eligible, loads, only.count, with_room)?]);
     }
 
     // The hardest first. Init containers come last, to reuse the cards of the others.
@@ -33,12 +33,12 @@ pub fn pack(site: &Site, loads: &[Load], allowed: CardSet) -> Option<Choices> {
         (container.lifetime == Lifetime::Init, Reverse(size))
     });
     let choices = smallvec![Choice::default(); containers.len()];
-    let mut packer = Packer { site, loads, allowed, choices, retries: RETRIES };
+    let mut packer = Packer { eligible, loads, allowed, choices, retries: RETRIES };
     packer.place(&order).then_some(packer.choices)
 }
 
 struct Packer<'a> {
-    site: &'a Site<'a>,
+    eligible: &'a EligibleCards<'a>,
     loads: &'a [Load],
     allowed: CardSet,
     /// Empty for a container that is not placed yet.
@@ -51,13 +51,13 @@ impl Packer<'_> {
         let Some((&index, rest)) = order.split_first() else {
             return true;
         };
-        let container = &self.site.request.containers[index];
+        let container = &self.eligible.request.containers[index];
         let loads = self.loads_beside(container);
-        let mut eligible = self.allowed & fit::with_room(&loads, self.site.request, container);
-        if self.site.request.separate_cards {
-            eligible = eligible - cards_of(&self.choices);
+        let mut with_room = self.allowed & fit::with_room(&loads, self.eligible.request, container);
+        if self.eligible.request.separate_cards {
+            with_room = with_room - cards_of(&self.choices);
         }
-        while let Some(choice) = self.choose(container, &loads, eligible) {
+        while let Some(choice) = self.choose(container, &loads, with_room) {
             self.choices[index] = choice;
             if self.place(rest) {
                 return true;
@@ -68,7 +68,7 @@ impl Packer<'_> {
                 break;
             };
             self.retries = retries;
-            eligible = eligible.without(card);
+            with_room = with_room.without(card);
         }
         false
     }
@@ -77,19 +77,21 @@ impl Packer<'_> {
         &self,
         container: &ContainerRequest,
         loads: &[Load],
-        eligible: CardSet,
+        with_room: CardSet,
     ) -> Option<Choice> {
-        let among = |cards| choose(self.site, loads, container.count, cards);
+        let among = |cards| choose(self.eligible, loads, container.count, cards);
         match container.lifetime {
-            Lifetime::Init => among(eligible & cards_of(&self.choices)).or_else(|| among(eligible)),
-            Lifetime::Lasting => among(eligible),
+            Lifetime::Init => {
+                among(with_room & cards_of(&self.choices)).or_else(|| among(with_room))
+            }
+            Lifetime::Lasting => among(with_room),
         }
     }
 
     /// The node with those of the pod's placed containers that run at the same time as this one.
     fn loads_beside(&self, container: &ContainerRequest) -> Loads {
         let mut loads = Loads::from_slice(self.loads);
-        for (other, choice) in self.site.request.containers.iter().zip(&self.choices) {
+        for (other, choice) in self.eligible.request.containers.iter().zip(&self.choices) {
             let overlaps = other.lifetime == Lifetime::Lasting
                 && (container.lifetime == Lifetime::Lasting || other.position < container.position);
             for card in choice.cards.iter().filter(|_| overlaps) {

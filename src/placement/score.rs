@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use super::health::Health;
-use super::waste::Picture;
-use super::{Choice, Choices, Goal, Host, Placement, Site, cards_of};
+use super::waste::FreeCapacity;
+use super::{Choice, Choices, CycleState, EligibleCards, NodeInfoRef, Placement, cards_of};
 use crate::model::{CardSet, Estimate, Link, Packing, WHOLE};
 use crate::policy::Weights;
 
@@ -22,30 +22,37 @@ pub struct Terms {
     pub queue: f32,
 }
 
-pub fn with_cards(site: &Site, choices: Choices) -> Placement {
+pub fn with_cards(eligible: &EligibleCards, choices: Choices) -> Placement {
     let cards = cards_of(&choices);
-    let estimate = site.inventory.estimates.iter().find(|estimate| estimate.count == cards.len());
+    let estimate =
+        eligible.inventory.estimates.iter().find(|estimate| estimate.count == cards.len());
     let estimated = |term: fn(&Estimate) -> Option<u16>| {
         Some(f32::from(term(estimate?)?) / f32::from(Estimate::BEST))
     };
     let terms = Terms {
         links: estimated(|by| by.links)
             .unwrap_or_else(|| choices.iter().map(links).fold(1.0, f32::min)),
-        fragmentation: estimated(|by| by.fragmentation)
-            .unwrap_or_else(|| if site.rough { 0.0 } else { fragmentation(site, &choices, cards) }),
-        queue: -site.host.queue.cost(),
-        ..node_terms(site.host, &site.health, cards)
+        fragmentation: estimated(|by| by.fragmentation).unwrap_or_else(|| {
+            if eligible.rough { 0.0 } else { fragmentation(eligible, &choices, cards) }
+        }),
+        queue: -eligible.node.queue.cost(),
+        ..node_terms(eligible.node, &eligible.health, cards)
     };
-    Placement { way: site.way, choices, terms, score: weigh(terms, site.goal) }
+    Placement {
+        alternative: eligible.alternative,
+        choices,
+        terms,
+        score: weigh(terms, eligible.cycle),
+    }
 }
 
-pub fn without_cards(host: Host, goal: &Goal, health: &Health) -> Placement {
-    let terms = node_terms(host, health, CardSet::EMPTY);
-    Placement { way: 0, choices: Choices::new(), terms, score: weigh(terms, goal) }
+pub fn without_cards(node: NodeInfoRef, cycle: &CycleState, health: &Health) -> Placement {
+    let terms = node_terms(node, health, CardSet::EMPTY);
+    Placement { alternative: 0, choices: Choices::new(), terms, score: weigh(terms, cycle) }
 }
 
-fn node_terms(host: Host, health: &Health, cards: CardSet) -> Terms {
-    let fill = host.usage.fill;
+fn node_terms(node: NodeInfoRef, health: &Health, cards: CardSet) -> Terms {
+    let fill = node.usage.fill;
     Terms {
         links: 1.0,
         fragmentation: 1.0,
@@ -56,8 +63,8 @@ fn node_terms(host: Host, health: &Health, cards: CardSet) -> Terms {
     }
 }
 
-fn weigh(terms: Terms, goal: &Goal) -> f32 {
-    let weights = goal.weights;
+fn weigh(terms: Terms, cycle: &CycleState) -> f32 {
+    let weights = cycle.weights;
     f32::from(weights.links) * terms.links
         + f32::from(weights.fragmentation) * terms.fragmentation
         + f32::from(weights.binpack) * terms.binpack
@@ -67,10 +74,10 @@ fn weigh(terms: Terms, goal: &Goal) -> f32 {
 }
 
 /// A pod that asks for a fuller or an emptier node gets that as its only packing term.
-pub fn weights_for(policy: Weights, wish: Option<Packing>) -> Weights {
+pub fn weights_for(policy: Weights, preference: Option<Packing>) -> Weights {
     let weight = policy.fragmentation.max(policy.binpack).max(policy.spread).max(1);
     let unpacked = Weights { fragmentation: 0, binpack: 0, spread: 0, ..policy };
-    match wish {
+    match preference {
         None | Some(Packing::LeastWaste) => policy,
         Some(Packing::Binpack) => Weights { binpack: weight, ..unpacked },
         Some(Packing::Spread) => Weights { spread: weight, ..unpacked },
@@ -97,16 +104,16 @@ fn links(choice: &Choice) -> f32 {
 
 /// One half for a placement that adds no waste, a quarter for a card's worth, and more if it takes
 /// up capacity that was going to waste.
-fn fragmentation(site: &Site, choices: &[Choice], cards: CardSet) -> f32 {
+fn fragmentation(eligible: &EligibleCards, choices: &[Choice], cards: CardSet) -> f32 {
     /// What each card weighs that is left in a group to which a hard rule keeps the pod.
     const PER_CARD_OF_SLACK: f32 = 300.0;
-    let host = site.host;
+    let node = eligible.node;
     let (before, waste) =
-        Picture::now(host, site.inventory.in_service() - site.health.isolated_cards);
-    let mut after = before.with_host(site.goal.request.host);
+        FreeCapacity::now(node, eligible.inventory.in_service() - eligible.health.isolated_cards);
+    let mut after = before.with_host(eligible.cycle.request.host);
     for card in cards.iter() {
-        let load = host.usage.cards[card];
-        let on_it = site
+        let load = node.usage.cards[card];
+        let on_it = eligible
             .request
             .containers
             .iter()
@@ -114,13 +121,13 @@ fn fragmentation(site: &Site, choices: &[Choice], cards: CardSet) -> f32 {
             .filter(|(_, choice)| choice.cards.meets(CardSet::only(card)));
         let taken =
             on_it.fold(load, |taken, (container, _)| taken.with(container.share_of(load.capacity)));
-        after.take(host.outlook, card, &load, &taken);
+        after.take(node.waste_model, card, &load, &taken);
     }
-    let after = after.waste(host);
+    let after = after.waste(node);
     let added = match choices.iter().filter_map(|choice| choice.slack).max() {
         // The rule says what a large pod can use there, better than the links do.
         Some(slack) => {
-            let for_large_pods = after.large_pods - before.waste(host).large_pods;
+            let for_large_pods = after.large_pods - before.waste(node).large_pods;
             after.total() - waste - for_large_pods + PER_CARD_OF_SLACK * (f32::from(slack) - 2.0)
         }
         None => after.total() - waste,

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{Goal, Host, Site, fit};
+use super::{CycleState, EligibleCards, NodeInfoRef, fit};
 use crate::model::{CardSet, ContainerRequest, Load, Memory, Reason};
 
 pub struct Shortfall {
@@ -34,19 +34,25 @@ impl Shortfall {
 }
 
 /// `None` for a reason that has nothing to do with amounts.
-pub fn shortfall(host: Host, goal: &Goal, reason: &Reason) -> Option<Shortfall> {
-    let site =
-        (0..goal.request.cards.len()).rev().find_map(|way| Site::survey(host, goal, way))?.ok()?;
+pub fn shortfall(node: NodeInfoRef, cycle: &CycleState, reason: &Reason) -> Option<Shortfall> {
+    let eligible = (0..cycle.request.cards.len())
+        .rev()
+        .find_map(|alternative| EligibleCards::survey(node, cycle, alternative))?
+        .ok()?;
     let is_meant = |container: &&ContainerRequest| match *reason {
         Reason::Memory(memory) | Reason::CardsTooSmall(memory) => container.memory == memory,
         Reason::Cores(cores) => container.cores == cores,
         _ => true,
     };
-    let container =
-        site.request.containers.iter().filter(is_meant).max_by_key(|container| container.count)?;
-    let loads = &host.usage.cards;
+    let container = eligible
+        .request
+        .containers
+        .iter()
+        .filter(is_meant)
+        .max_by_key(|container| container.count)?;
+    let loads = &node.usage.cards;
     let with_memory =
-        site.allowed & CardSet::matching(loads, |load| fit::has_memory(load, container));
+        eligible.allowed & CardSet::matching(loads, |load| fit::has_memory(load, container));
     let ranked = |measure, among: CardSet, amounts: &dyn Fn(&Load) -> (u32, u32)| {
         let mut cards: Vec<usize> = among.iter().collect();
         cards.sort_by_key(|&card| Reverse(amounts(&loads[card]).1));
@@ -63,12 +69,12 @@ pub fn shortfall(host: Host, goal: &Goal, reason: &Reason) -> Option<Shortfall> 
     let memory = |load: &Load| container.share_of(load.capacity).memory;
     let measured = match reason {
         Reason::CardsTooSmall(_) => {
-            ranked(Measure::Size, site.selected, &|load| (memory(load), load.capacity.memory))
+            ranked(Measure::Size, eligible.selected, &|load| (memory(load), load.capacity.memory))
         }
         Reason::Memory(Memory::Percent(100)) => None,
-        Reason::Memory(_) => {
-            ranked(Measure::FreeMemory, site.allowed, &|load| (memory(load), load.left().memory))
-        }
+        Reason::Memory(_) => ranked(Measure::FreeMemory, eligible.allowed, &|load| {
+            (memory(load), load.left().memory)
+        }),
         Reason::Cores(cores) => {
             ranked(Measure::FreeCores, with_memory, &|load| ((*cores).max(1), load.left().cores))
         }
@@ -85,7 +91,7 @@ pub fn shortfall(host: Host, goal: &Goal, reason: &Reason) -> Option<Shortfall> 
         _ => return None,
     };
     measured.or_else(|| {
-        let cards = site.allowed & fit::with_room(loads, site.request, container);
+        let cards = eligible.allowed & fit::with_room(loads, eligible.request, container);
         let count = container.count;
         // These may be the lasting obstacle on a node that is too full as well.
         let is_about_shape =
@@ -102,11 +108,16 @@ pub fn shortfall(host: Host, goal: &Goal, reason: &Reason) -> Option<Shortfall> 
 }
 
 /// The numbers of cards that the machine's rules let a container of this pod have.
-pub fn allowed_sizes(host: Host, goal: &Goal) -> Vec<usize> {
-    let Some(inventory) = host.inventory else { return Vec::new() };
-    let way = goal.request.cards.iter().find(|way| way.kind == *inventory.kind());
-    let rules = way.and_then(|way| {
-        way.rules.as_ref().or(inventory.rules.as_ref())?.for_pod(&way.labels, goal.multi_pod)
+pub fn allowed_sizes(node: NodeInfoRef, cycle: &CycleState) -> Vec<usize> {
+    let Some(inventory) = node.inventory else { return Vec::new() };
+    let alternative =
+        cycle.request.cards.iter().find(|alternative| alternative.kind == *inventory.kind());
+    let rules = alternative.and_then(|alternative| {
+        alternative
+            .rules
+            .as_ref()
+            .or(inventory.rules.as_ref())?
+            .for_pod(&alternative.labels, cycle.multi_pod)
     });
     (1..=inventory.size)
         .filter(|&size| rules.is_none_or(|rules| rules.layout(size).is_some()))

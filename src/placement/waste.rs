@@ -3,8 +3,8 @@
 
 use serde::Serialize;
 
-use super::Host;
-use crate::model::{CardSet, HostShare, Load, Stock, WHOLE};
+use super::NodeInfoRef;
+use crate::model::{CardSet, HostShare, Load, WHOLE, WasteSummary};
 
 // Tuned on other seeds of the Alibaba traces than those reported, and on made-up mixes. Each pair is
 // for a cluster that only fills, and for one where as many pods leave as arrive.
@@ -22,7 +22,7 @@ const STRANDING_STEEPNESS: f32 = 2.5;
 
 /// What the recent mix of requests means for one class of card.
 #[derive(Debug)]
-pub struct Outlook {
+pub struct WasteModel {
     /// By the thousandths that a card has free; weighted already.
     pub(super) remainders: Box<[f32; WHOLE + 1]>,
     pub(super) cpu_per_thousandth: f32,
@@ -52,7 +52,7 @@ impl LargePod {
     }
 }
 
-impl Outlook {
+impl WasteModel {
     /// `worth` is by the thousandths that a card has free. Where pods come and go, stranding and
     /// scatter undo themselves, and whole nodes matter more.
     pub fn new(worth: &[f32], turnover: f32) -> Self {
@@ -99,53 +99,53 @@ pub struct Waste {
 
 /// A node as it is, or as it would be.
 #[derive(Clone, Copy)]
-pub(super) struct Picture {
+pub(super) struct FreeCapacity {
     free: f32,
     remainders: f32,
     idle: CardSet,
     host: HostShare,
 }
 
-impl Picture {
+impl FreeCapacity {
     /// Only `usable` cards count.
-    pub fn of(host: Host, usable: CardSet) -> Self {
-        let mut picture = Self {
+    pub fn of(node: NodeInfoRef, usable: CardSet) -> Self {
+        let mut capacity = Self {
             free: 0.0,
             remainders: 0.0,
-            idle: host.usage.idle & usable,
-            host: host.usage.host,
+            idle: node.usage.idle & usable,
+            host: node.usage.host,
         };
-        for free in usable.iter().map(|card| host.usage.cards[card].free()) {
-            picture.free += free as f32;
-            picture.remainders += host.outlook.remainders[free];
+        for free in usable.iter().map(|card| node.usage.cards[card].free()) {
+            capacity.free += free as f32;
+            capacity.remainders += node.waste_model.remainders[free];
         }
-        picture
+        capacity
     }
 
     /// The node as it is, and its total waste.
     #[inline]
-    pub fn now(host: Host, usable: CardSet) -> (Self, f32) {
-        match host
+    pub fn now(node: NodeInfoRef, usable: CardSet) -> (Self, f32) {
+        match node
             .usage
-            .stock
-            .filter(|_| host.inventory.is_some_and(|inventory| inventory.in_service() == usable))
+            .waste_summary
+            .filter(|_| node.inventory.is_some_and(|inventory| inventory.in_service() == usable))
         {
-            Some(Stock { free, remainders, waste }) => (
-                Self { free, remainders, idle: host.usage.idle & usable, host: host.usage.host },
+            Some(WasteSummary { free, remainders, waste }) => (
+                Self { free, remainders, idle: node.usage.idle & usable, host: node.usage.host },
                 waste,
             ),
             None => {
-                let picture = Self::of(host, usable);
-                (picture, picture.waste(host).total())
+                let capacity = Self::of(node, usable);
+                (capacity, capacity.waste(node).total())
             }
         }
     }
 
     #[inline]
-    pub fn take(&mut self, outlook: &Outlook, card: usize, before: &Load, after: &Load) {
+    pub fn take(&mut self, waste_model: &WasteModel, card: usize, before: &Load, after: &Load) {
         let (before, after) = (before.free(), after.free());
         self.free += after as f32 - before as f32;
-        self.remainders += outlook.remainders[after] - outlook.remainders[before];
+        self.remainders += waste_model.remainders[after] - waste_model.remainders[before];
         self.idle = self.idle.without(card);
     }
 
@@ -154,11 +154,11 @@ impl Picture {
     }
 
     #[inline]
-    pub fn waste(&self, host: Host) -> Waste {
-        let outlook = host.outlook;
+    pub fn waste(&self, node: NodeInfoRef) -> Waste {
+        let waste_model = node.waste_model;
         let left = |of: u64, used: u64| of.saturating_sub(used).min(i64::MAX as u64) as i64 as f32;
-        let cpu = left(host.allocatable.cpu_milli, self.host.cpu_milli);
-        let memory = left(host.allocatable.memory_bytes, self.host.memory_bytes);
+        let cpu = left(node.allocatable.cpu_milli, self.host.cpu_milli);
+        let memory = left(node.allocatable.memory_bytes, self.host.memory_bytes);
         let short = |left: f32, each: f32| {
             if each * self.free > 0.0 {
                 decay(STRANDING_STEEPNESS * left / (each * self.free))
@@ -166,24 +166,26 @@ impl Picture {
                 0.0
             }
         };
-        let shortage =
-            short(cpu, outlook.cpu_per_thousandth) + short(memory, outlook.memory_per_thousandth);
+        let shortage = short(cpu, waste_model.cpu_per_thousandth)
+            + short(memory, waste_model.memory_per_thousandth);
         Waste {
             remainders: self.remainders,
-            stranded: outlook.stranding_weight * self.free * shortage,
-            large_pods: LARGE_POD_WEIGHT * self.lost_to_large_pods(host, cpu, memory),
-            scarce_models: -SCARCITY_WEIGHT * self.free * outlook.contention.min(MAX_CONTENTION),
-            scatter: outlook.scatter_weight * (WHOLE as f32 * self.free).sqrt(),
+            stranded: waste_model.stranding_weight * self.free * shortage,
+            large_pods: LARGE_POD_WEIGHT * self.lost_to_large_pods(node, cpu, memory),
+            scarce_models: -SCARCITY_WEIGHT
+                * self.free
+                * waste_model.contention.min(MAX_CONTENTION),
+            scatter: waste_model.scatter_weight * (WHOLE as f32 * self.free).sqrt(),
         }
     }
 
     #[inline]
-    fn lost_to_large_pods(&self, host: Host, cpu: f32, memory: f32) -> f32 {
+    fn lost_to_large_pods(&self, node: NodeInfoRef, cpu: f32, memory: f32) -> f32 {
         let idle = self.idle.len() as u32;
         let mut lost = 0.0;
-        for pods in host.outlook.large_pods.chunk_by(|a, b| a.cards == b.cards) {
+        for pods in node.waste_model.large_pods.chunk_by(|a, b| a.cards == b.cards) {
             let cards = pods[0].cards as u32;
-            let islands = host.links.islands(cards as usize);
+            let islands = node.links.islands(cards as usize);
             let sets = match islands {
                 _ if idle < cards => 0,
                 Some(islands) => {
@@ -213,21 +215,21 @@ impl Waste {
     }
 }
 
-/// What a node's usage keeps, so that only the picture after a placement need be worked out.
-pub fn stock(host: Host) -> Option<Stock> {
-    let picture = Picture::of(host, host.inventory?.in_service());
-    Some(Stock {
-        free: picture.free,
-        remainders: picture.remainders,
-        waste: picture.waste(host).total(),
+/// What a node's usage keeps, so that only the capacity after a placement need be worked out.
+pub fn waste_summary(node: NodeInfoRef) -> Option<WasteSummary> {
+    let capacity = FreeCapacity::of(node, node.inventory?.in_service());
+    Some(WasteSummary {
+        free: capacity.free,
+        remainders: capacity.remainders,
+        waste: capacity.waste(node).total(),
     })
 }
 
 /// What a pod with no cards adds, through the CPU and memory that it takes.
-pub fn added_by(host: Host, request: HostShare) -> f32 {
-    let Some(inventory) = host.inventory else { return 0.0 };
-    let (picture, before) = Picture::now(host, inventory.in_service());
-    picture.with_host(request).waste(host).total() - before
+pub fn added_by(node: NodeInfoRef, request: HostShare) -> f32 {
+    let Some(inventory) = node.inventory else { return 0.0 };
+    let (capacity, before) = FreeCapacity::now(node, inventory.in_service());
+    capacity.with_host(request).waste(node).total() - before
 }
 
 /// Close to e to the minus `x`, at a fraction of the cost.

@@ -24,9 +24,9 @@ const VARIANTS: [(&str, &str); 3] = [
     ("topology", include_str!("../../policies/topology.yaml")),
 ];
 
-/// Every policy that a pod can name.
+/// Every policy that a pod can name. A clone is cheap.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Policies(BTreeMap<String, Policy>);
+pub struct Policies(Arc<BTreeMap<String, Arc<Policy>>>);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -120,18 +120,20 @@ impl Policies {
             let start = policies.remove(&name).unwrap_or_else(|| base.clone());
             policies.insert(name, changes.over(start));
         }
-        Ok(Self(policies))
+        Ok(Self(Arc::new(
+            policies.into_iter().map(|(name, policy)| (name, policy.into())).collect(),
+        )))
     }
 
     /// `name` is in lower case.
-    pub fn get(&self, name: Option<&str>) -> Result<&Policy, Refusal> {
+    pub fn get(&self, name: Option<&str>) -> Result<&Arc<Policy>, Refusal> {
         let name = name.unwrap_or(DEFAULT_NAME);
         let unknown = || text::unknown("policy", name, self.0.keys().map(String::as_str));
-        self.0.get(name).ok_or_else(|| Reason::invalid(unknown()).for_good())
+        self.0.get(name).ok_or_else(|| Reason::invalid(unknown()).unresolvable())
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Policy)> {
-        self.0.iter().map(|(name, policy)| (name.as_str(), policy))
+        self.0.iter().map(|(name, policy)| (name.as_str(), &**policy))
     }
 }
 

@@ -2,7 +2,7 @@ use super::*;
 use crate::model::FaultScope;
 
 fn policy(text: &str, name: &str) -> Policy {
-    Policies::parse(text).unwrap().get(Some(name)).unwrap().clone()
+    Policy::clone(Policies::parse(text).unwrap().get(Some(name)).unwrap())
 }
 
 fn error(text: &str) -> String {

@@ -13,70 +13,71 @@ use serde_json::json;
 use tokio::sync::Semaphore;
 
 use super::Routes;
-use crate::cluster::Cluster;
+use crate::app::App;
 use crate::inspect::{self, explain};
-use crate::ledger::Denial;
-use crate::objects::Object;
+use crate::k8s::objects::Object;
+use crate::ledger::ScheduleError;
 
 pub fn routes() -> Routes {
     vec![
         ("/api/v1/summary", plain(inspect::summary)),
-        ("/api/v1/nodes", plain(|cluster| inspect::nodes(&cluster.engine))),
+        ("/api/v1/nodes", plain(|app| inspect::nodes(&app.engine))),
         ("/api/v1/nodes/{name}", get(node)),
         ("/api/v1/pending", plain(inspect::pending)),
         ("/api/v1/pending/{namespace}/{name}", get(pending_pod)),
-        ("/api/v1/decisions", plain(Cluster::journal)),
+        ("/api/v1/decisions", plain(|app| app.recorder.journal.entries())),
         ("/api/v1/config", plain(config)),
     ]
 }
 
-fn plain<T: Serialize + 'static>(view: fn(&Cluster) -> T) -> MethodRouter<Arc<Cluster>> {
-    get(async move |State(cluster): State<Arc<Cluster>>| {
-        answer(cluster, move |cluster| Ok(view(cluster))).await
-    })
+fn plain<T: Serialize + 'static>(view: fn(&App) -> T) -> MethodRouter<Arc<App>> {
+    get(async move |State(app): State<Arc<App>>| answer(app, move |app| Ok(view(app))).await)
 }
 
-async fn node(State(cluster): State<Arc<Cluster>>, Path(name): Path<String>) -> Response {
-    answer(cluster, move |cluster| inspect::node(&cluster.engine, &name).ok_or("no such node"))
-        .await
+async fn node(State(app): State<Arc<App>>, Path(name): Path<String>) -> Response {
+    answer(app, move |app| inspect::node(&app.engine, &name).ok_or("no such node")).await
 }
 
 async fn pending_pod(
-    State(cluster): State<Arc<Cluster>>,
+    State(app): State<Arc<App>>,
     Path((namespace, name)): Path<(String, String)>,
 ) -> Response {
-    answer(cluster, move |cluster| {
-        let pod = cluster
+    answer(app, move |app| {
+        let pod = app
+            .store
             .pending_pods()
             .into_iter()
             .find(|pod| pod.name() == name && pod.namespace_name() == namespace);
-        pod.map(|pod| explain::pod(cluster, &pod)).ok_or("no such pod is waiting for cards")
+        pod.map(|pod| explain::pod(app, &pod)).ok_or("no such pod is waiting for cards")
     })
     .await
 }
 
-fn config(cluster: &Cluster) -> serde_json::Value {
-    let invalid = cluster.invalid_config_maps().into_iter();
+fn config(app: &App) -> serde_json::Value {
+    let status = app.store.status();
+    let maps = status.invalid_config_maps.into_iter();
     let invalid: BTreeMap<_, _> =
-        invalid.map(|((namespace, name), why)| (format!("{namespace}/{name}"), why)).collect();
-    json!({"policies": cluster.engine.policies(), "topology": cluster.topology(), "invalid": invalid})
+        maps.map(|((namespace, name), why)| (format!("{namespace}/{name}"), why)).collect();
+    json!({
+        "policies": app.engine.view().policies,
+        "topology": status.topology,
+        "invalid": invalid,
+        "failingKinds": status.failing_kinds,
+    })
 }
 
 /// One view at a time and off the async threads, so that onlookers cannot crowd out scheduling.
 async fn answer<T: Serialize>(
-    cluster: Arc<Cluster>,
-    view: impl FnOnce(&Cluster) -> Result<T, &'static str> + Send + 'static,
+    app: Arc<App>,
+    view: impl FnOnce(&App) -> Result<T, &'static str>,
 ) -> Response {
     static TURN: Semaphore = Semaphore::const_new(1);
-    if !cluster.engine.is_ready() {
-        return (StatusCode::SERVICE_UNAVAILABLE, Denial::NotReady.to_string()).into_response();
+    if !app.engine.is_ready() {
+        return (StatusCode::SERVICE_UNAVAILABLE, ScheduleError::NotReady.to_string())
+            .into_response();
     }
-    let turn = TURN.acquire().await;
-    let work = move || {
-        let _turn = turn;
-        view(&cluster).map(Json).map_err(|why| (StatusCode::NOT_FOUND, why)).into_response()
-    };
-    tokio::task::spawn_blocking(work)
-        .await
-        .unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
+    let _turn = TURN.acquire().await;
+    crate::tasks::blocking(|| {
+        view(&app).map(Json).map_err(|why| (StatusCode::NOT_FOUND, why)).into_response()
+    })
 }

@@ -65,27 +65,21 @@ pub async fn read(mut body: Body, limit: usize) -> Result<Vec<u8>, BadRequest> {
     Ok(bytes)
 }
 
-/// Reads the body and lets `answer` work on it: off the async threads if it is large enough to
-/// hold up the watches and the binds.
+/// Reads the body and lets `answer` work on it, where that cannot hold up the watches and the binds.
 pub async fn answer(
     body: Body,
     limit: usize,
-    answer: impl FnOnce(&[u8]) -> Result<Vec<u8>, BadRequest> + Send + 'static,
+    answer: impl FnOnce(&[u8]) -> Result<Vec<u8>, BadRequest>,
 ) -> Result<Response, BadRequest> {
     let bytes = read(body, limit).await?;
-    let reply = if bytes.len() < MIB {
-        answer(&bytes)?
-    } else {
-        let interrupted = |_| BadRequest::unavailable("shutting down".into());
-        tokio::task::spawn_blocking(move || answer(&bytes)).await.map_err(interrupted)??
-    };
+    let reply = crate::tasks::blocking(|| answer(&bytes))?;
     Ok(([(CONTENT_TYPE, "application/json")], reply).into_response())
 }
 
 pub fn parse<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, BadRequest> {
     // One pass over the whole is much faster than the parser's check of each string.
     let text = std::str::from_utf8(bytes).map_err(|_| BadRequest::new("the body is not UTF-8"))?;
-    crate::objects::json(text).map_err(|why| BadRequest::new(format!("malformed body: {why}")))
+    crate::k8s::objects::json(text).map_err(|why| BadRequest::new(format!("malformed body: {why}")))
 }
 
 /// A list of nodes, refused as soon as it grows too long.

@@ -14,13 +14,13 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::body::{self, BadRequest, MIB, Nodes};
-use super::{Routes, judge, replies};
+use super::{Routes, replies, with_request};
 
-use crate::cluster::Cluster;
+use crate::app::App;
 use crate::engine::Rank;
-use crate::ledger::Denial;
+use crate::k8s::objects::Pod;
+use crate::ledger::ScheduleError;
 use crate::model::{PodRef, Uid};
-use crate::objects::Pod;
 
 /// Room for 5,000 whole nodes of 25 KB each.
 pub const MAX_BODY: usize = 128 * MIB;
@@ -100,35 +100,32 @@ impl<'a> Call<'a> {
     }
 }
 
-async fn filter(State(cluster): State<Arc<Cluster>>, body: Body) -> Result<Response, BadRequest> {
+async fn filter(State(app): State<Arc<App>>, body: Body) -> Result<Response, BadRequest> {
     body::answer(body, MAX_BODY, move |bytes| {
         let call = Call::parse(bytes)?;
         let names = call.names();
-        let refusals = match judge(&cluster, &call.pod, |pod, request| {
-            cluster.engine.filter(pod, request, &names)
+        let refusals = match with_request(&app, &call.pod, |pod, request| {
+            app.engine.filter(pod, request, &names)
         })? {
             Ok(Some(refusals)) => refusals,
             Ok(None) => vec![None; names.len()],
-            Err(Denial::Refused(everywhere)) => vec![Some(everywhere); names.len()],
-            Err(denial) => return Ok(json!({"Error": denial.to_string()}).to_string().into()),
+            Err(ScheduleError::Refused(everywhere)) => vec![Some(everywhere); names.len()],
+            Err(error) => return Ok(json!({"Error": error.to_string()}).to_string().into()),
         };
         if refusals.iter().all(Option::is_some) {
-            cluster.note_refusal(&call.pod.reference(), refusals.iter().flatten());
+            app.recorder.journal.note_refusal(&call.pod.reference(), refusals.iter().flatten());
         }
         Ok(replies::filter(&names, call.nodes.as_deref(), &refusals))
     })
     .await
 }
 
-async fn prioritize(
-    State(cluster): State<Arc<Cluster>>,
-    body: Body,
-) -> Result<Response, BadRequest> {
+async fn prioritize(State(app): State<Arc<App>>, body: Body) -> Result<Response, BadRequest> {
     body::answer(body, MAX_BODY, move |bytes| {
         let call = Call::parse(bytes)?;
         let names = call.names();
-        let ranks = judge(&cluster, &call.pod, |pod, request| {
-            cluster.engine.prioritize(pod, request, &names)
+        let ranks = with_request(&app, &call.pod, |pod, request| {
+            app.engine.prioritize(pod, request, &names)
         })?;
         // The reply has no place for an error. With no advice from us, bind will give the reason.
         let ranks = ranks.ok().flatten().unwrap_or_else(|| vec![Rank::Refused; names.len()]);
@@ -139,23 +136,24 @@ async fn prioritize(
 
 /// For a second extender entry that sees every pod. Those that the first entry scores get no score.
 async fn prioritize_cardless(
-    State(cluster): State<Arc<Cluster>>,
+    State(app): State<Arc<App>>,
     body: Body,
 ) -> Result<Response, BadRequest> {
     body::answer(body, MAX_BODY, move |bytes| {
         let call = Call::parse(bytes)?;
         let names = call.names();
-        let ranks = cluster
+        let ranks = app
+            .store
             .request(&call.pod)
             .ok()
-            .and_then(|request| cluster.engine.rank_without_cards(&request, &names));
+            .and_then(|request| app.engine.rank_without_cards(&request, &names));
         Ok(replies::priorities(&names, &ranks.unwrap_or_default()))
     })
     .await
 }
 
 /// Drops the nodes where the victims that the scheduler proposes would not free the pod's cards.
-async fn preempt(State(cluster): State<Arc<Cluster>>, body: Body) -> Result<Response, BadRequest> {
+async fn preempt(State(app): State<Arc<App>>, body: Body) -> Result<Response, BadRequest> {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]
     struct Args {
@@ -188,8 +186,8 @@ async fn preempt(State(cluster): State<Arc<Cluster>>, body: Body) -> Result<Resp
                 .flatten()
                 .filter_map(|victim| victim.uid.or_else(|| victim.metadata?.uid))
                 .collect();
-            let helps = judge(&cluster, &pod, |pod, request| {
-                Ok(cluster.engine.would_fit_without(pod, request, &node, &uids))
+            let helps = with_request(&app, &pod, |pod, request| {
+                Ok(app.engine.view().would_fit_without(pod, request, &node, &uids))
             })?;
             if matches!(helps, Ok(None | Some(true))) {
                 let pods: Vec<Value> = uids.iter().map(|uid| json!({"UID": uid})).collect();
@@ -201,7 +199,7 @@ async fn preempt(State(cluster): State<Arc<Cluster>>, body: Body) -> Result<Resp
     .await
 }
 
-async fn bind(State(cluster): State<Arc<Cluster>>, body: Body) -> Result<Json<Value>, BadRequest> {
+async fn bind(State(app): State<Arc<App>>, body: Body) -> Result<Json<Value>, BadRequest> {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]
     struct Args {
@@ -221,14 +219,14 @@ async fn bind(State(cluster): State<Arc<Cluster>>, body: Body) -> Result<Json<Va
         name: args.pod_name.into(),
         uid: args.pod_uid.into(),
     };
-    Ok(Json(match cluster.bind(pod.clone(), args.node.clone()).await {
+    Ok(Json(match app.binder.bind(pod.clone(), args.node.clone()).await {
         Ok(()) => {
             tracing::info!(%pod, node = ?args.node, "bound");
             json!({})
         }
         Err(error) => {
             tracing::info!(%pod, node = ?crate::text::printable(&args.node), cause = ?error.to_string(), "not bound");
-            cluster.note(&pod, "NotBound", &format!("on {}: {error}", args.node));
+            app.recorder.journal.note(&pod, "NotBound", &format!("on {}: {error}", args.node));
             json!({"Error": error.to_string()})
         }
     }))

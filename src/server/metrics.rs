@@ -6,8 +6,8 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use crate::cluster::Cluster;
-use crate::ledger::NodeState;
+use crate::app::App;
+use crate::ledger::NodeInfo;
 use crate::model::WHOLE;
 use crate::telemetry::TELEMETRY;
 
@@ -16,35 +16,35 @@ pub const FORMAT: &str = "application/openmetrics-text; version=1.0.0; charset=u
 type Gauges = Family<Vec<(&'static str, String)>, Gauge>;
 type Fractions = Family<Vec<(&'static str, String)>, Gauge<f64, AtomicU64>>;
 
-pub fn page(cluster: &Cluster, leads: bool) -> Result<String, std::fmt::Error> {
+pub fn page(app: &App, leads: bool) -> Result<String, std::fmt::Error> {
     let mut registry = Registry::default();
     let own = registry.sub_registry_with_prefix("toposched");
     for (name, help, is) in [
-        ("ready", "1 while cards are being granted", cluster.is_ready()),
+        ("ready", "1 while cards are being granted", app.is_ready()),
         ("leader", "1 on the replica that grants cards", leads),
     ] {
         let gauge = Gauge::<i64>::default();
         gauge.set(is.into());
         own.register(name, help, gauge);
     }
-    register_ledger(own, cluster);
+    register_ledger(own, app);
     register_counts(own);
-    register_hami(registry.sub_registry_with_prefix("hami"), cluster);
+    register_hami(registry.sub_registry_with_prefix("hami"), app);
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry).map(|()| text)
 }
 
-fn register_ledger(registry: &mut Registry, cluster: &Cluster) {
-    let [closed, holds, faults, invalid, stale] = [(); 5].map(|()| Gauges::default());
+fn register_ledger(registry: &mut Registry, app: &App) {
+    let [closed, holds, faults, invalid, stale, failing] = [(); 6].map(|()| Gauges::default());
     let free = Fractions::default();
-    cluster.engine.ledger.for_each_node(|_, state| {
-        if let Some(closure) = state.closure {
-            closed.get_or_create(&vec![("reason", closure.name().into())]).inc();
+    for info in app.engine.view().ledger.nodes() {
+        if let Some(reason) = info.closed {
+            closed.get_or_create(&vec![("reason", reason.name().into())]).inc();
         }
-        for hold in state.holds.iter().filter(|hold| hold.has_cards()) {
+        for hold in info.holds.iter().filter(|hold| hold.has_cards()) {
             holds.get_or_create(&vec![("stage", hold.stage.name().into())]).inc();
         }
-        for (report, fault) in state
+        for (report, fault) in info
             .faults
             .iter()
             .flat_map(|report| report.faults.iter().map(move |fault| (report, fault)))
@@ -56,18 +56,22 @@ fn register_ledger(registry: &mut Registry, cluster: &Cluster) {
                 ])
                 .inc();
         }
-        for (place, cards) in free_cards(state) {
+        for (place, cards) in free_cards(info) {
             free.get_or_create(&vec![("on", place.into())]).inc_by(cards);
         }
-    });
-    for (namespace, name) in cluster.invalid_config_maps().into_keys() {
+    }
+    for (namespace, name) in app.store.status().invalid_config_maps.into_keys() {
         invalid
             .get_or_create(&vec![("namespace", label(&namespace)), ("name", label(&name))])
             .set(1);
     }
-    for (source, ..) in cluster.silences() {
+    for (source, ..) in app.store.silences(app.api.now()) {
         stale.get_or_create(&vec![("source", label(&source))]).inc();
     }
+    for kind in app.store.status().failing_kinds.into_keys() {
+        failing.get_or_create(&vec![("kind", kind.into())]).set(1);
+    }
+    registry.register("failing_kind", "1 for each optional kind that cannot be listed", failing);
     registry.register("closed_nodes", "Nodes that take no new accelerator pods", closed);
     registry.register("holds", "Pods that hold cards", holds);
     registry.register("faults", "Faults that are being reported", faults);
@@ -80,9 +84,9 @@ fn register_ledger(registry: &mut Registry, cluster: &Cluster) {
     );
 }
 
-fn free_cards(state: &NodeState) -> [(&'static str, f64); 2] {
-    let in_service = state.inventory().map(|inventory| inventory.in_service()).unwrap_or_default();
-    let usage = &state.usage;
+fn free_cards(info: &NodeInfo) -> [(&'static str, f64); 2] {
+    let in_service = info.inventory().map(|inventory| inventory.in_service()).unwrap_or_default();
+    let usage = &info.usage;
     let parts: usize = (in_service - usage.idle).iter().map(|card| usage.cards[card].free()).sum();
     let place = if usage.idle.len() == usage.cards.len() { "idle_nodes" } else { "idle_cards" };
     [(place, (in_service & usage.idle).len() as f64), ("shared_cards", parts as f64 / WHOLE as f64)]
@@ -106,6 +110,7 @@ fn register_counts(registry: &mut Registry) {
         "Time that a bind waited for its node",
         counts.hand_over_waits.clone(),
     );
+    registry.register("gang_plans", "Runs of the gang planner", counts.gang_plans.clone());
     registry.register("evictions", "Pods evicted", counts.evictions.clone());
     registry.register(
         "recovery_halted",
@@ -115,17 +120,17 @@ fn register_counts(registry: &mut Registry) {
 }
 
 /// The scheduler's series in HAMi's dashboard, with its labels and its scales.
-fn register_hami(registry: &mut Registry, cluster: &Cluster) {
+fn register_hami(registry: &mut Registry, app: &App) {
     const MIB: f64 = 1_048_576.0;
     let [limit, sharers, cores, ratio, allocated] = [(); 5].map(|()| Fractions::default());
-    cluster.engine.ledger.for_each_node(|node, state| {
-        let cards = state.inventory().into_iter().flat_map(|inventory| inventory.cards());
+    for info in app.engine.view().ledger.nodes() {
+        let cards = info.inventory().into_iter().flat_map(|inventory| inventory.cards());
         for (card, load) in
-            cards.zip(&state.promised().cards).filter(|(card, _)| card.capacity.memory > 0)
+            cards.zip(&info.promised().cards).filter(|(card, _)| card.capacity.memory > 0)
         {
             let mut labels = vec![
                 ("zone", "vGPU".into()),
-                ("node", label(node)),
+                ("node", label(&info.name)),
                 ("device_uuid", label(&card.id)),
                 ("device_index", card.index.to_string()),
                 ("device_type", label(&card.model)),
@@ -138,7 +143,7 @@ fn register_hami(registry: &mut Registry, cluster: &Cluster) {
             labels.push(("device_cores", load.capacity.cores.to_string()));
             allocated.get_or_create(&labels).set(used * MIB);
         }
-    });
+    }
     registry.register("gpu_memory_limit_bytes", "A card's memory", limit);
     registry.register("gpu_shared_count", "Containers on a card", sharers);
     registry.register(

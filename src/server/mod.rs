@@ -1,14 +1,15 @@
-//! The HTTP front ends: decode, call the engine, encode.
+//! The HTTP routes: decode, call the engine, encode.
 
 mod admin;
+mod admission;
 mod body;
 mod extender;
-mod fronts;
 mod metrics;
 mod page;
 mod ports;
 mod replica;
 mod replies;
+mod routes;
 mod secret;
 mod tls;
 mod volcano;
@@ -23,27 +24,27 @@ pub use replica::Replica;
 pub use secret::Secret;
 pub use tls::Certificate;
 
-use crate::cluster::Cluster;
-use crate::ledger::Denial;
+use crate::app::App;
+use crate::k8s::objects::Pod;
+use crate::ledger::ScheduleError;
 use crate::model::{PodRef, Request};
-use crate::objects::Pod;
 use body::BadRequest;
 
 /// One port's routes, each with what answers it on the leader.
-type Routes = Vec<(&'static str, MethodRouter<Arc<Cluster>>)>;
+type Routes = Vec<(&'static str, MethodRouter<Arc<App>>)>;
 
-/// Reads the pod of a call and puts it to `operation`. `None` for a pod that wants nothing of us.
-fn judge<T>(
-    cluster: &Cluster,
+/// Reads the pod of a call and passes its request to `operation`. `None` for a pod that wants nothing of us.
+fn with_request<T>(
+    app: &App,
     pod: &Pod,
-    operation: impl FnOnce(&PodRef, &Request) -> Result<T, Denial>,
-) -> Result<Result<Option<T>, Denial>, BadRequest> {
+    operation: impl FnOnce(&PodRef, &Request) -> Result<T, ScheduleError>,
+) -> Result<Result<Option<T>, ScheduleError>, BadRequest> {
     // Until then not even the resource names are known.
-    if !cluster.is_ready() {
-        return Ok(Err(Denial::NotReady));
+    if !app.is_ready() {
+        return Ok(Err(ScheduleError::NotReady));
     }
     let reference = pod.reference();
-    match cluster.request(pod) {
+    match app.store.request(pod) {
         Err(refusal) => Ok(Err(refusal.into())),
         Ok(request) if !request.concerns_us() => Ok(Ok(None)),
         Ok(_) if reference.uid.is_empty() => Err(BadRequest::new("the pod has no metadata.uid")),

@@ -8,14 +8,15 @@ use anyhow::Context;
 use axum::{Extension, Router};
 use axum_server::accept::NoDelayAcceptor;
 use axum_server::tls_rustls::RustlsAcceptor;
+use futures::FutureExt;
 use hyper_util::rt::TokioTimer;
 use tokio::net::TcpListener;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 use tower::Layer;
 
 use super::Certificate;
+use crate::tasks::Tasks;
 
 /// How long open requests get to finish once the ports are closed.
 const DRAIN: Duration = Duration::from_secs(5);
@@ -41,15 +42,15 @@ impl Caller {
 /// The ports of one process, which close together.
 #[derive(Default)]
 pub struct Ports {
-    tasks: TaskTracker,
+    pub tasks: Tasks,
     closing: CancellationToken,
 }
 
 impl Ports {
     /// Returns the address that was bound, which differs if `address` leaves the port to the system.
     pub async fn open(
-        &self,
-        what: &str,
+        &mut self,
+        what: &'static str,
         address: SocketAddr,
         routes: Router,
         certificate: Option<Certificate>,
@@ -79,33 +80,26 @@ impl Ports {
             .header_read_timeout(NEXT_REQUEST_WITHIN);
         // The scheduler's loop waits for every reply, so none may sit in a send buffer.
         let no_delay = NoDelayAcceptor::new();
-        match certificate {
-            None => drop(self.tasks.spawn(server.acceptor(no_delay).serve(connect))),
+        let serving = match certificate {
+            None => server.acceptor(no_delay).serve(connect).boxed(),
             Some(certificate) => {
-                self.tasks.spawn(
-                    server
-                        .acceptor(
-                            RustlsAcceptor::new(certificate.config.clone()).acceptor(no_delay),
-                        )
-                        .serve(connect),
-                );
-                self.tasks.spawn(
-                    self.closing.clone().run_until_cancelled_owned(certificate.keep_fresh()),
-                );
+                let acceptor = RustlsAcceptor::new(certificate.config.clone()).acceptor(no_delay);
+                let reload =
+                    self.closing.clone().run_until_cancelled_owned(certificate.keep_fresh());
+                self.tasks.spawn("certificate", reload.map(drop));
+                server.acceptor(acceptor).serve(connect).boxed()
             }
-        }
-        let closing = self.closing.clone();
-        self.tasks.spawn(async move {
-            closing.cancelled().await;
-            handle.graceful_shutdown(None);
-        });
+        };
+        let closed =
+            self.closing.clone().cancelled_owned().map(move |()| handle.graceful_shutdown(None));
+        self.tasks.spawn(what, serving.map(drop));
+        self.tasks.spawn("shutdown", closed);
         Ok(address)
     }
 
     pub async fn close(self) {
         self.closing.cancel();
-        self.tasks.close();
-        if tokio::time::timeout(DRAIN, self.tasks.wait()).await.is_err() {
+        if tokio::time::timeout(DRAIN, self.tasks.join()).await.is_err() {
             tracing::warn!("dropping connections that are still open");
         }
     }

@@ -17,7 +17,10 @@ use tokio::sync::watch;
 use tower::ServiceExt;
 
 use super::{Secret, admin, body, extender, volcano, webhook};
-use crate::cluster::{Client, Cluster, Election, Options, Peer};
+use crate::app::App;
+use crate::k8s::{Client, Election, Peer};
+use crate::options::Options;
+use crate::tasks::Tasks;
 use crate::telemetry::TELEMETRY;
 
 /// A leader that is paused still accepts connections. Both end before the callers' own timeouts.
@@ -32,7 +35,7 @@ pub struct Replica {
 #[derive(Clone)]
 pub(super) struct Role {
     /// A standby's is never started, and so gives every caller a retryable error in its own protocol.
-    pub cluster: Arc<Cluster>,
+    pub app: Arc<App>,
     routes: Router,
     pub leads: bool,
     /// The leader, if it is another replica and known.
@@ -40,21 +43,20 @@ pub(super) struct Role {
 }
 
 impl Role {
-    fn new(cluster: Arc<Cluster>, leads: bool) -> Self {
+    fn new(app: Arc<App>, leads: bool) -> Self {
         let routes = [extender::routes(), volcano::routes(), webhook::routes(), admin::routes()];
         let add = |router: Router<_>, (path, handler)| router.route(path, handler);
-        let routes =
-            routes.into_iter().flatten().fold(Router::new(), add).with_state(cluster.clone());
-        Self { cluster, routes, leads, leader: None }
+        let routes = routes.into_iter().flatten().fold(Router::new(), add).with_state(app.clone());
+        Self { app, routes, leads, leader: None }
     }
 }
 
 impl Replica {
-    pub fn new(cluster: Arc<Cluster>, leads: bool) -> Arc<Self> {
+    pub fn new(app: Arc<App>, leads: bool) -> Arc<Self> {
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
         let http = HttpClient::builder(TokioExecutor::new()).build(connector);
-        Arc::new(Self { role: watch::Sender::new(Role::new(cluster, leads)), http })
+        Arc::new(Self { role: watch::Sender::new(Role::new(app, leads)), http })
     }
 
     /// Leads whenever it can, until `stop`. Each term starts from nothing, as a new process would.
@@ -64,9 +66,9 @@ impl Replica {
         options: &Options,
         own: &Peer,
         stop: impl Future<Output = ()>,
-    ) {
+    ) -> anyhow::Result<()> {
         let mut election = Election::new(client, &options.namespace);
-        let standby = self.role();
+        let (standby, mut tasks) = (self.role(), Tasks::default());
         let terms = async {
             loop {
                 let follow = |leader: Option<Peer>| {
@@ -74,23 +76,29 @@ impl Replica {
                         std::mem::replace(&mut role.leader, leader) != role.leader
                     });
                 };
-                let cluster =
-                    Cluster::new(Arc::new(election.campaign(own, follow).await), options.clone());
+                let app = App::new(Arc::new(election.campaign(own, follow).await), options.clone());
                 tracing::info!("this replica now leads");
-                cluster.start();
-                self.role.send_replace(Role::new(cluster.clone(), true));
-                election.hold().await;
+                tasks = app.start();
+                self.role.send_replace(Role::new(app.clone(), true));
+                if let Err(failure) = tasks.supervise(election.hold()).await {
+                    break failure;
+                }
                 tracing::warn!("this replica no longer leads");
                 self.role.send_replace(standby.clone());
-                tokio::spawn(async move { cluster.stop().await });
+                let ending = std::mem::take(&mut tasks);
+                tokio::spawn(async move {
+                    app.binder.stop().await;
+                    ending.stop().await;
+                });
             }
         };
-        tokio::select! {
-            () = terms => {}
-            () = stop => {}
-        }
-        self.role().cluster.stop().await;
+        let outcome = tokio::select! {
+            failure = terms => Err(failure),
+            () = stop => Ok(()),
+        };
+        self.role().app.binder.stop().await;
         election.resign().await;
+        outcome
     }
 
     pub(super) fn role(&self) -> Role {

@@ -12,12 +12,12 @@ use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 
 use super::body::{self, BadRequest, MIB, Nodes};
-use super::{Routes, judge};
+use super::{Routes, with_request};
 
-use crate::cluster::Cluster;
-use crate::ledger::Denial;
+use crate::app::App;
+use crate::k8s::objects::Pod;
+use crate::ledger::ScheduleError;
 use crate::model::PodRef;
-use crate::objects::Pod;
 
 /// Prioritize carries every pod of every node that fits.
 pub const MAX_PRIORITIZE_BODY: usize = 1024 * MIB;
@@ -46,16 +46,11 @@ pub fn routes() -> Routes {
 
 fn verb(
     limit: usize,
-    answer: fn(&Cluster, &[u8]) -> Result<Value, BadRequest>,
-) -> MethodRouter<Arc<Cluster>> {
-    post(
-        async move |State(cluster): State<Arc<Cluster>>,
-                    body: Body|
-                    -> Result<Response, BadRequest> {
-            body::answer(body, limit, move |bytes| Ok(answer(&cluster, bytes)?.to_string().into()))
-                .await
-        },
-    )
+    answer: fn(&App, &[u8]) -> Result<Value, BadRequest>,
+) -> MethodRouter<Arc<App>> {
+    post(async move |State(app): State<Arc<App>>, body: Body| -> Result<Response, BadRequest> {
+        body::answer(body, limit, move |bytes| Ok(answer(&app, bytes)?.to_string().into())).await
+    })
 }
 
 /// All that is not named here is skipped without being stored.
@@ -75,7 +70,7 @@ struct TaskEvent {
     task: Task,
 }
 
-fn predicate(cluster: &Cluster, bytes: &[u8]) -> Result<Value, BadRequest> {
+fn predicate(app: &App, bytes: &[u8]) -> Result<Value, BadRequest> {
     #[derive(Deserialize)]
     struct Args {
         task: Task,
@@ -93,27 +88,28 @@ fn predicate(cluster: &Cluster, bytes: &[u8]) -> Result<Value, BadRequest> {
     if let Some(tasks) = &node.tasks {
         let is_there =
             |pod: &PodRef| tasks.contains_key(&format!("{}/{}", pod.namespace, pod.name));
-        cluster.engine.ledger.sort_out_trials(&node.name, is_there);
+        app.engine.settle_trials(&node.name, is_there);
     }
-    let verdict = judge(cluster, &task.pod, |pod, request| {
-        cluster.engine.check_trial(pod, request, &node.name)
+    let verdict = with_request(app, &task.pod, |pod, request| {
+        app.engine.check_trial(pod, request, &node.name)
     })?;
-    let note = |refusal| cluster.note_answer(task.pod.reference(), &node.name, refusal);
+    let note =
+        |refusal| app.recorder.journal.note_answer(task.pod.reference(), &node.name, refusal);
     match &verdict {
         Ok(Some(())) => note(None),
-        Err(Denial::Refused(refusal)) => note(Some(&refusal.reason)),
+        Err(ScheduleError::Refused(refusal)) => note(Some(&refusal.reason)),
         _ => {}
     }
     let code = match &verdict {
         Ok(_) => 0,
-        Err(Denial::Refused(refusal)) if refusal.eviction_could_help => CODE_UNSCHEDULABLE,
-        Err(Denial::Refused(_)) => CODE_UNRESOLVABLE,
+        Err(ScheduleError::Refused(refusal)) if refusal.eviction_could_help => CODE_UNSCHEDULABLE,
+        Err(ScheduleError::Refused(_)) => CODE_UNRESOLVABLE,
         Err(_) => CODE_ERROR,
     };
     Ok(json!({"status": message(verdict), "code": code}))
 }
 
-fn prioritize(cluster: &Cluster, bytes: &[u8]) -> Result<Value, BadRequest> {
+fn prioritize(app: &App, bytes: &[u8]) -> Result<Value, BadRequest> {
     #[derive(Deserialize)]
     struct Args {
         task: Task,
@@ -130,7 +126,7 @@ fn prioritize(cluster: &Cluster, bytes: &[u8]) -> Result<Value, BadRequest> {
         nodes.iter().flat_map(|nodes| &nodes.0).map(|node| &*node.name).collect();
 
     let ranks =
-        judge(cluster, &task.pod, |pod, request| cluster.engine.rank_trials(pod, request, &names))?;
+        with_request(app, &task.pod, |pod, request| app.engine.rank_trials(pod, request, &names))?;
     let scores: Map<String, Value> = (names.iter().zip(ranks.iter().flatten().flatten()))
         .map(|(&name, rank)| (name.to_owned(), (u32::from(rank.points()) * POINTS_PER_RANK).into()))
         .collect();
@@ -138,11 +134,11 @@ fn prioritize(cluster: &Cluster, bytes: &[u8]) -> Result<Value, BadRequest> {
 }
 
 /// Also called for pipelined tasks and for evictions undone, neither of which takes cards.
-fn allocate(cluster: &Cluster, bytes: &[u8]) -> Result<Value, BadRequest> {
+fn allocate(app: &App, bytes: &[u8]) -> Result<Value, BadRequest> {
     let TaskEvent { task } = body::parse(bytes)?;
     let outcome = match task.status {
-        STATUS_ALLOCATED => judge(cluster, &task.pod, |pod, request| {
-            cluster.engine.start_trial(pod, request, &task.node_name)
+        STATUS_ALLOCATED => with_request(app, &task.pod, |pod, request| {
+            app.engine.start_trial(pod, request, &task.node_name)
         })?,
         _ => Ok(None),
     };
@@ -150,21 +146,21 @@ fn allocate(cluster: &Cluster, bytes: &[u8]) -> Result<Value, BadRequest> {
 }
 
 /// Also called for a victim of eviction, which keeps its cards until it is gone.
-fn deallocate(cluster: &Cluster, bytes: &[u8]) -> Result<Value, BadRequest> {
+fn deallocate(app: &App, bytes: &[u8]) -> Result<Value, BadRequest> {
     let TaskEvent { task } = body::parse(bytes)?;
     if task.status == STATUS_PENDING {
-        cluster.engine.ledger.discard_trial(&task.pod.reference().uid);
+        app.engine.discard_trial(&task.pod.reference().uid);
     }
     Ok(json!({"errorMessage": ""}))
 }
 
-fn close(cluster: &Cluster, _: &[u8]) -> Result<Value, BadRequest> {
-    cluster.engine.ledger.end_round();
-    cluster.note_round();
+fn close(app: &App, _: &[u8]) -> Result<Value, BadRequest> {
+    app.engine.end_round();
+    app.recorder.journal.note_round();
     Ok(json!({}))
 }
 
 /// Empty for success.
-fn message<T>(outcome: Result<T, Denial>) -> String {
-    outcome.err().map(|denial| denial.to_string()).unwrap_or_default()
+fn message<T>(outcome: Result<T, ScheduleError>) -> String {
+    outcome.err().map(|error| error.to_string()).unwrap_or_default()
 }

@@ -13,9 +13,10 @@ use serde_json::json;
 
 use super::Routes;
 use super::body::{self, BadRequest, MIB};
-use crate::cluster::api::Binding;
-use crate::cluster::{Cluster, Proposal};
-use crate::ledger::Denial;
+use crate::app::App;
+use crate::bind::Proposal;
+use crate::k8s::api::Binding;
+use crate::ledger::ScheduleError;
 use crate::model::PodRef;
 use crate::text::printable;
 
@@ -32,31 +33,32 @@ async fn read(body: Body) -> Result<AdmissionRequest<DynamicObject>, BadRequest>
 }
 
 async fn admit_pod(
-    State(cluster): State<Arc<Cluster>>,
+    State(app): State<Arc<App>>,
     body: Body,
 ) -> Result<Json<AdmissionReview<DynamicObject>>, BadRequest> {
     let request = read(body).await?;
     // A failure and not a denial, so that the webhook's failurePolicy decides.
-    if !cluster.is_ready() {
-        return Err(BadRequest::unavailable(Denial::NotReady.to_string()));
+    if !app.is_ready() {
+        return Err(BadRequest::unavailable(ScheduleError::NotReady.to_string()));
     }
     let submitted =
         json!(request.object.as_ref().ok_or_else(|| BadRequest::new("the review has no pod"))?);
     let (mut amended, response) = (submitted.clone(), AdmissionResponse::from(&request));
-    let response =
-        match cluster.admit_pod(request.namespace.as_deref().unwrap_or_default(), &mut amended) {
-            Err(why) => response.deny(why),
-            Ok(()) if amended == submitted => response,
-            Ok(()) => response
-                .clone()
-                .with_patch(json_patch::diff(&submitted, &amended))
-                .unwrap_or_else(|error| response.deny(error)),
-        };
+    let response = match crate::tasks::blocking(|| {
+        app.admit_pod(request.namespace.as_deref().unwrap_or_default(), &mut amended)
+    }) {
+        Err(why) => response.deny(why),
+        Ok(()) if amended == submitted => response,
+        Ok(()) => response
+            .clone()
+            .with_patch(json_patch::diff(&submitted, &amended))
+            .unwrap_or_else(|error| response.deny(error)),
+    };
     Ok(Json(response.into_review()))
 }
 
 async fn admit_binding(
-    State(cluster): State<Arc<Cluster>>,
+    State(app): State<Arc<App>>,
     RawQuery(query): RawQuery,
     body: Body,
 ) -> Result<Json<AdmissionReview<DynamicObject>>, BadRequest> {
@@ -71,7 +73,7 @@ async fn admit_binding(
 
     let response = AdmissionResponse::from(&request);
     let (pod, node) = (&binding.pod, printable(&binding.node));
-    let response = match cluster.review(proposal).await {
+    let response = match app.binder.review(proposal).await {
         Ok(None) => response,
         Ok(Some(admitted)) => {
             tracing::info!(%pod, ?node, "admitted a Binding");
@@ -79,7 +81,7 @@ async fn admit_binding(
         }
         Err(error) => {
             tracing::info!(%pod, ?node, cause = ?error.to_string(), "denied a Binding");
-            cluster.note(pod, "NotBound", &format!("on {node}: {error}"));
+            app.recorder.journal.note(pod, "NotBound", &format!("on {node}: {error}"));
             response.deny(error)
         }
     };

@@ -1,7 +1,6 @@
 //! The real server and engine on clusters that exist only in memory.
 
 mod machine;
-mod memory;
 pub mod replay;
 
 use std::collections::HashSet;
@@ -14,17 +13,21 @@ use kube::runtime::watcher::Event;
 use serde_json::Value;
 
 pub use machine::{Machine, ascend_node, metax_node, pod};
-pub use memory::MemoryApi;
 
-use crate::cluster::api::{Api, Watch};
-use crate::cluster::{Cluster, Options};
-use crate::objects::{Object, Pod};
+use crate::app::App;
+use crate::device::hami::NodeLock;
+use crate::k8s::MemoryApi;
+use crate::k8s::api::{Api, Watch};
+use crate::k8s::objects::Pod;
+use crate::options::Options;
 use crate::server::Replica;
 use crate::snapshot::Snapshot;
+use crate::tasks::Tasks;
 
 pub struct Sandbox {
     pub(crate) api: Arc<MemoryApi>,
-    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) app: Arc<App>,
+    pub(crate) tasks: Tasks,
 }
 
 impl Sandbox {
@@ -34,7 +37,7 @@ impl Sandbox {
         for manifest in manifests {
             api.apply(manifest)?;
         }
-        Ok(Self::over(api, Options::default()).await.with_kubelets())
+        Ok(Self::over(api, Options::default()).await?.with_kubelets())
     }
 
     /// Runs the engine on the copy. Whatever it writes stays in memory.
@@ -43,43 +46,48 @@ impl Sandbox {
     }
 
     /// The ledger that the snapshot comes to, with nothing at work that could change it.
-    pub(crate) async fn still(snapshot: Snapshot) -> anyhow::Result<Arc<Cluster>> {
-        let Self { cluster, .. } = Self::load(snapshot).await?;
-        cluster.stop().await;
-        Ok(cluster)
+    pub(crate) async fn still(snapshot: Snapshot) -> anyhow::Result<Arc<App>> {
+        let Self { app, tasks, .. } = Self::load(snapshot).await?;
+        tasks.stop().await;
+        Ok(app)
     }
 
     async fn load(snapshot: Snapshot) -> anyhow::Result<Self> {
         let options = snapshot.options()?;
-        Ok(Self::over(Arc::new(snapshot.into()), options).await)
+        Self::over(Arc::new(snapshot.into()), options).await
     }
 
-    fn with_kubelets(self) -> Self {
-        tokio::spawn(start_bound_pods(self.api.clone(), self.api.watch_pods()));
+    fn with_kubelets(mut self) -> Self {
+        self.tasks.spawn("kubelets", start_bound_pods(self.api.clone(), self.api.watch_pods()));
         self
     }
 
-    async fn over(api: Arc<MemoryApi>, options: Options) -> Self {
-        let cluster = Cluster::new(api.clone(), options);
-        cluster.start();
-        while !cluster.is_ready() {
-            tokio::time::sleep(Duration::from_millis(1)).await;
+    pub(crate) async fn over(api: Arc<MemoryApi>, options: Options) -> anyhow::Result<Self> {
+        let app = App::new(api.clone(), options);
+        let mut tasks = app.start();
+        while !app.is_ready() {
+            tasks.supervise(tokio::time::sleep(Duration::from_millis(1))).await?;
         }
-        Self { api, cluster }
+        Ok(Self { api, app, tasks })
+    }
+
+    /// Creates or replaces an object.
+    pub fn apply(&self, manifest: Value) -> anyhow::Result<()> {
+        Ok(self.api.apply(manifest)?)
     }
 
     pub fn extender(&self) -> Router {
-        Replica::new(self.cluster.clone(), true).extender_routes()
+        Replica::new(self.app.clone(), true).extender_routes()
     }
 
     pub fn volcano(&self) -> Router {
-        Replica::new(self.cluster.clone(), true).volcano_routes(None)
+        Replica::new(self.app.clone(), true).volcano_routes(None)
     }
 
     /// A function that chooses this pod's cards on this node, and tells whether it fits.
     pub fn chooser(&self, pod: Value, node: &str) -> anyhow::Result<impl Fn() -> bool> {
-        let request = self.cluster.request(&serde_json::from_value(pod)?)?;
-        Ok(move || self.cluster.engine.preview(&request, node).is_ok())
+        let request = self.app.store.request(&serde_json::from_value(pod)?)?;
+        Ok(move || self.app.engine.preview(&request, node).is_ok())
     }
 }
 
@@ -87,16 +95,16 @@ impl Sandbox {
 /// its node is unlocked.
 async fn start_bound_pods(api: Arc<MemoryApi>, mut events: Watch<Pod>) {
     let mut stuck = HashSet::new();
-    while let Some(event) = events.next().await {
+    while let Some(Ok(event)) = events.next().await {
         let (Event::InitApply(pod) | Event::Apply(pod)) = &event else { continue };
         let Some(node) = pod.node().filter(|_| pod.status.phase != "Running") else { continue };
         if matches!(event, Event::InitApply(_)) {
             stuck.insert(pod.reference().uid);
         } else if !stuck.contains(&pod.reference().uid) {
             api.edit_pod(&pod.reference(), |pod| pod.status.phase = "Running".into());
-            let holder = (pod.namespace_name(), pod.name());
-            if let Some(lock) = api.lock(node).filter(|lock| lock.holder() == Some(holder)) {
-                let _ = api.swap_lock(node, Some(&lock), None).await;
+            let lock = api.node_now(node).as_ref().and_then(NodeLock::of);
+            if let Some(lock) = lock.filter(|lock| lock.names(&pod.reference())) {
+                let _ = api.swap_annotation(node, NodeLock::KEY, Some(lock.text()), None).await;
             }
         }
     }

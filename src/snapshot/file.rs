@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Settings, Snapshot, other_kinds};
-use crate::objects::{ConfigMap, Node, Object, Pod, check_kind};
+use crate::k8s::objects::{ConfigMap, Node, Object, Pod, check_kind};
 use crate::text::quoted;
 use crate::{files, yaml};
 
@@ -35,6 +35,7 @@ struct Document {
     config_maps: Vec<ConfigMap>,
     others: BTreeMap<String, Vec<DynamicObject>>,
     unread: BTreeSet<String>,
+    failing: BTreeMap<String, String>,
     items: Option<Vec<Item>>,
     api_version: Value,
     metadata: Value,
@@ -188,7 +189,10 @@ impl Snapshot {
             ("unread", json!(self.unread)),
         ];
         writeln!(out, "{{")?;
-        head.iter().try_for_each(|(key, value)| writeln!(out, "\"{key}\": {value},"))?;
+        let failing = (!self.failing.is_empty()).then(|| ("failing", json!(self.failing)));
+        head.iter()
+            .chain(&failing)
+            .try_for_each(|(key, value)| writeln!(out, "\"{key}\": {value},"))?;
         write_list(out, "nodes", &self.nodes, ",")?;
         write_list(out, "pods", &self.pods, ",")?;
         write_list(out, "configMaps", &self.config_maps, ",")?;
@@ -210,6 +214,7 @@ impl Document {
             config_maps,
             mut others,
             unread,
+            mut failing,
             ..
         } = self
         else {
@@ -217,7 +222,9 @@ impl Document {
         };
         let others = other_kinds().filter_map(|kind| Some((kind, others.remove(kind)?))).collect();
         let unread = other_kinds().filter(|&kind| unread.contains(kind)).collect();
-        Ok(Snapshot { taken_at, settings, nodes, pods, config_maps, others, unread })
+        let failing =
+            other_kinds().filter_map(|kind| Some((kind, failing.remove(kind)?))).collect();
+        Ok(Snapshot { taken_at, settings, nodes, pods, config_maps, others, unread, failing })
     }
 
     fn into_items(self) -> anyhow::Result<Vec<Item>> {

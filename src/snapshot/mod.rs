@@ -14,8 +14,9 @@ use kube::core::DynamicObject;
 pub use programs::{Installed, Program};
 pub use settings::Settings;
 
-use crate::cluster::{Options, TOPOLOGY_NAME, optional_kinds};
-use crate::objects::{ConfigMap, Node, Object, Pod};
+use crate::k8s::objects::{ConfigMap, Node, Object, Pod};
+use crate::options::{Options, TOPOLOGY_NAME};
+use crate::sync::optional_kinds;
 
 pub const DAEMON_SETS: &str = "daemonsets.apps/v1";
 pub const DEPLOYMENTS: &str = "deployments.apps/v1";
@@ -33,6 +34,8 @@ pub struct Snapshot {
     pub others: BTreeMap<&'static str, Vec<DynamicObject>>,
     /// The kinds that it may have, and that could not be read or were left out of a dump.
     pub unread: BTreeSet<&'static str>,
+    /// Those of them that the API server failed to list, each with its error.
+    pub failing: BTreeMap<&'static str, String>,
 }
 
 /// Each is `<plural>.<group>/<version>`.

@@ -4,9 +4,9 @@ use kube::core::DynamicObject;
 use serde::Deserialize;
 
 use super::{DAEMON_SETS, DEPLOYMENTS, Snapshot};
-use crate::cluster::USUAL_NAME;
-use crate::objects::{ConfigMap, Container, Object, Pod, is_name};
-use crate::vendor::hardware::Plugin;
+use crate::device::hardware::Plugin;
+use crate::k8s::objects::{ConfigMap, Container, Object, Pod, is_name};
+use crate::options::USUAL_NAME;
 
 /// The flags that we look at. Others are dropped, since they may hold secrets.
 const FLAGS: [&str; 12] = [

@@ -6,11 +6,13 @@ use serde_json::{Value, json};
 
 use super::programs::{self, Program};
 use super::{DAEMON_SETS, DEPLOYMENTS, NPU_POLICIES, Snapshot, WEBHOOKS};
-use crate::cluster::{Options, QUOTAS, original_of};
-use crate::objects::{ConfigMap, Object, Pod, annotations};
+use crate::device::fabric;
+use crate::device::hami::plugin_config;
+use crate::k8s::objects::{ConfigMap, Object, Pod, annotations};
+use crate::options::Options;
+use crate::sync::{QUOTAS, original_of};
 use crate::text::{glob, without_secrets};
-use crate::vendor::hami::plugin_config;
-use crate::vendor::{self, fabric, workloads};
+use crate::workload::{self, kinds};
 use crate::yaml;
 
 const WEBHOOK_FIELDS: [&str; 8] = [
@@ -71,7 +73,7 @@ fn metadata(meta: &mut ObjectMeta) {
 
 fn pod(pod: &mut Pod) {
     let is_program = Program::of(pod).is_some();
-    pod.job_hints = vendor::job_hints(pod);
+    pod.job_hints = workload::job_hints(pod);
     metadata(&mut pod.metadata);
     for container in pod.spec.containers_mut() {
         container.args = if is_program { programs::known_arguments(container) } else { Vec::new() };
@@ -114,7 +116,7 @@ fn other(kind: &str, object: &mut DynamicObject) -> Option<()> {
         ]),
         QUOTAS => only(&["spec/hard"]),
         fabric::HYPER_NODES => only(&["spec"]),
-        _ => only(&workloads::FIELDS),
+        _ => only(&kinds::FIELDS),
     };
     object.types = None;
     metadata(&mut object.metadata);

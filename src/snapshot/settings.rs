@@ -4,8 +4,8 @@ use anyhow::{Context, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{Installed, Program};
-use crate::cluster::{Options, USUAL_NAME};
-use crate::objects::{Object, is_name};
+use crate::k8s::objects::{Object, is_name};
+use crate::options::{Options, USUAL_NAME};
 use crate::text::quoted;
 
 /// `None` stands for the default.

@@ -7,9 +7,10 @@ use futures::future::join_all;
 use k8s_openapi::jiff::Timestamp;
 
 use super::{Program, Settings, Snapshot, other_kinds};
-use crate::cluster::Client;
-use crate::cluster::api::ApiError;
-use crate::objects::Object;
+use crate::k8s::Client;
+use crate::k8s::api::ApiError;
+use crate::k8s::objects::Object;
+use crate::text::{line, without_secrets};
 
 impl Snapshot {
     pub async fn take(client: &Client, given: Settings) -> anyhow::Result<Self> {
@@ -22,10 +23,12 @@ impl Snapshot {
         let list = async |kind| (kind, client.list_optional(kind).await);
         for (kind, listed) in join_all(other_kinds().map(list)).await {
             match listed {
-                Err(ApiError::Rejected(_)) => drop(snapshot.unread.insert(kind)),
-                listed => {
-                    let objects = listed.with_context(|| format!("cannot list {kind}"))?;
-                    snapshot.others.extend(objects.map(|objects| (kind, objects)));
+                Ok(objects) => snapshot.others.extend(objects.map(|objects| (kind, objects))),
+                Err(error) => {
+                    snapshot.unread.insert(kind);
+                    if !matches!(error, ApiError::Rejected(_)) {
+                        snapshot.failing.insert(kind, line(&without_secrets(&error.to_string())));
+                    }
                 }
             }
         }

@@ -160,7 +160,7 @@ impl Profile {
                     .is_none_or(|model| cards.iter().all(|card| glob(model, &card.model)))
                 && condition.cards.is_none_or(|count| count == inventory.size)
         };
-        let vendor = inventory.kind().contract.vendor;
+        let vendor = &inventory.kind().plugin.vendor;
         self.vendor.as_ref().is_none_or(|own| own.eq_ignore_ascii_case(vendor))
             && conditions.iter().any(holds)
     }

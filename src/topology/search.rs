@@ -71,10 +71,10 @@ impl Walk<'_> {
             return Some(path);
         }
         let unvisited = self.island - path;
-        let way_home = self.tier.neighbours[self.start] & unvisited;
+        let alternative_home = self.tier.neighbours[self.start] & unvisited;
         let mut steps = self.tier.neighbours[last] & unvisited;
-        if path.len() + 1 == self.size || way_home.is_empty() {
-            steps = steps & way_home;
+        if path.len() + 1 == self.size || alternative_home.is_empty() {
+            steps = steps & alternative_home;
         }
         self.shift_pull(last, unvisited, u32::wrapping_add);
         // Among equals, the card with the fewest ways on goes first, or it would be stranded.

@@ -28,7 +28,7 @@ async fn report_devices(bed: &Testbed, node: &str, lists: &[(&str, &str)], updat
 async fn a_whole_node_pod_gets_its_part_of_hccl_json_and_ranks_are_filled_in() {
     let bed = testbed!([chips("oak", A910, 2, "card-910"), chips("elm", A910, 8, "module")]);
     report_devices(&bed, "oak", &[("", "")], 0).await;
-    linger().await;
+    bed.wait_until_map_is_seen("kube-system", "mindx-dl-deviceinfo-oak").await;
     bed.place(npus("whole", 2).labelled("statefulset.kubernetes.io/pod-name", "train-7"), "oak")
         .await;
     let whole = bed.api.pod("whole").await;
@@ -52,7 +52,7 @@ async fn a_whole_node_pod_gets_its_part_of_hccl_json_and_ranks_are_filled_in() {
         bed.create(member("ant")).await,
         bed.create(member("bee").annotated(REAL, "Ascend910-7")).await,
     ];
-    linger().await;
+    bed.wait_until_pod_is_seen("bee").await;
     for (pod, expected) in pods.iter().zip(["0 true Ascend910-0", "1 true Ascend910-1"]) {
         bed.extender.bind(pod, "elm").await.unwrap();
         assert_eq!(summary(&bed.running(name(pod)).await), expected);
@@ -83,7 +83,7 @@ async fn the_plugins_report_moves_a_hold_once_and_ascend_950_is_told_device_ids(
         .await
         .unwrap();
     assert_eq!(annotation(&bed.api.pod("bee").await, "huawei.com/npu"), Some("npu-7"));
-    linger().await;
+    bed.wait_until_pod_is_seen("bee").await;
     holds(&["elm/npu-0"]).await;
     bed.finish().await;
 }
@@ -292,7 +292,7 @@ async fn slices_escape_the_rules_for_whole_chips_and_take_their_labels_from_the_
     groups
         .create(json!({"metadata": {"name": "web", "labels": labels}, "spec": {"minMember": 2}}))
         .await;
-    linger().await;
+    bed.wait_until_seen(&format!("{}/web", groups.path)).await;
     for name in ["ant", "bee"] {
         let pod = npus(name, 30)
             .labelled("deploy-name", "web")

@@ -100,7 +100,7 @@ async fn an_unreadable_report_keeps_the_last_good_one_and_counts_as_sub_health()
     for _ in 0..2 {
         bed.extender.expect_refusal(&ant, "oak", "22000026").await;
         assert_eq!(bed.extender.prioritize(&ant, &["elm", "ash"]).await, [0, 10]);
-        linger().await;
+        bed.wait_for_last_good("kube-system", "dpuinfo-oak", "22000026").await;
         bed.extender.restart().await;
     }
     bed.finish().await;

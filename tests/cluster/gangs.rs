@@ -19,7 +19,7 @@ async fn use_rack_labels(bed: &Testbed) {
     .await;
 }
 
-fn member(gang: &str, rank: usize, size: usize, limits: Value) -> Value {
+pub fn member(gang: &str, rank: usize, size: usize, limits: Value) -> Value {
     (pod(&format!("{gang}-{rank}"), limits).annotated("toposched.io/gang", gang))
         .annotated("toposched.io/gang-size", &size.to_string())
         .annotated("toposched.io/rank", &rank.to_string())
@@ -86,7 +86,7 @@ async fn f25_the_first_member_allows_for_the_size_of_its_job() {
     let mut job = read_yaml("examples/gang.yaml").remove(0);
     (job["metadata"], job["spec"]["parallelism"]) = (json!({"generateName": "train-"}), json!(2));
     let job = bed.api.create("/apis/batch/v1/namespaces/default/jobs", &job).await;
-    linger().await;
+    bed.wait_until_seen(&format!("/apis/batch/v1/namespaces/default/jobs/{}", name(&job))).await;
     for index in ["0", "1"] {
         let pod = pod(&format!("near-{index}"), whole(8))
             .labelled("batch.kubernetes.io/job-name", name(&job));
@@ -154,7 +154,7 @@ async fn of_two_gangs_with_room_for_one_the_other_holds_nothing_until_its_turn()
     let mut bed = testbed!(racks("a1 a2 a3 a4 a5"));
     let groups = bed.define(POD_GROUPS).await;
     groups.create(json!({"metadata": {"name": "blue"}, "spec": {"minMember": 3}})).await;
-    linger().await;
+    bed.wait_until_seen(&format!("{}/blue", groups.path)).await;
     let blue = |rank| {
         pod(&format!("blue-{rank}"), whole(8)).labelled("scheduling.x-k8s.io/pod-group", "blue")
     };
@@ -236,14 +236,14 @@ async fn a_required_level_is_hard_and_a_fault_replans_around_bound_members() {
     };
     let planned = seat().await;
     bed.report_faults(&planned, &node_fault("1")).await;
-    linger().await;
+    bed.wait_until_map_is_seen("kube-system", &format!("dpuinfo-{planned}")).await;
     bed.create(pair(1)).await;
     let second = bed.node_of("pair-1").await;
     assert!(second.starts_with('a') && second != planned);
 
     // The replacement waits for its rack, although another is empty.
     bed.report_faults(&second, &node_fault("1")).await;
-    linger().await;
+    bed.wait_until_map_is_seen("kube-system", &format!("dpuinfo-{second}")).await;
     bed.delete("pair-1").await;
     let replacement = bed.create(pair(1)).await;
     bed.extender.expect_refusal(&replacement, "b1", "outside the rack").await;
@@ -271,7 +271,7 @@ async fn runs_of_ranks_stay_in_one_group_whoever_names_their_size() {
     for (gang, key) in ways {
         if gang == "policy" {
             bed.set_policy("atomicGpuGroupSize: 16").await;
-            linger().await;
+            bed.wait_until_map_is_seen("toposched", "toposched-policy").await;
         }
         bed.create_all(
             [2, 0, 3, 1].map(|rank| worker(gang, rank, 4, whole(8)).annotated(key, "16")),
@@ -342,7 +342,9 @@ async fn members_that_select_other_nodes_must_fit_there_and_a_gang_that_shrinks_
     bed.create_all([in_rack(0, "a"), in_rack(1, "b"), in_rack(2, "b")]).await;
     bed.start_scheduler();
     bed.api.expect_event("red-0", "do not all fit").await;
-    linger().await;
+    for rank in [1, 2] {
+        bed.api.expect_event(&format!("red-{rank}"), "do not all fit").await;
+    }
     assert_eq!(holds(&bed).await, [] as [Value; 0]);
     bed.delete("red-2").await;
     assert_eq!(racks_by_rank(&bed, "red", 2).await, "ab");

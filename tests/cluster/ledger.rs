@@ -14,7 +14,10 @@ async fn f1_of_three_halves_exactly_two_bind() {
         assert_eq!(bed.extender.filter(pod, &["oak", "elm"]).await, [Verdict::Fits, Verdict::Fits]);
     }
     let catch_up = async {
-        linger().await;
+        eventually("two binds to hold cards", async || {
+            bed.extender.used().await.get("oak-0").is_some_and(|used| used[0] == 20_000)
+        })
+        .await;
         bed.proxy.cause(|trouble| trouble.watches_stalled = false);
     };
     let (binds, ()) =
@@ -101,7 +104,7 @@ async fn hamis_pods_are_adopted_but_its_leftovers_and_forgeries_are_not() {
     assert_eq!(bed.extender.ledger().await[0]["requested"]["cpuMilli"], 1500);
 
     bed.api.annotate_pod("adopted", ALLOCATED, "oak-0,NVIDIA,1,0:;").await;
-    linger().await;
+    bed.wait_until_pod_is_seen("adopted").await;
     assert_eq!(bed.extender.used().await, held, "an edit never shrinks a hold");
     bed.api
         .patch(&format!("{PODS}/adopted/status"), json!({"status": {"phase": "Succeeded"}}))

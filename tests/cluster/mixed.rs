@@ -82,7 +82,7 @@ async fn the_topology_names_a_machine_live_and_a_broken_edit_changes_nothing() {
     bed.extender.expect_fit(&ring, "gpu-03").await;
     bed.set_topology("machines:\n  - {nodes: [gpu-03], profile: dgx-2}").await;
     bed.api.expect_event("toposched-topology", "line 2, column 32: unknown profile `dgx-2`").await;
-    linger().await;
+    bed.wait_for_last_good("toposched", "toposched-topology", "machines").await;
     bed.extender.restart().await;
     bed.extender.bind(&ring, "gpu-03").await.unwrap();
     bed.finish().await;

@@ -4,9 +4,9 @@ use futures::future::join_all;
 
 use crate::harness::*;
 
-const QUOTAS: &str = "/api/v1/namespaces/default/resourcequotas";
+pub const QUOTAS: &str = "/api/v1/namespaces/default/resourcequotas";
 
-fn quota(memory: u32) -> Value {
+pub fn quota(memory: u32) -> Value {
     json!({"metadata": {"name": "cards"}, "spec": {"hard": {"limits.nvidia.com/gpumem": memory}}})
 }
 
@@ -40,5 +40,21 @@ async fn a_burst_on_many_nodes_stays_within_the_quota() {
     let binds =
         pods.iter().zip(names.iter().cycle()).map(|(pod, node)| bed.extender.bind(pod, node));
     assert_eq!(join_all(binds).await.iter().flatten().count(), 3);
+    bed.finish().await;
+}
+
+#[tokio::test]
+async fn a_pod_counts_against_its_quota_whatever_becomes_of_its_node() {
+    let mut bed = testbed!([node("oak", 1, 20_000), node("elm", 1, 20_000)]);
+    bed.api.create(QUOTAS, &quota(10_000)).await;
+    bed.place(pod("ant", slice(10_000)), "oak").await;
+    let (bee, oak) = (bed.create(pod("bee", slice(10_000))).await, node("oak", 1, 20_000));
+    bed.api.annotate_node("oak", REGISTER, "[{").await;
+    bed.extender.restart().await;
+    bed.extender.expect_refusal(&bee, "elm", "quota leaves 0").await;
+    bed.api.delete_all(&format!("{NODES}/oak")).await;
+    bed.extender.restart().await;
+    bed.extender.expect_refusal(&bee, "elm", "quota leaves 0").await;
+    bed.api.create(NODES, &oak).await;
     bed.finish().await;
 }

@@ -185,8 +185,8 @@ async fn f23_the_pods_soft_preferences_still_count() {
         ["elm-0"],
         "bind moves the hold"
     );
-    bed.create(pod("bee", whole(2)).annotated("toposched.io/policy", "spread")).await;
-    assert_eq!(bed.node_of("bee").await, "oak", "with no preference, the policy decides");
+    bed.create(pod("bee", whole(2))).await;
+    assert_eq!(bed.node_of("bee").await, "oak", "with no preference, packing decides");
     bed.create(prefers("cat", "ash")).await;
     assert_ne!(bed.node_of("cat").await, "ash", "a preference does not outweigh health");
     bed.finish().await;

@@ -53,7 +53,7 @@ async fn a_broken_policy_leaves_the_last_good_one_in_force_across_a_restart() {
             "line 2, column 3: unknown key `binpak`; did you mean `binpack`?",
         )
         .await;
-    linger().await;
+    bed.wait_for_last_good("toposched", "toposched-policy", "spread").await;
     bed.extender.restart().await;
     expect_packing(&bed, false).await;
     let metric = r#"toposched_invalid_configmap{namespace="toposched",name="toposched-policy"} 1"#;

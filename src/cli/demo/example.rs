@@ -3,8 +3,8 @@
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
+use crate::device::faults::dpuinfo;
 use crate::sim::{Machine, ascend_node, metax_node, pod};
-use crate::vendor::faults::dpuinfo;
 
 const TOPOLOGY: &str = "\
 levels: [{name: spine}, {name: rack}]

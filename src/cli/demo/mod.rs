@@ -16,11 +16,12 @@ use super::flags::Addresses;
 use super::output::{Output, paragraphs, table};
 use super::signal::stop_signal;
 use super::{source, status};
-use crate::cluster::Cluster;
+use crate::app::App;
 use crate::inspect::{self, explain};
-use crate::objects::{Object, Pod};
+use crate::k8s::MemoryApi;
+use crate::k8s::objects::{Object, Pod};
 use crate::server::{Ports, Replica};
-use crate::sim::{MemoryApi, Sandbox};
+use crate::sim::Sandbox;
 use crate::snapshot::Settings;
 use scheduler::{Outcome, Scheduler};
 
@@ -37,59 +38,58 @@ pub struct Args {
 
 pub async fn run(Args { snapshot, addresses, output }: Args) -> anyhow::Result<()> {
     let stop = stop_signal()?;
-    let sandbox = match &snapshot {
+    let mut sandbox = match &snapshot {
         Some(path) => Sandbox::open(source::read_file(path, Settings::default())?).await?,
         None => Sandbox::start(example::cluster()).await?,
     };
     let routes =
         sandbox.extender().layer(from_fn_with_state(sandbox.api.clone(), create_offered_pod));
-    let ports = Ports::default();
+    let mut ports = Ports::default();
     let extender = ports.open("extender", addresses.listen, routes, None).await?;
     let admin = ports
         .open(
             "admin API",
             addresses.admin_listen,
-            Replica::new(sandbox.cluster.clone(), true).admin_routes(),
+            Replica::new(sandbox.app.clone(), true).admin_routes(),
             None,
         )
         .await?;
 
     let outcomes = match snapshot {
-        Some(_) => backlog(&sandbox.cluster),
+        Some(_) => backlog(&sandbox.app),
         None => {
-            let (scheduler, mut outcomes) =
-                (Scheduler::new(extender, &sandbox.cluster), Vec::new());
+            let (scheduler, mut outcomes) = (Scheduler::new(extender, &sandbox.app), Vec::new());
             for (asks, pod) in example::pods() {
                 outcomes.push(scheduler.schedule(asks, pod).await?);
             }
             outcomes
         }
     };
-    output.print(&outcomes, || describe(&sandbox.cluster, &outcomes))?;
+    output.print(&outcomes, || describe(&sandbox.app, &outcomes))?;
     eprintln!("\nThe page is at http://{admin}/ and the extender at http://{extender}");
     eprintln!("Press Ctrl-C to stop.");
 
-    stop.await;
-    sandbox.cluster.stop().await;
+    sandbox.tasks.supervise(ports.tasks.supervise(stop)).await??;
+    sandbox.app.binder.stop().await;
     ports.close().await;
     Ok(())
 }
 
 /// A snapshot's Pending pods stay so, for the page to explain.
-fn backlog(cluster: &Cluster) -> Vec<Outcome> {
+fn backlog(app: &App) -> Vec<Outcome> {
     const SHOWN: usize = 10;
-    let mut pods = cluster.pending_pods();
+    let mut pods = app.store.pending_pods();
     pods.sort_by_key(|pod| pod.full_name());
     let outcome = |pod: &Arc<Pod>| Outcome {
         pod: pod.full_name(),
         asks: inspect::asks(pod),
-        why: vec![explain::pod(cluster, pod).summary],
+        why: vec![explain::pod(app, pod).summary],
         ..Outcome::default()
     };
     pods.iter().take(SHOWN).map(outcome).collect()
 }
 
-fn describe(cluster: &Cluster, outcomes: &[Outcome]) -> String {
+fn describe(app: &App, outcomes: &[Outcome]) -> String {
     let pods = outcomes.iter().map(|outcome| {
         let cards: Vec<String> = outcome.cards.iter().map(u32::to_string).collect();
         let node = outcome.node.as_deref().unwrap_or("Pending");
@@ -103,7 +103,7 @@ fn describe(cluster: &Cluster, outcomes: &[Outcome]) -> String {
     });
     let pods =
         (!outcomes.is_empty()).then(|| table(["POD", "ASKS FOR", "NODE", "CARDS", "WHY"], pods));
-    paragraphs([pods, Some(status::totals(&inspect::models(&cluster.engine, |_| true)))])
+    paragraphs([pods, Some(status::totals(&inspect::models(&app.engine, |_| true)))])
 }
 
 /// Nobody can create pods in this cluster, so a pod exists from the moment it is offered.

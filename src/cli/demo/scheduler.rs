@@ -11,10 +11,10 @@ use hyper_util::rt::TokioExecutor;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::cluster::Cluster;
+use crate::app::App;
 use crate::inspect::explain::{self, Explanation};
+use crate::k8s::objects::Pod;
 use crate::model::NodeName;
-use crate::objects::Pod;
 use crate::text::some_of;
 
 #[derive(Default, Serialize)]
@@ -30,26 +30,20 @@ pub struct Outcome {
 pub struct Scheduler<'a> {
     client: Client<HttpConnector, Body>,
     extender: SocketAddr,
-    cluster: &'a Cluster,
+    app: &'a App,
     nodes: Vec<NodeName>,
 }
 
 impl<'a> Scheduler<'a> {
-    pub fn new(extender: SocketAddr, cluster: &'a Cluster) -> Self {
-        let mut nodes = cluster.engine.node_names();
-        nodes.sort();
-        Self {
-            client: Client::builder(TokioExecutor::new()).build_http(),
-            extender,
-            cluster,
-            nodes,
-        }
+    pub fn new(extender: SocketAddr, app: &'a App) -> Self {
+        let nodes = app.engine.view().ledger.node_names();
+        Self { client: Client::builder(TokioExecutor::new()).build_http(), extender, app, nodes }
     }
 
     pub async fn schedule(&self, asks: &str, manifest: Value) -> anyhow::Result<Outcome> {
         let pod: Pod = serde_json::from_value(manifest.clone())?;
         // The protocol carries no reasons for a choice, so those come from the engine, beforehand.
-        let explanation = explain::pod(self.cluster, &pod);
+        let explanation = explain::pod(self.app, &pod);
         let pod = pod.reference();
         let mut outcome = Outcome {
             pod: pod.name.to_string(),
@@ -78,9 +72,9 @@ impl<'a> Scheduler<'a> {
         };
         self.call("bind", json!({"PodName": pod.name, "PodNamespace": pod.namespace, "PodUID": pod.uid, "Node": node})).await?;
 
-        let held = self.cluster.engine.ledger.read(&node, |state| {
-            let hold = state.holds.iter().find(|hold| hold.pod == pod)?;
-            let inventory = state.inventory()?;
+        let held = self.app.engine.node(&node).and_then(|info| {
+            let hold = info.holds.iter().find(|hold| hold.pod == pod)?;
+            let inventory = info.inventory()?;
             Some(
                 inventory
                     .granted(&hold.grants)
@@ -89,7 +83,7 @@ impl<'a> Scheduler<'a> {
                     .collect(),
             )
         });
-        outcome.cards = held.flatten().context("the bound pod holds no cards")?;
+        outcome.cards = held.context("the bound pod holds no cards")?;
         outcome.node = Some(node);
         Ok(outcome)
     }

@@ -10,9 +10,9 @@ use serde_json::json;
 
 use super::output::{self, Output};
 use super::source::Source;
-use crate::cluster::Site;
+use crate::device::Codecs;
+use crate::sync::TopologyConfig;
 use crate::topology::{self, Hostlists, Matrix, Topology};
-use crate::vendor::Codecs;
 use crate::{files, yaml};
 
 #[derive(clap::Subcommand)]
@@ -60,13 +60,14 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
 }
 
 async fn check(file: &Path, source: &Source, output: Output) -> anyhow::Result<()> {
-    let site = Site { topology: Arc::new(load(file)?.0), ..Site::default() };
+    let config = TopologyConfig { topology: Arc::new(load(file)?.0), ..TopologyConfig::default() };
     if source.is_given() {
         let nodes = source.read().await?.snapshot.nodes;
-        site.check_matrices(&Codecs::default(), &nodes)
+        config
+            .check_matrices(&Codecs::default(), &nodes)
             .with_context(|| file.display().to_string())?;
     }
-    let (topology, fabric) = (&site.topology, &site.topology.fabric);
+    let (topology, fabric) = (&config.topology, &config.topology.fabric);
     let mut groups: Vec<_> = fabric.groups().collect();
     groups.sort();
     let machines: Vec<_> = topology

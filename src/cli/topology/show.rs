@@ -52,11 +52,12 @@ pub async fn run(Args { file, source, output }: Args) -> anyhow::Result<()> {
             if let Some((_, text)) = file {
                 snapshot.set_topology(text)?;
             }
-            let cluster = Sandbox::still(snapshot).await?;
-            cluster
-                .engine
+            let app = Sandbox::still(snapshot).await?;
+            app.engine
+                .view()
                 .ledger
-                .for_each_node(|node, state| tree.add(state.host().address.to_vec(), Some(node)));
+                .nodes()
+                .for_each(|info| tree.add(info.to_ref().address.to_vec(), Some(&info.name)));
         }
     }
     tree.sort();

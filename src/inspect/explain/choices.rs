@@ -2,11 +2,11 @@
 
 use serde::Serialize;
 
-use crate::engine::Prospect;
+use crate::engine::Evaluation;
 use crate::inspect::node::cards_of;
-use crate::ledger::NodeState;
+use crate::ledger::NodeInfo;
 use crate::model::{CardId, NodeName, Share};
-use crate::placement::{Goal, QUEUE_WEIGHT};
+use crate::placement::{CycleState, QUEUE_WEIGHT};
 
 #[derive(Serialize)]
 pub struct Candidate {
@@ -44,15 +44,22 @@ pub struct Term {
 }
 
 impl Candidate {
-    pub(super) fn new(node: &str, state: &NodeState, goal: &Goal, prospect: &Prospect) -> Self {
-        let Prospect { placement, fabric, score, planned } = prospect;
-        let way = goal.request.cards.get(placement.way);
-        let containers = way.iter().flat_map(|way| &way.containers).zip(&placement.choices).map(
-            |(container, choice)| {
-                let cards =
-                    choice.cards.iter().filter_map(|position| cards_of(state).get(position));
+    pub(super) fn new(
+        node: &str,
+        info: &NodeInfo,
+        cycle: &CycleState,
+        evaluation: &Evaluation,
+    ) -> Self {
+        let Evaluation { placement, fabric, score, planned } = evaluation;
+        let alternative = cycle.request.cards.get(placement.alternative);
+        let containers = alternative
+            .iter()
+            .flat_map(|alternative| &alternative.containers)
+            .zip(&placement.choices)
+            .map(|(container, choice)| {
+                let cards = choice.cards.iter().filter_map(|position| cards_of(info).get(position));
                 Cards {
-                    pooled: way.is_some_and(|way| way.pool.is_some()),
+                    pooled: alternative.is_some_and(|alternative| alternative.pool.is_some()),
                     cards: cards
                         .map(|card| Part {
                             id: card.id.clone(),
@@ -62,9 +69,8 @@ impl Candidate {
                         .collect(),
                     ring: choice.quality.map(|quality| quality.ring.to_string()),
                 }
-            },
-        );
-        let (terms, weights) = (placement.terms, goal.weights);
+            });
+        let (terms, weights) = (placement.terms, cycle.weights);
         let terms = [
             ("links", terms.links, weights.links),
             ("fragmentation", terms.fragmentation, weights.fragmentation),

@@ -3,11 +3,11 @@
 
 use k8s_openapi::api::core::v1::Toleration;
 
-use super::hearing::{Court, Obstacle};
+use super::simulator::{Obstacle, Simulator};
+use crate::k8s::objects::{Hurdle, Object, Pod, Quantity};
 use crate::model::{ContainerRequest, Membership, Memory, Request, Taint};
-use crate::objects::{Hurdle, Object, Pod, Quantity};
 use crate::text::printable;
-use crate::vendor::containers;
+use crate::workload::containers;
 
 const MAX_KNOBS: usize = 24;
 /// Stands for the memory of a whole card, in any vendor's unit.
@@ -130,9 +130,9 @@ impl Knob {
     }
 }
 
-/// Wishes first, then amounts.
+/// Preferences first, then amounts.
 pub fn find(
-    court: &Court,
+    simulator: &Simulator,
     pod: &Pod,
     request: &Request,
     refused: &[(&str, Obstacle)],
@@ -140,9 +140,9 @@ pub fn find(
     let after = |knob: &Knob, value| {
         let mut edited = pod.clone();
         knob.turn(&mut edited, value);
-        court.request(&edited)
+        simulator.request(&edited)
     };
-    let is_wish = |edited: &Request| {
+    let is_preference = |edited: &Request| {
         essence(edited) != essence(request)
             && identity(&edited.membership) == identity(&request.membership)
     };
@@ -158,11 +158,9 @@ pub fn find(
             echoes: vec![key.clone()],
         });
         let candidates = [Some(Knob::Marker(key.clone())), (now > 1).then_some(number)];
-        knobs.extend(
-            candidates.into_iter().flatten().find(|knob| {
-                after(knob, now.saturating_sub(1)).is_ok_and(|edited| is_wish(&edited))
-            }),
-        );
+        knobs.extend(candidates.into_iter().flatten().find(|knob| {
+            after(knob, now.saturating_sub(1)).is_ok_and(|edited| is_preference(&edited))
+        }));
     }
     knobs.extend(pod.spec.node_selector.keys().cloned().map(Knob::NodeSelector));
     for (_, obstacle) in refused {
@@ -200,20 +198,20 @@ pub fn find(
             }
         }
     }
-    knobs.extend(slice_of_whole(court, pod, request));
+    knobs.extend(slice_of_whole(simulator, pod, request));
     knobs.truncate(MAX_KNOBS);
     knobs
 }
 
 /// Only for a pod of one card: a job of several wants them whole.
-fn slice_of_whole(court: &Court, pod: &Pod, request: &Request) -> Option<Knob> {
-    let (way, codecs) = (request.cards.first()?, court.cluster.codecs());
+fn slice_of_whole(simulator: &Simulator, pod: &Pod, request: &Request) -> Option<Knob> {
+    let (alternative, codecs) = (request.cards.first()?, simulator.app.store.codecs());
     let [ContainerRequest { position, count: 1, memory: Memory::Percent(100), .. }] =
-        way.containers[..]
+        alternative.containers[..]
     else {
         return None;
     };
-    let key = codecs.meters().find(|meter| meter.kind == way.kind)?.memory.0;
+    let key = codecs.slice_resources().find(|meter| meter.kind == alternative.kind)?.memory.0;
     let names_memory = containers(pod)
         .nth(position)?
         .1
@@ -238,6 +236,6 @@ fn identity(membership: &Membership) -> Membership {
 /// A request carries all the pod's labels, whether or not a rule looks at them.
 fn essence(request: &Request) -> Request {
     let mut request = request.clone();
-    request.cards.iter_mut().for_each(|way| way.labels.clear());
+    request.cards.iter_mut().for_each(|alternative| alternative.labels.clear());
     request
 }

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::hearing::Court;
 use super::remedies::Case;
+use super::simulator::Simulator;
 use super::{Explanation, Verdict};
-use crate::cluster::Cluster;
+use crate::app::App;
+use crate::k8s::objects::{Pod, check_kind};
 use crate::model::MAX_GANG;
-use crate::objects::{Pod, check_kind};
 use crate::text::{line, printable, some_of};
-use crate::vendor::controllers::Brood;
-use crate::vendor::workloads;
+use crate::workload::expand::ExpandedWorkload;
+use crate::workload::kinds;
 use crate::yaml;
 
 /// One object of the manifest, and the pods that it comes to.
@@ -28,15 +28,22 @@ struct Subject {
 
 /// One explanation for each object that makes pods. Each finds the earlier ones placed.
 pub fn manifest(
-    cluster: &Cluster,
+    app: &App,
     objects: Vec<Value>,
     namespace: &str,
 ) -> Result<Vec<Explanation>, String> {
-    let court = Court::new(cluster);
-    let (mut subjects, mut unbound) = (Vec::new(), cluster.pending_pods());
+    Simulator::run(app, |simulator| explain_objects(simulator, objects, namespace))
+}
+
+fn explain_objects(
+    mut simulator: Simulator,
+    objects: Vec<Value>,
+    namespace: &str,
+) -> Result<Vec<Explanation>, String> {
+    let (mut subjects, mut unbound) = (Vec::new(), simulator.app.store.pending_pods());
     let (existing, mut left_out) = (unbound.len(), Vec::new());
     for (position, object) in objects.into_iter().flat_map(items).enumerate() {
-        let subject = court.introduce(&object, position, namespace)?;
+        let subject = simulator.introduce(&object, position, namespace)?;
         if subject.pods.is_empty() && looks_like_work(&object) {
             left_out.push(format!("{} {}", subject.kind, subject.name));
         }
@@ -53,7 +60,7 @@ pub fn manifest(
         format!("Left out, as of an unknown kind or with no replicas: {}.", some_of(left_out, 4))
     });
     let explain = |subject| {
-        let mut explanation = court.try_out(subject, &unbound);
+        let mut explanation = simulator.try_out(subject, &unbound);
         explanation.notes.extend(caveat.clone());
         explanation
     };
@@ -83,10 +90,10 @@ fn items(mut object: Value) -> Vec<Value> {
     }
 }
 
-impl Court<'_> {
+impl Simulator<'_> {
     /// Does what the controller, the API server and admission would do.
     fn introduce(
-        &self,
+        &mut self,
         object: &Value,
         position: usize,
         usual_namespace: &str,
@@ -99,12 +106,17 @@ impl Court<'_> {
         let blame = |why: String| format!("{kind} {name}: {}", line(&why));
         check_kind(object["kind"].as_str().unwrap_or_default()).map_err(blame)?;
         // Under a name of its own, so that it does not join a namesake that exists.
-        let brood = Brood::of(object, &format!("{name}.new-{position}")).map_err(blame)?;
-        for (kind, name, workload) in brood.workloads {
-            self.inquiry.suppose_workload(kind, workloads::key(namespace, &name), workload);
+        let expanded =
+            ExpandedWorkload::of(object, &format!("{name}.new-{position}")).map_err(blame)?;
+        for (kind, name, workload) in expanded.workloads {
+            self.statement.simulate().set_workload(
+                kind,
+                kinds::key(namespace, &name),
+                Some(workload),
+            );
         }
         let (mut pods, mut denial) = (Vec::new(), None);
-        for (index, mut manifest) in brood.pods.into_iter().enumerate() {
+        for (index, mut manifest) in expanded.pods.into_iter().enumerate() {
             let own_name = if kind.eq_ignore_ascii_case("pod") {
                 name.clone()
             } else {
@@ -113,7 +125,7 @@ impl Court<'_> {
             let identity = json!({"name": own_name, "namespace": namespace, "uid": format!("new-{position}-{index}"), "deletionTimestamp": null});
             json_patch::merge(&mut manifest, &json!({"metadata": identity, "status": null}));
             denial = denial.or(self
-                .cluster
+                .app
                 .admit_pod(namespace, &mut manifest)
                 .err()
                 .map(|why| (index, why)));
@@ -127,23 +139,22 @@ impl Court<'_> {
                     .chain(resources.requests.clone())
                     .collect();
             }
-            self.enrol(&pod);
-            self.request(&pod).iter().for_each(|request| self.inquiry.suppose_created(request));
+            self.apply(&pod);
             pods.push(pod);
         }
-        Ok(Subject { kind, name, pods, quorum: brood.quorum, denial })
+        Ok(Subject { kind, name, pods, quorum: expanded.quorum, denial })
     }
 
     fn try_out(
-        &self,
+        &mut self,
         Subject { kind, name, pods, quorum, denial }: Subject,
         unbound: &[Arc<Pod>],
     ) -> Explanation {
-        let untried = Case { court: self, pods: &pods, fitting: 0, unbound };
+        let untried = Case { simulator: self, pods: &pods, fitting: 0, unbound };
         let mut explanation = match denial {
             None if pods.len() == 1 => self.explain(&pods[0], &untried),
             None => self.explain_all(&pods, unbound),
-            Some((at, why)) => match self.branch().explain(&pods[at], &untried) {
+            Some((at, why)) => match self.explain(&pods[at], &untried) {
                 invalid @ Explanation { verdict: Verdict::Invalid, .. } => invalid,
                 other => Explanation {
                     verdict: Verdict::Denied,
@@ -155,7 +166,7 @@ impl Court<'_> {
         let starts = match explanation.verdict {
             Verdict::Fits | Verdict::NoCards => true,
             Verdict::DoesNotFit => quorum
-                .is_none_or(|quorum| self.branch().place_each(&pods).flatten().count() >= quorum),
+                .is_none_or(|quorum| self.clone().place_each(&pods).flatten().count() >= quorum),
             _ => false,
         };
         // The objects that follow find these placed.
@@ -175,8 +186,8 @@ impl Court<'_> {
 
     /// If all fit, the explanation of the first with cards; else that of the first that does not.
     fn explain_all(&self, pods: &[Pod], unbound: &[Arc<Pod>]) -> Explanation {
-        let (wanted, trial) = (pods.len(), self.branch());
-        let mut outcomes = trial.place_each(pods);
+        let (wanted, mut trial) = (pods.len(), self.clone());
+        let mut outcomes = trial.place_each(pods).collect::<Vec<_>>().into_iter();
         let (placed, misfits): (Vec<&Pod>, Vec<&Pod>) =
             pods.iter().partition(|_| outcomes.next().flatten().is_some());
         let has_cards = |pod: &Pod| self.request(pod).is_ok_and(|request| request.concerns_us());
@@ -184,10 +195,10 @@ impl Court<'_> {
         // A launcher is of no use without its workers.
         let is_idle = worker.is_none() && misfits.iter().any(|pod| has_cards(pod));
         let fitting = if is_idle { 0 } else { placed.len() };
-        let case = Case { court: self, pods, fitting, unbound };
+        let case = Case { simulator: self, pods, fitting, unbound };
         let mut explanation = match misfits.first() {
             Some(misfit) => trial.explain(misfit, &case),
-            None => self.branch().explain(worker.unwrap_or(&&pods[0]), &case),
+            None => self.explain(worker.unwrap_or(&&pods[0]), &case),
         };
         match explanation.verdict {
             Verdict::Fits if fitting == wanted => {

@@ -1,12 +1,12 @@
 //! Says whether a pod fits, where, why not elsewhere, and what would help. It reserves nothing.
 
 mod choices;
-mod hearing;
 mod knobs;
 mod manifest;
 mod refusals;
 mod remedies;
 mod several;
+mod simulator;
 mod steps;
 
 use serde::Serialize;
@@ -14,17 +14,17 @@ use serde::Serialize;
 pub use choices::{Candidate, Cards};
 pub use manifest::manifest;
 
-use crate::cluster::Cluster;
-use crate::ledger::{Awaiting, NodeState, Stage};
+use crate::app::App;
+use crate::k8s::objects::{Object, Pod};
+use crate::ledger::{Awaiting, NodeInfo, Stage};
 use crate::model::{NodeName, Reason, Refusal, Request};
-use crate::objects::{Object, Pod};
-use crate::placement::Goal;
+use crate::placement::CycleState;
 use crate::text::{counted, line, some_of, without_secrets};
-use crate::vendor;
-use hearing::{Court, Obstacle};
+use crate::{device, workload};
 use refusals::Group;
 use remedies::{Case, Misfit, Remedy};
 use several::Placed;
+use simulator::{Obstacle, Simulator};
 
 const BEST_NODES: usize = 3;
 const NOT_EVALUATED: [&str; 7] = [
@@ -73,8 +73,7 @@ pub enum Verdict {
 }
 
 /// For a pod that exists.
-pub fn pod(cluster: &Cluster, pod: &Pod) -> Explanation {
-    let court = Court::new(cluster);
+pub fn pod(app: &App, pod: &Pod) -> Explanation {
     if pod.has_finished() {
         return Explanation::new(
             pod,
@@ -83,17 +82,17 @@ pub fn pod(cluster: &Cluster, pod: &Pod) -> Explanation {
         );
     }
     if let Some(node) = pod.node() {
-        let state = court.inquiry.read(node, |state| holding(state, pod)).unwrap_or_default();
-        return Explanation::new(pod, Verdict::Bound, format!("is bound to {node}{state}"));
+        let held = app.engine.node(node).map(|info| holding(&info, pod)).unwrap_or_default();
+        return Explanation::new(pod, Verdict::Bound, format!("is bound to {node}{held}"));
     }
-    let case = Case {
-        court: &court,
-        pods: std::slice::from_ref(pod),
-        fitting: 0,
-        unbound: &cluster.pending_pods(),
-    };
-    let mut explanation = court.explain(pod, &case);
-    explanation.notes.extend(notes(cluster, pod, explanation.verdict));
+    let mut explanation = Simulator::run(app, |mut simulator| {
+        if simulator.statement.pods.get(&pod.reference().uid).is_none() {
+            simulator.apply(pod);
+        }
+        let (pods, unbound) = (std::slice::from_ref(pod), &app.store.pending_pods());
+        simulator.explain(pod, &Case { simulator: &simulator, pods, fitting: 0, unbound })
+    });
+    explanation.notes.extend(notes(app, pod, explanation.verdict));
     explanation
 }
 
@@ -117,7 +116,7 @@ impl Explanation {
     }
 }
 
-impl Court<'_> {
+impl Simulator<'_> {
     /// Any remedies are for the whole case.
     fn explain(&self, pod: &Pod, case: &Case) -> Explanation {
         let reference = pod.reference();
@@ -125,22 +124,27 @@ impl Court<'_> {
             if !request.concerns_us() {
                 return Ok(self.without_cards(pod, &request));
             }
-            self.inquiry.goal(&reference, &request).map(|goal| self.weigh(pod, &goal, case))
+            self.statement
+                .cycle(&reference, &request)
+                .map(|cycle| self.clone().weigh(pod, &cycle, case))
         };
         self.request(pod)
             .and_then(weigh)
             .unwrap_or_else(|refusal| self.refused_everywhere(pod, refusal))
     }
 
-    fn weigh(&self, pod: &Pod, goal: &Goal, case: &Case) -> Explanation {
-        let hearing = self.hear(pod, goal);
-        let refusals = refusals::group(self, pod, goal.request.host, Some(goal), &hearing.refused);
-        let Some((winner, _)) = hearing.fitting.first() else {
+    fn weigh(&mut self, pod: &Pod, cycle: &CycleState, case: &Case) -> Explanation {
+        let diagnosis = self.diagnose(pod, cycle);
+        let refusals =
+            refusals::group(self, pod, cycle.request.host, Some(cycle), &diagnosis.refused);
+        let Some((winner, _)) = diagnosis.fitting.first() else {
             let cause = refusals.first().map_or("the cluster has no nodes", |group| &group.message);
             let verdict =
                 Explanation::new(pod, Verdict::DoesNotFit, format!("does not fit: {cause}"));
-            let remedies =
-                remedies::find(case, &Misfit { court: self, pod, goal, refused: &hearing.refused });
+            let remedies = remedies::find(
+                case,
+                &Misfit { simulator: self, pod, cycle, refused: &diagnosis.refused },
+            );
             let notes = remedies
                 .is_empty()
                 .then(|| "No small change was found that would make it fit.".into());
@@ -151,11 +155,11 @@ impl Court<'_> {
                 ..verdict
             };
         };
-        let best = hearing.fitting.iter().take(BEST_NODES);
-        let best = best.filter_map(|(node, prospect)| {
-            self.inquiry.read(node, |state| Candidate::new(node, state, goal, prospect))
+        let best = diagnosis.fitting.iter().take(BEST_NODES);
+        let best = best.filter_map(|(node, evaluation)| {
+            Some(Candidate::new(node, self.node(node)?, cycle, evaluation))
         });
-        let fitting_nodes = hearing.fitting.len();
+        let fitting_nodes = diagnosis.fitting.len();
         let summary = format!(
             "fits {fitting_nodes} of {}; the best is {winner}",
             counted(self.nodes.len(), "node")
@@ -166,13 +170,13 @@ impl Court<'_> {
             refusals,
             ..Explanation::new(pod, Verdict::Fits, summary)
         };
-        let keeps_seats = goal.party.as_ref().is_some_and(|party| party.all_or_nothing);
-        if keeps_seats && !explanation.refusals.is_empty() {
+        let holds_room = cycle.member.as_ref().is_some_and(|member| member.all_or_nothing);
+        if holds_room && !explanation.refusals.is_empty() {
             explanation
                 .notes
                 .push("The cards planned for the rest of its gang count as taken.".into());
         }
-        if goal.request.soft_preferences {
+        if cycle.request.soft_preferences {
             explanation.notes.push("It has soft preferences, so the scheduler chooses among the nodes that are as good on links and health.".into());
         }
         explanation
@@ -201,7 +205,7 @@ impl Court<'_> {
         let outcome = if offered.is_empty() { ", and no node passes them" } else { "" };
         let summary =
             format!("asks for no cards of ours, so only the scheduler's own checks apply{outcome}");
-        let others = vendor::containers(pod)
+        let others = workload::containers(pod)
             .flat_map(|(_, container)| container.extended_resources())
             .filter(|(_, amount)| amount.whole() != Ok(0));
         let unknown = others.map(|(name, _)| {
@@ -219,12 +223,12 @@ impl Court<'_> {
 }
 
 /// What a bound pod has, to follow its node's name.
-fn holding(state: &NodeState, pod: &Pod) -> String {
-    let Some(hold) = state.holds.iter().find(|hold| hold.pod == pod.reference()) else {
+fn holding(info: &NodeInfo, pod: &Pod) -> String {
+    let Some(hold) = info.holds.iter().find(|hold| hold.pod == pod.reference()) else {
         return String::new();
     };
     let cards =
-        state.inventory().map(|cards| refusals::card_names(state, cards.granted(&hold.grants)));
+        info.inventory().map(|cards| refusals::card_names(info, cards.granted(&hold.grants)));
     let wait = match hold.stage {
         Stage::Bound { awaiting: Awaiting::Plugin { .. }, .. } => {
             ", and waits for the device plugin there"
@@ -236,7 +240,7 @@ fn holding(state: &NodeState, pod: &Pod) -> String {
 }
 
 /// What else may keep an existing pod Pending.
-fn notes(cluster: &Cluster, pod: &Pod, verdict: Verdict) -> impl Iterator<Item = String> {
+fn notes(app: &App, pod: &Pod, verdict: Verdict) -> impl Iterator<Item = String> {
     let gates = &pod.spec.scheduling_gates;
     let gated = (!gates.is_empty()).then(|| {
         format!(
@@ -244,9 +248,9 @@ fn notes(cluster: &Cluster, pod: &Pod, verdict: Verdict) -> impl Iterator<Item =
             some_of(gates.iter().map(|gate| &gate.name), 4)
         )
     });
-    let (named, ours) = (&pod.spec.scheduler_name, &cluster.options().scheduler_name);
+    let (named, ours) = (&pod.spec.scheduler_name, &app.options.scheduler_name);
     let is_elsewhere =
-        verdict != Verdict::NoCards && !["", ours, vendor::VOLCANO_SCHEDULER].contains(&&**named);
+        verdict != Verdict::NoCards && !["", ours, device::VOLCANO_SCHEDULER].contains(&&**named);
     let elsewhere = is_elsewhere.then(|| format!("It names the scheduler {named}, not {ours}. This verdict holds only if that one calls toposched."));
     let said =
         pod.failed_condition("PodScheduled").filter(|condition| !condition.message.is_empty());

@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::hearing::{Court, Obstacle, host_left};
+use super::simulator::{Obstacle, Simulator, host_left};
 use crate::inspect::node::{cards_of, trouble};
-use crate::ledger::NodeState;
+use crate::k8s::objects::{Hurdle, Pod};
+use crate::ledger::NodeInfo;
 use crate::model::{CardSet, HostShare, NodeName, PodRef, Reason};
-use crate::objects::{Hurdle, Pod};
-use crate::placement::{self, Goal, Measure, Shortfall, census};
+use crate::placement::{self, CycleState, Measure, Shortfall, availability};
 use crate::text::{counted, line, some_of};
 
 #[derive(Serialize)]
@@ -62,12 +62,12 @@ fn remoteness((obstacle, nodes): &(&Obstacle, Vec<&str>)) -> impl Ord + use<> {
     (nearness, Reverse(nodes.len()), matches!(obstacle.reason(), Some(Reason::CardFault(_))))
 }
 
-/// The most telling first. Without a goal there are no numbers of ours.
+/// The most telling first. Without a cycle there are no numbers of ours.
 pub fn group(
-    court: &Court,
+    simulator: &Simulator,
     pod: &Pod,
     host: HostShare,
-    goal: Option<&Goal>,
+    cycle: Option<&CycleState>,
     refused: &[(&str, Obstacle)],
 ) -> Vec<Group> {
     let mut by_text = BTreeMap::<String, (&Obstacle, Vec<&str>)>::new();
@@ -81,10 +81,10 @@ pub fn group(
     let describe = |(obstacle, nodes): (&Obstacle, Vec<&str>)| {
         let detail = match obstacle {
             Obstacle::Own(refusal) => {
-                goal.and_then(|goal| card_detail(court, pod, goal, &refusal.reason, &nodes))
+                cycle.and_then(|cycle| card_detail(simulator, pod, cycle, &refusal.reason, &nodes))
             }
             Obstacle::Scheduler(hurdle) => {
-                host_detail(court, &pod.reference(), host, hurdle, &nodes)
+                host_detail(simulator, &pod.reference(), host, hurdle, &nodes)
             }
         };
         Group::new(obstacle, &nodes, detail)
@@ -95,7 +95,7 @@ pub fn group(
 }
 
 fn host_detail(
-    court: &Court,
+    simulator: &Simulator,
     pod: &PodRef,
     needed: HostShare,
     hurdle: &Hurdle,
@@ -106,78 +106,56 @@ fn host_detail(
         Hurdle::HostMemory => (|host| host.memory_bytes >> 20, "MiB of the node's memory"),
         _ => return None,
     };
-    let free = nodes.iter().filter_map(|&node| {
-        Some((
-            Reverse(
-                court
-                    .inquiry
-                    .read(node, |state| amount(host_left(state, |uid| *uid == pod.uid)))?,
-            ),
-            node,
-        ))
-    });
+    let left = |info| amount(host_left(info, |uid| *uid == pod.uid));
+    let free = nodes.iter().filter_map(|&node| Some((Reverse(left(simulator.node(node)?)), node)));
     let (Reverse(most), node) = free.min()?;
     Some(format!("needs {} {unit}; the most free is {most}, on {node}", amount(needed)))
 }
 
-fn card_detail(
-    court: &Court,
+fn card_detail<'s>(
+    simulator: &'s Simulator,
     pod: &Pod,
-    goal: &Goal,
+    cycle: &CycleState,
     reason: &Reason,
     nodes: &[&str],
 ) -> Option<String> {
-    let first = *nodes.first()?;
-    let on_first = |describe: &dyn Fn(&NodeState) -> Option<String>| {
-        Some(format!("{first}: {}", court.inquiry.read(first, describe)??))
-    };
-    let numbers = || {
-        let measure = |&node| {
-            Some((
-                node,
-                court
-                    .inquiry
-                    .read(node, |state| placement::shortfall(state.host(), goal, reason))??,
-            ))
-        };
-        let (node, shortfall) =
-            nodes.iter().filter_map(measure).min_by_key(|(_, shortfall)| shortfall.gap())?;
-        court.inquiry.read(node, |state| in_words(&shortfall, node, state))
-    };
+    let infos = nodes.iter().filter_map(|node| simulator.node(node));
+    let first = infos.clone().next()?;
+    let on_first = |detail: Option<String>| Some(format!("{}: {}", first.name, detail?));
     match reason {
-        Reason::Closed(_) => on_first(&|state| state.trouble().and(trouble(state))),
-        Reason::NodeFault(code) | Reason::RdmaFault(code) => on_first(&|state| fault(state, code)),
-        Reason::CardFault(code) => court.inquiry.read(first, |state| {
-            let cards = card_names(state, census::condition(state.host(), goal.policies).isolated);
-            Some(format!("{first}{cards}: {}", fault(state, code)?))
-        })?,
-        Reason::SizeNotAllowed(_) => on_first(&|state| {
-            Some(format!(
-                "it allows {}",
-                some_of(
-                    placement::allowed_sizes(state.host(), goal).iter().map(usize::to_string),
-                    32
-                )
-            ))
-        }),
-        Reason::GangDoesNotFit { .. } => court
-            .gang_room(pod, goal)
+        Reason::Closed(_) => on_first(first.trouble().and(trouble(first))),
+        Reason::NodeFault(code) | Reason::RdmaFault(code) => on_first(fault(first, code)),
+        Reason::CardFault(code) => {
+            let cards = card_names(
+                first,
+                availability::condition(first.to_ref(), &cycle.policies).isolated,
+            );
+            Some(format!("{}{cards}: {}", first.name, fault(first, code)?))
+        }
+        Reason::SizeNotAllowed(_) => {
+            let sizes = placement::allowed_sizes(first.to_ref(), cycle);
+            on_first(Some(format!("it allows {}", some_of(sizes.iter().map(usize::to_string), 32))))
+        }
+        Reason::GangDoesNotFit { .. } => simulator
+            .gang_room(pod, cycle)
             .map(|(room, size)| format!("there is room for {room} of its {size} pods")),
         Reason::NotSelected => {
-            let models = |&node| {
-                court.inquiry.read(node, |state| {
-                    cards_of(state).iter().map(|card| card.model.clone()).collect::<Vec<_>>()
-                })
-            };
-            let models: BTreeSet<_> = nodes.iter().filter_map(models).flatten().collect();
+            let models: BTreeSet<_> = infos.flat_map(cards_of).map(|card| &card.model).collect();
             Some(format!("the cards there are {}", some_of(models, 5)))
         }
-        _ => numbers(),
+        _ => {
+            let measure = |info: &'s NodeInfo| {
+                Some((info, placement::shortfall(info.to_ref(), cycle, reason)?))
+            };
+            let (info, shortfall) =
+                infos.filter_map(measure).min_by_key(|(_, shortfall)| shortfall.gap())?;
+            Some(in_words(&shortfall, &info.name, info))
+        }
     }
 }
 
-fn fault(state: &NodeState, code: &str) -> Option<String> {
-    state.faults.iter().find_map(|report| {
+fn fault(info: &NodeInfo, code: &str) -> Option<String> {
+    info.faults.iter().find_map(|report| {
         let fault = report.faults.iter().find(|fault| *fault.code == *code)?;
         let words = fault.description.as_ref().map(|words| format!(" ({words})"));
         Some(format!("{} reports {code}{}", report.source, words.unwrap_or_default()))
@@ -187,9 +165,9 @@ fn fault(state: &NodeState, code: &str) -> Option<String> {
 fn in_words(
     &Shortfall { measure, count, needed, best, cards }: &Shortfall,
     node: &str,
-    state: &NodeState,
+    info: &NodeInfo,
 ) -> String {
-    let place = format!("on {node}{}", card_names(state, cards));
+    let place = format!("on {node}{}", card_names(info, cards));
     let unit = match measure {
         Measure::Cards => {
             let found = match best {
@@ -214,10 +192,10 @@ fn in_words(
 }
 
 /// Such as ` cards 1,3`, to follow a node's name. Nothing for cards that have no numbers.
-pub fn card_names(state: &NodeState, set: CardSet) -> String {
+pub fn card_names(info: &NodeInfo, set: CardSet) -> String {
     let cards = set
         .iter()
-        .filter_map(|position| cards_of(state).get(position))
+        .filter_map(|position| cards_of(info).get(position))
         .filter(|card| card.pool.is_none());
     let indices: Vec<String> = cards.map(|card| card.index.to_string()).collect();
     match indices.len() {

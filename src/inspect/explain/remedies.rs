@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::hearing::{Court, Obstacle};
 use super::knobs::{self, Knob};
+use super::simulator::{Obstacle, Simulator};
 use super::steps::{self, Step};
+use crate::k8s::objects::{Object, Pod};
 use crate::model::Reason;
-use crate::objects::{Object, Pod};
-use crate::placement::Goal;
+use crate::placement::CycleState;
 use crate::text::{counted, line};
 
 /// Each asks every node, or plans a gang.
@@ -34,9 +34,9 @@ enum Target {
     Cluster,
 }
 
-/// Pods that should all fit, and a court in which none of them has been placed.
+/// Pods that should all fit, and a simulator in which none of them has been placed.
 pub struct Case<'a> {
-    pub court: &'a Court<'a>,
+    pub simulator: &'a Simulator<'a>,
     pub pods: &'a [Pod],
     /// How many of them do; 0 if those are only ones with no cards.
     pub fitting: usize,
@@ -44,11 +44,11 @@ pub struct Case<'a> {
     pub unbound: &'a [Arc<Pod>],
 }
 
-/// The first pod of a case that does not fit, with the others placed in `court`.
+/// The first pod of a case that does not fit, with the others placed in `simulator`.
 pub struct Misfit<'a> {
-    pub court: &'a Court<'a>,
+    pub simulator: &'a Simulator<'a>,
     pub pod: &'a Pod,
-    pub goal: &'a Goal<'a>,
+    pub cycle: &'a CycleState<'a>,
     pub refused: &'a [(&'a str, Obstacle)],
 }
 
@@ -72,8 +72,9 @@ pub fn find(case: &Case, misfit: &Misfit) -> Vec<Remedy> {
         let change = format!("wait until the device plugin on {node} has served earlier pods");
         return vec![Remedy { of: Target::Cluster, change }];
     }
-    let request = misfit.goal.request;
-    let like = |pod: &Pod| case.court.request(pod).ok().filter(|theirs| theirs.is_like(request));
+    let request = misfit.cycle.request;
+    let like =
+        |pod: &Pod| case.simulator.request(pod).ok().filter(|theirs| theirs.is_like(request));
     let is_peer = |pod: &&Pod| {
         request.membership.job.is_some()
             && like(pod).is_some_and(|theirs| theirs.membership.job == request.membership.job)
@@ -103,8 +104,8 @@ pub fn find(case: &Case, misfit: &Misfit) -> Vec<Remedy> {
 
 impl Search<'_> {
     fn edits(&self) -> Vec<String> {
-        let Misfit { court, pod, goal, refused } = self.misfit;
-        let knobs = knobs::find(court, pod, goal.request, refused);
+        let Misfit { simulator, pod, cycle, refused } = self.misfit;
+        let knobs = knobs::find(simulator, pod, cycle.request, refused);
         let single = |knob| Some(vec![(knob, self.least_turn(knob, &[])?)]);
         let mut edits: Vec<Vec<Setting>> = knobs.iter().filter_map(single).collect();
         if edits.is_empty() {
@@ -121,9 +122,9 @@ impl Search<'_> {
         edits.into_iter().take(MAX_EDITS).map(|(_, change)| change).collect()
     }
 
-    /// One pod in no job is judged without changing anything, and so without a copy of the ledger.
+    /// For one pod in no job, a step that frees a node is sure to be enough.
     fn is_simple(&self) -> bool {
-        self.case.pods.len() == 1 && self.misfit.goal.request.membership.job.is_none()
+        self.case.pods.len() == 1 && self.misfit.cycle.request.membership.job.is_none()
     }
 
     fn fits(&self, settings: &[Setting]) -> bool {
@@ -134,13 +135,12 @@ impl Search<'_> {
         if self.tries.replace(self.tries.get() + 1) >= MAX_TRIES {
             return false;
         }
-        let branch = (!self.is_simple() || !steps.is_empty()).then(|| self.case.court.branch());
-        let court = branch.as_ref().unwrap_or(self.case.court);
-        steps.iter().for_each(|step| step.suppose(court));
-        let edit = |pod: &Pod| {
+        let mut simulator = self.case.simulator.clone();
+        steps.iter().for_each(|step| step.simulate(&mut simulator));
+        let mut edit = |pod: &Pod| {
             let mut pod = pod.clone();
             settings.iter().for_each(|(knob, value)| knob.turn(&mut pod, *value));
-            court.enrol(&pod);
+            simulator.apply(&pod);
             pod
         };
         self.peers.iter().for_each(|peer| drop(edit(peer)));
@@ -152,8 +152,8 @@ impl Search<'_> {
             .map(|(pod, &is_alike)| if is_alike { edit(pod) } else { pod.clone() })
             .collect();
         match &pods[..] {
-            [only] => court.request(only).is_ok_and(|request| court.fits(only, &request)),
-            _ => court.place_all(&pods),
+            [only] => simulator.request(only).is_ok_and(|request| simulator.fits(only, &request)),
+            _ => simulator.place_all(&pods),
         }
     }
 
@@ -187,12 +187,12 @@ impl Search<'_> {
     }
 
     fn fewer_pods(&self) -> Option<(f64, String)> {
-        let Misfit { court, pod, goal, refused } = self.misfit;
+        let Misfit { simulator, pod, cycle, refused } = self.misfit;
         let is_whole = refused
             .iter()
             .any(|(_, obstacle)| matches!(obstacle.reason(), Some(Reason::GangDoesNotFit { .. })));
         let ((room, size), verb) = match self.case.fitting {
-            0 if is_whole => (court.gang_room(pod, goal)?, "make the gang"),
+            0 if is_whole => (simulator.gang_room(pod, cycle)?, "make the gang"),
             0 => return None,
             fitting => ((fitting as u64, self.case.pods.len() as u64), "ask for"),
         };
@@ -206,10 +206,15 @@ impl Search<'_> {
     fn more_quota(&self) -> Option<String> {
         let mut reasons = self.misfit.refused.iter().filter_map(|(_, obstacle)| obstacle.reason());
         reasons.find(|reason| matches!(reason, Reason::Quota { .. }))?;
-        let (namespace, trial) = (self.misfit.pod.namespace_name(), self.case.court.branch());
-        trial.inquiry.suppose_quotas_raised(namespace, [u64::MAX; 2]);
+        let (namespace, mut trial) =
+            (self.misfit.pod.namespace_name(), self.case.simulator.clone());
+        trial.statement.simulate().ledger.raise_quotas(namespace, [u64::MAX; 2]);
         trial.place_all(self.case.pods).then_some(())?;
-        let [memory, cores] = trial.inquiry.overdraft(namespace);
+        let limits = self.case.simulator.statement.ledger.quotas(namespace).iter();
+        let [memory, cores] = limits.fold([0; 2], |most: [u64; 2], limit| {
+            let used = trial.statement.ledger.quota_used(namespace, &limit.kind);
+            [0, 1].map(|at| most[at].max(used[at].saturating_sub(limit.amounts[at])))
+        });
         // A limit that is used up also stops a pod that names no cores.
         let mut raises = [cores, cores + 1]
             .map(|cores| steps::quota_raise(namespace, [memory, cores]))

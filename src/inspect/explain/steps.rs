@@ -1,34 +1,37 @@
 //! What an operator could do so that a refused pod fits.
 
-use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use super::hearing::{Court, Obstacle, host_left, shortage};
 use super::remedies::Misfit;
-use crate::ledger::{Hold, NodeState, Stage};
-use crate::model::{Amounts, Inventory, NodeName, PodRef, Reason, Taint, amounts_of};
-use crate::objects::{Constraints, Hurdle};
-use crate::placement::victims::Search;
-use crate::placement::{self, Host};
+use super::simulator::{Obstacle, Simulator, host_left, shortage};
+use crate::engine::{VictimFilter, victims_on};
+use crate::k8s::objects::{Constraints, Hurdle};
+use crate::ledger::{Departure, Hold, NodeInfo};
+use crate::model::{Amounts, Inventory, NodeName, PodRef, Reason, Taint, Uid};
+use crate::placement::victims::Cost;
+use crate::placement::{self, NodeInfoRef};
 use crate::text::{counted, some_of};
 
 pub struct Step {
     pub words: String,
-    deed: Deed,
+    change: Change,
 }
 
-enum Deed {
-    Mend(NodeName),
+enum Change {
+    Repair(NodeName),
     End(Vec<PodRef>),
     Raise(String, Amounts),
 }
 
 impl Step {
-    pub fn suppose(&self, court: &Court) {
-        match &self.deed {
-            Deed::Mend(node) => court.inquiry.suppose_mended(node),
-            Deed::End(pods) => pods.iter().for_each(|pod| court.inquiry.suppose_ended(&pod.uid)),
-            Deed::Raise(namespace, more) => court.inquiry.suppose_quotas_raised(namespace, *more),
+    pub fn simulate(&self, simulator: &mut Simulator) {
+        let cluster = simulator.statement.simulate();
+        match &self.change {
+            Change::Repair(node) => cluster.ledger.repair(node),
+            Change::End(pods) => {
+                pods.iter().for_each(|pod| cluster.ledger.remove_pod(&pod.uid, Departure::Ended))
+            }
+            Change::Raise(namespace, more) => cluster.ledger.raise_quotas(namespace, *more),
         }
     }
 }
@@ -40,27 +43,28 @@ pub fn quota_raise(namespace: &str, more: Amounts) -> Step {
     let parts: Vec<String> = memory.into_iter().chain(cores).collect();
     Step {
         words: format!("raise the quota of namespace {namespace} by {}", parts.join(" and ")),
-        deed: Deed::Raise(namespace.into(), more),
+        change: Change::Raise(namespace.into(), more),
     }
 }
 
 pub fn repairs(misfit: &Misfit) -> impl Iterator<Item = Step> {
     misfit.refused.iter().filter_map(|(node, obstacle)| {
-        let words = misfit.court.inquiry.read(node, |state| match obstacle {
-            Obstacle::Scheduler(hurdle) => readmission(misfit, node, state, hurdle),
-            Obstacle::Own(refusal) => repair(misfit, node, state, &refusal.reason),
-        })??;
-        Some(Step { words, deed: Deed::Mend((*node).into()) })
+        let info = misfit.simulator.node(node)?;
+        let words = match obstacle {
+            Obstacle::Scheduler(hurdle) => readmission(misfit, node, info, hurdle),
+            Obstacle::Own(refusal) => repair(misfit, node, info, &refusal.reason),
+        }?;
+        Some(Step { words, change: Change::Repair((*node).into()) })
     })
 }
 
 fn readmission(
-    Misfit { pod, goal, .. }: &Misfit,
+    Misfit { pod, cycle, .. }: &Misfit,
     name: &str,
-    state: &NodeState,
+    info: &NodeInfo,
     hurdle: &Hurdle,
 ) -> Option<String> {
-    let node = state.node.as_ref()?;
+    let node = info.node.as_ref()?;
     let (passing, lasting): (Vec<Taint>, Vec<Taint>) =
         node.taints.iter().cloned().partition(Taint::is_passing);
     let words = match hurdle {
@@ -70,14 +74,14 @@ fn readmission(
     };
     let other_hurdle = Constraints::of(&pod.spec)
         .hurdle(name, &node.labels, &lasting)
-        .or(shortage(goal.request.host, host_left(state, |_| false)));
-    (other_hurdle.is_none() && placement::place(state.host(), goal).is_ok()).then_some(words)
+        .or(shortage(cycle.request.host, host_left(info, |_| false)));
+    (other_hurdle.is_none() && placement::place(info.to_ref(), cycle).is_ok()).then_some(words)
 }
 
-fn repair(misfit: &Misfit, node: &str, state: &NodeState, reason: &Reason) -> Option<String> {
+fn repair(misfit: &Misfit, node: &str, info: &NodeInfo, reason: &Reason) -> Option<String> {
     let words = match reason {
         Reason::NodeFault(_) | Reason::RdmaFault(_) | Reason::CardFault(_) => {
-            let faults = state.faults.iter().flat_map(|report| &report.faults);
+            let faults = info.faults.iter().flat_map(|report| &report.faults);
             let codes: BTreeSet<_> = faults.map(|fault| &fault.code).collect();
             format!("repair fault {} on {node}", some_of(codes, 3))
         }
@@ -87,18 +91,17 @@ fn repair(misfit: &Misfit, node: &str, state: &NodeState, reason: &Reason) -> Op
         Reason::Closed(_) => format!("reopen {node}, as `toposched doctor` says"),
         _ => return None,
     };
-    let mut inventory = state.inventory().cloned();
-    inventory.iter_mut().for_each(Inventory::mend);
-    let mended = Host { inventory: inventory.as_ref(), closure: None, faults: &[], ..state.host() };
-    placement::place(mended, misfit.goal).is_ok().then_some(words)
+    let mut inventory = info.inventory().cloned();
+    inventory.iter_mut().for_each(Inventory::repair);
+    let repaired =
+        NodeInfoRef { inventory: inventory.as_ref(), closed: None, faults: &[], ..info.to_ref() };
+    placement::place(repaired, misfit.cycle).is_ok().then_some(words)
 }
 
 /// The nodes with the fewest pods of the lowest priority in the way come first.
 pub fn endings(misfit: &Misfit) -> impl Iterator<Item = Step> {
     let crowded = misfit.refused.iter().filter(|(_, obstacle)| obstacle.eviction_could_help());
-    let search = |&(node, _)| {
-        Some((misfit.court.inquiry.read(node, |state| in_the_way(misfit, state))??, node))
-    };
+    let search = |&(node, _)| Some((in_the_way(misfit, misfit.simulator.node(node)?)?, node));
     let mut found: Vec<_> = crowded.filter_map(search).collect();
     found.sort();
     found.into_iter().map(|((_, pods), node)| {
@@ -110,43 +113,24 @@ pub fn endings(misfit: &Misfit) -> impl Iterator<Item = Step> {
                 some_of(pods.iter().map(ToString::to_string), 4)
             ),
         };
-        Step { words, deed: Deed::End(pods) }
+        Step { words, change: Change::End(pods) }
     })
 }
 
-fn in_the_way(
-    Misfit { pod, goal, .. }: &Misfit,
-    state: &NodeState,
-) -> Option<(impl Ord + use<>, Vec<PodRef>)> {
-    let is_peer = |hold: &Hold| {
-        goal.party.as_ref().is_some_and(|party| party.gang.ranks.contains_key(&hold.pod.uid))
-    };
-    let mut running: Vec<(i32, &Hold)> = state
-        .holds
-        .iter()
-        .filter_map(|hold| match hold.stage {
-            Stage::Bound { standing, .. } if !standing.leaving && !is_peer(hold) => {
-                Some((standing.priority, hold))
-            }
-            _ => None,
-        })
-        .collect();
-    // The search spares the last ones first, and should keep the few large pods and not many small ones.
-    running.sort_by_key(|&(priority, hold)| {
-        (
-            priority,
-            Reverse((amounts_of(&hold.grants), hold.grants.len(), hold.host.cpu_milli)),
-            &hold.pod,
-        )
-    });
+/// Any pod but a member of the same gang may end, whatever its priority and whether or not it has cards.
+fn in_the_way(Misfit { pod, cycle, .. }: &Misfit, info: &NodeInfo) -> Option<(Cost, Vec<PodRef>)> {
     let own = pod.reference().uid;
-    let frees = |set: &[usize]| {
-        let goes = |uid: &_| *uid == own || set.iter().any(|&at| running[at].1.pod.uid == *uid);
-        shortage(goal.request.host, host_left(state, goes)).is_none()
-            && state.place_without(&own, goal, goes).is_ok()
+    let is_peer = |hold: &Hold| {
+        cycle.member.as_ref().is_some_and(|it| it.gang.ranks.contains_key(&hold.pod.uid))
     };
-    let priorities: Vec<i32> = running.iter().map(|&(priority, _)| priority).collect();
-    let search = Search { priorities: &priorities, frees: &frees, permitted: &|_| true };
-    let victims = search.quick()?;
-    Some((search.cost(&victims), victims.iter().map(|&at| running[at].1.pod.clone()).collect()))
+    let is_enough = |gone: &[&Uid]| {
+        shortage(cycle.request.host, host_left(info, |uid| *uid == own || gone.contains(&uid)))
+            .is_none()
+    };
+    let filter = VictimFilter {
+        is_candidate: &|hold| !is_peer(hold),
+        is_permitted: &|_| true,
+        is_enough: &is_enough,
+    };
+    victims_on(info, &own, cycle, filter, false)
 }

@@ -5,8 +5,8 @@ use smallvec::{SmallVec, smallvec};
 use super::Candidate;
 use crate::model::{CardSet, ContainerRequest, HostShare, Queue, Sharing, Usage};
 use crate::placement::{
-    Goal, Host, Placement, QUEUE_WEIGHT, Site, allocatable, cards_of, fit, grants_of,
-    has_host_room, place_among,
+    CycleState, EligibleCards, NodeInfoRef, Placement, QUEUE_WEIGHT, allocatable, cards_of, fit,
+    grants_of, has_host_room, place_among,
 };
 
 /// More than the kubelet runs by default.
@@ -19,7 +19,7 @@ pub struct Room {
     /// The points for links, health and the queue of each member that the node could add.
     qualities: SmallVec<[f32; 8]>,
     /// The score of the first.
-    pub merit: f32,
+    pub score: f32,
 }
 
 impl Room {
@@ -29,9 +29,10 @@ impl Room {
 }
 
 /// How many such pods the node could take.
-pub fn room_alone(host: Host, goal: &Goal) -> usize {
-    let mut bench = Bench { usage: host.usage.clone(), taken: CardSet::EMPTY, occupied: false };
-    std::iter::from_fn(|| bench.place(host, goal, false, true)).take(MAX_MEMBERS).count()
+pub fn room_alone(node: NodeInfoRef, cycle: &CycleState) -> usize {
+    let mut draft_node =
+        DraftNode { usage: node.usage.clone(), taken: CardSet::EMPTY, occupied: false };
+    std::iter::from_fn(|| draft_node.place(node, cycle, false, true)).take(MAX_MEMBERS).count()
 }
 
 /// Falling bounds on quality. Places within `slack` points of each other count as equally good.
@@ -55,96 +56,118 @@ pub fn floors(rooms: &[Room], slack: f32) -> Vec<f32> {
 
 /// A node as it would be with the members so far.
 #[derive(Clone)]
-pub struct Bench {
+pub struct DraftNode {
     usage: Usage,
     /// The cards that the gang has here.
     taken: CardSet,
     occupied: bool,
 }
 
-impl Bench {
+impl DraftNode {
     pub fn new(candidate: &Candidate) -> Self {
         Self {
-            usage: candidate.host.usage.clone(),
+            usage: candidate.node.usage.clone(),
             taken: candidate.taken,
             occupied: !candidate.placed.is_empty(),
         }
     }
 
-    pub fn room(mut self, host: Host, goal: &Goal, share_cards: bool) -> Room {
-        let quality = |earlier: usize, Placement { way, terms, .. }: &Placement| {
+    pub fn room(mut self, node: NodeInfoRef, cycle: &CycleState, share_cards: bool) -> Room {
+        let quality = |earlier: usize, Placement { alternative, terms, .. }: &Placement| {
             // Slices could all go to one node, where their binds would time out. Pods with cards
             // of their own are few, and being close is worth their wait.
             let earlier = if share_cards { earlier } else { 0 };
-            let is_late = host.queue.with(earlier, &goal.request.cards[*way]).is_long();
+            let is_late = node.queue.with(earlier, &cycle.request.cards[*alternative]).is_long();
             let queue = terms.queue.min(if is_late { -Queue::LONGEST_WAIT } else { 0.0 });
-            f32::from(goal.weights.links) * terms.links
-                + f32::from(goal.weights.health) * terms.health
+            f32::from(cycle.weights.links) * terms.links
+                + f32::from(cycle.weights.health) * terms.health
                 + f32::from(QUEUE_WEIGHT) * queue
         };
-        let Some(first) = self.add(host, goal, share_cards) else { return Room::default() };
-        let mut room = Room { qualities: smallvec![quality(0, &first)], merit: first.score };
-        if let Some(more) = self.single_cards_left(host, goal, first.way).filter(|_| !share_cards) {
+        let Some(first) = self.add(node, cycle, share_cards) else { return Room::default() };
+        let mut room = Room { qualities: smallvec![quality(0, &first)], score: first.score };
+        if let Some(more) =
+            self.single_cards_left(node, cycle, first.alternative).filter(|_| !share_cards)
+        {
             room.qualities.resize(1 + more, quality(0, &first));
             return room;
         }
-        let rest = std::iter::from_fn(|| self.place(host, goal, share_cards, true));
+        let rest = std::iter::from_fn(|| self.place(node, cycle, share_cards, true));
         let rest = (1..MAX_MEMBERS).zip(rest);
         room.qualities.extend(rest.map(|(earlier, placement)| quality(earlier, &placement)));
         room
     }
 
     /// For pods of one card on a healthy node, counting does as well as placing.
-    fn single_cards_left(&self, host: Host, goal: &Goal, way: usize) -> Option<usize> {
-        let (request, is_plain) = (goal.request, host.faults.is_empty() && !goal.request.solitary);
-        let [only @ ContainerRequest { count: 1, .. }] = request.cards[way].containers[..] else {
+    fn single_cards_left(
+        &self,
+        node: NodeInfoRef,
+        cycle: &CycleState,
+        alternative: usize,
+    ) -> Option<usize> {
+        let (request, is_plain) =
+            (cycle.request, node.faults.is_empty() && !cycle.request.one_per_node);
+        let [only @ ContainerRequest { count: 1, .. }] = request.cards[alternative].containers[..]
+        else {
             return None;
         };
-        let site =
-            Site::survey(Host { usage: &self.usage, ..host }, goal, way)?.ok().filter(|site| {
-                is_plain && site.request.pool.is_none() && !allocatable::is_limited(site)
-            })?;
-        let cards =
-            (site.allowed - self.taken) & fit::with_room(&self.usage.cards, site.request, &only);
+        let eligible =
+            EligibleCards::survey(NodeInfoRef { usage: &self.usage, ..node }, cycle, alternative)?
+                .ok()
+                .filter(|eligible| {
+                    is_plain
+                        && eligible.request.pool.is_none()
+                        && !allocatable::is_limited(eligible)
+                })?;
+        let cards = (eligible.allowed - self.taken)
+            & fit::with_room(&self.usage.cards, eligible.request, &only);
         let totals = std::iter::successors(Some(self.usage.host.plus(request.host)), |used| {
             Some(used.plus(request.host))
         });
-        Some(totals.take(cards.len()).take_while(|used| used.within(host.allocatable)).count())
+        Some(totals.take(cards.len()).take_while(|used| used.within(node.allocatable)).count())
     }
 
     /// Places one more member: on cards that the gang does not have yet, if there are any.
-    pub fn add(&mut self, host: Host, goal: &Goal, share_cards: bool) -> Option<Placement> {
-        self.place(host, goal, share_cards, false)
+    pub fn add(
+        &mut self,
+        node: NodeInfoRef,
+        cycle: &CycleState,
+        share_cards: bool,
+    ) -> Option<Placement> {
+        self.place(node, cycle, share_cards, false)
     }
 
     fn place(
         &mut self,
-        host: Host,
-        goal: &Goal,
+        node: NodeInfoRef,
+        cycle: &CycleState,
         share_cards: bool,
         rough: bool,
     ) -> Option<Placement> {
-        let (request, now) = (goal.request, Host { usage: &self.usage, ..host });
-        if !has_host_room(now, goal) || (request.solitary && self.occupied) {
+        let (request, now) = (cycle.request, NodeInfoRef { usage: &self.usage, ..node });
+        if !has_host_room(now, cycle) || (request.one_per_node && self.occupied) {
             return None;
         }
-        let placement = (0..request.cards.len()).find_map(|way| {
-            let site = Site { rough, ..Site::survey(now, goal, way)?.ok()? };
-            let sharing = || place_among(&site, site.allowed);
-            place_among(&site, site.allowed - self.taken).or_else(|| share_cards.then(sharing)?)
+        let placement = (0..request.cards.len()).find_map(|alternative| {
+            let eligible =
+                EligibleCards { rough, ..EligibleCards::survey(now, cycle, alternative)?.ok()? };
+            let sharing = || place_among(&eligible, eligible.allowed);
+            place_among(&eligible, eligible.allowed - self.taken)
+                .or_else(|| share_cards.then(sharing)?)
         })?;
-        let (cards, way) = (cards_of(&placement.choices), &request.cards[placement.way]);
-        if let [only] = way.containers.as_slice() {
+        let (cards, alternative) =
+            (cards_of(&placement.choices), &request.cards[placement.alternative]);
+        if let [only] = alternative.containers.as_slice() {
             for card in cards.iter() {
                 self.usage.take(
                     card,
                     only.share_of(self.usage.cards[card].capacity),
-                    Sharing::class(way.class),
+                    Sharing::class(alternative.class),
                 );
             }
         } else {
-            let grants = grants_of(request, placement.way, &placement.assignment(host, goal));
-            self.usage.add(host.inventory, [(HostShare::default(), &grants[..])]);
+            let grants =
+                grants_of(request, placement.alternative, &placement.assignment(node, cycle));
+            self.usage.add(node.inventory, [(HostShare::default(), &grants[..])]);
         }
         self.usage.host = self.usage.host.plus(request.host);
         (self.taken, self.occupied) = (self.taken | cards, true);

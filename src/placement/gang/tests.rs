@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use super::party::Run;
+use super::member::Run;
 use super::tree::{Demand, Spot, Tree};
 use crate::model::{Address, Domain};
 
@@ -44,7 +44,7 @@ impl Case {
             node,
             address: &self.addresses[node],
             room: self.rooms[node],
-            merit: 0.0,
+            score: 0.0,
             placed: ranks_at(Some(node)).collect(),
         };
         let runs = [Run { pods: self.run as u32, level: None, soft: false }];

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::party::Run;
+use super::member::Run;
 use crate::model::Domain;
 
 const ROOT: usize = 0;
@@ -15,7 +15,7 @@ pub struct Spot<'a> {
     pub address: &'a [Domain],
     pub room: usize,
     /// Settles ties.
-    pub merit: f32,
+    pub score: f32,
     /// The ranks that are here already.
     pub placed: Vec<u32>,
 }
@@ -57,7 +57,7 @@ struct Group {
     room: usize,
     /// What its children can take in whole runs.
     room_in_runs: usize,
-    merit: f32,
+    score: f32,
     /// In rising order.
     placed: Vec<u32>,
 }
@@ -97,7 +97,7 @@ impl Tree {
                 parent.room += child.room;
                 parent.room_in_runs += child.capacity();
                 parent.unit = parent.unit.max(child.unit);
-                parent.merit = parent.merit.max(child.merit);
+                parent.score = parent.score.max(child.score);
                 parent.placed.extend(&child.placed);
             }
         }
@@ -149,7 +149,7 @@ impl Tree {
                 self.push(Group { parent, tier, confined, run, ..Group::default() })
             });
         }
-        let Spot { node, room, merit, placed, .. } = spot;
+        let Spot { node, room, score, placed, .. } = spot;
         self.push(Group {
             parent,
             node: Some(node),
@@ -157,7 +157,7 @@ impl Tree {
             run: 1,
             room,
             room_in_runs: room,
-            merit,
+            score,
             placed,
             ..Group::default()
         });
@@ -187,7 +187,7 @@ impl Tree {
     /// Less is tighter; the better node settles ties.
     fn tightness(&self, id: usize) -> (usize, Reverse<u32>, usize) {
         // Scores are never negative, so their bits are in their order.
-        (self.groups[id].room, Reverse(self.groups[id].merit.to_bits()), id)
+        (self.groups[id].room, Reverse(self.groups[id].score.to_bits()), id)
     }
 
     pub fn nodes(&self, scope: usize) -> Vec<usize> {
@@ -217,7 +217,7 @@ impl Tree {
             return None;
         }
         if group.node.is_some() {
-            demand.ranks.iter().for_each(|&rank| self.seat(rank, id));
+            demand.ranks.iter().for_each(|&rank| self.assign(rank, id));
             return Some(());
         }
         let children = group.children.clone();
@@ -309,7 +309,7 @@ impl Tree {
         })
     }
 
-    fn seat(&mut self, rank: u32, leaf: usize) {
+    fn assign(&mut self, rank: u32, leaf: usize) {
         self.layout.push((rank, leaf));
         self.update(leaf, -1, |placed| {
             placed.insert(placed.partition_point(|&other| other < rank), rank)

@@ -46,10 +46,10 @@ fn check(
             smaller | u32::from(is_legal(set, set.count_ones())) << set.count_ones();
     }
     let requests: Vec<Request> = (1..=chips).map(|count| labelled(count, labels)).collect();
-    let outlook = rig.outlook();
-    let goals: Vec<Goal> = requests
+    let waste_model = rig.waste_model();
+    let cycles: Vec<CycleState> = requests
         .iter()
-        .map(|request| Goal::new(request, &rig.policies, multi_pod).unwrap())
+        .map(|request| CycleState::new(request, &rig.policies, multi_pod).unwrap())
         .collect();
     let mut usage = Usage::tally(Some(&rig.inventory), []);
     for free in 0..1u32 << chips {
@@ -57,20 +57,20 @@ fn check(
         for (chip, load) in usage.cards.iter_mut().enumerate() {
             load.used = if free >> chip & 1 == 1 { Share::default() } else { load.capacity };
         }
-        let host = Host {
+        let host = NodeInfoRef {
             inventory: Some(&rig.inventory),
-            closure: None,
+            closed: None,
             faults: &[],
             links: &rig.links,
             usage: &usage,
-            outlook: &outlook,
+            waste_model: &waste_model,
             allocatable: HostShare::default(),
             address: &[],
             queue: Default::default(),
         };
-        for (count, goal) in (1..=free.count_ones()).zip(&goals) {
-            let site = Site::survey(host, goal, 0).unwrap().unwrap();
-            let chosen = pack::pack(&site, &usage.cards, site.allowed)
+        for (count, cycle) in (1..=free.count_ones()).zip(&cycles) {
+            let eligible = EligibleCards::survey(host, cycle, 0).unwrap().unwrap();
+            let chosen = pack::pack(&eligible, &usage.cards, eligible.allowed)
                 .map(|choices| choices[0].cards.bits() as u32);
             assert_eq!(
                 chosen.is_some(),

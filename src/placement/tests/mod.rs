@@ -4,13 +4,16 @@ mod machines;
 mod slices;
 mod waste;
 
+use std::sync::{Arc, LazyLock};
+
 use super::*;
 use crate::model::{
-    Card, CardRequest, ContainerRequest, Contract, HostShare, Lifetime, Link, LinkMatrix, Memory,
-    Packing, Share,
+    Card, CardRequest, ContainerRequest, DevicePlugin, HostShare, Lifetime, Link, LinkMatrix,
+    Memory, Packing, Share,
 };
 
-static TEST: Contract = Contract { vendor: "Ascend", cards: "cards", plugin_unlocks: true };
+static TEST: LazyLock<Arc<DevicePlugin>> =
+    LazyLock::new(|| DevicePlugin::hami("test", "Ascend", "cards"));
 
 /// A node to place on, built without any vendor's help.
 struct Rig {
@@ -69,26 +72,26 @@ impl Rig {
         Self { policies: Policies::parse(text).unwrap(), ..self }
     }
 
-    fn outlook(&self) -> Outlook {
-        self.mix.first_outlook(&Class::of(&self.inventory).unwrap())
+    fn waste_model(&self) -> WasteModel {
+        self.mix.first_waste_model(&Class::of(&self.inventory).unwrap())
     }
 
     fn place(&self, request: &Request) -> Result<Placement, Refusal> {
         let inventory = Some(&self.inventory);
         let usage = Usage::tally(inventory, [(HostShare::default(), &self.grants[..])]);
-        let outlook = self.outlook();
-        let host = Host {
+        let waste_model = self.waste_model();
+        let host = NodeInfoRef {
             inventory,
-            closure: None,
+            closed: None,
             faults: &self.faults,
             links: &self.links,
             usage: &usage,
-            outlook: &outlook,
+            waste_model: &waste_model,
             allocatable: self.allocatable,
             address: &[],
             queue: Default::default(),
         };
-        place(host, &Goal::new(request, &self.policies, self.multi_pod)?)
+        place(host, &CycleState::new(request, &self.policies, self.multi_pod)?)
     }
 
     /// Each container's cards.

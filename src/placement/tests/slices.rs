@@ -42,7 +42,7 @@ fn each_shortage_has_its_own_reason() {
 }
 
 #[test]
-fn an_outage_is_blamed_only_when_it_is_what_stands_in_the_way() {
+fn an_outage_is_blamed_only_when_it_is_what_stands_in_the_alternative() {
     let rig = || Rig::new(2).edit(|cards| cards[0].outage = Some(Outage::Cordoned));
     assert_eq!(rig().cards(&whole(1)), [[1]]);
     assert_eq!(rig().refusal(&whole(2)), (Reason::OutOfService(Outage::Cordoned), false));
@@ -80,7 +80,7 @@ fn packing_takes_the_fullest_card_and_spreading_the_emptiest() {
 }
 
 #[test]
-fn a_pods_own_wish_for_an_emptier_node_beats_its_policy() {
+fn a_pods_own_preference_for_an_emptier_node_beats_its_policy() {
     let (fuller, emptier) = (Rig::new(2).using([0], 100, 0), Rig::new(2));
     let slice = under("binpack", wants(&[(1, 100, 0)]));
     assert!(fuller.score(&slice) > emptier.score(&slice));

@@ -43,17 +43,18 @@ fn a_model_that_some_pods_insist_on_is_scarce() {
     let of_model = |model: &str| {
         Class::of(&Rig::new(1).edit(|cards| cards[0].model = model.into()).inventory).unwrap()
     };
-    let only_h100 = with(whole(1), |way| {
-        way.selectors =
+    let only_h100 = with(whole(1), |alternative| {
+        alternative.selectors =
             vec![crate::model::Selector::Model { parts: vec!["H100".into()], wanted: true }]
     });
     let nodes = |model, count| {
         (of_model(model), [((8, HostShare::default()), count)].into_iter().collect())
     };
-    let outlooks = after_seeing(Rig::new(1), &only_h100)
+    let waste_models = after_seeing(Rig::new(1), &only_h100)
         .mix
-        .outlooks(&[nodes("H100", 1), nodes("L4", 10)].into_iter().collect());
+        .waste_models(&[nodes("H100", 1), nodes("L4", 10)].into_iter().collect());
     assert!(
-        outlooks[&of_model("H100")].contention > 1.0 && outlooks[&of_model("L4")].contention == 0.0
+        waste_models[&of_model("H100")].contention > 1.0
+            && waste_models[&of_model("L4")].contention == 0.0
     );
 }

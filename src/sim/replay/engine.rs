@@ -1,21 +1,22 @@
 //! Plays kube-scheduler and the watches for the server's own engine.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use super::Placer;
 use super::fleet::{Fleet, Spot};
 use super::trace::Shape;
 use crate::engine::{Engine, Rank};
-use crate::ledger::{Departure, View};
+use crate::ledger::{Departure, Trials};
 use crate::model::{
-    Admission, BoundPod, Card, CardRequest, CardSet, ContainerRequest, Contract, Grant, HostShare,
-    Inventory, Lifetime, Link, LinkMatrix, Memory, Node, PodRef, Record, Request, Selector, Share,
-    WHOLE,
+    Admission, BoundPod, Card, CardRequest, CardSet, ContainerRequest, DevicePlugin, Grant,
+    HostShare, Inventory, Lifetime, Link, LinkMatrix, Memory, Node, PodRef, Record, Request,
+    Selector, Share, WHOLE,
 };
 use crate::policy::Policies;
 
-static CONTRACT: Contract = Contract { vendor: "trace", cards: "cards", plugin_unlocks: true };
+static PLUGIN: LazyLock<Arc<DevicePlugin>> =
+    LazyLock::new(|| DevicePlugin::hami("trace", "trace", "cards"));
 
 /// A thousandth of a card stands for a MiB. Traces know no cores and no slots.
 const CAPACITY: Share = Share { memory: WHOLE as u32, cores: 0, slots: u32::MAX };
@@ -50,7 +51,7 @@ impl<'a> Driver<'a> {
                 ..Card::default()
             };
             let inventory =
-                Inventory::new(CONTRACT.kind(""), (0..machine.cards as u32).map(card).collect())
+                Inventory::new(PLUGIN.kind(""), (0..machine.cards as u32).map(card).collect())
                     .ok()
                     .filter(|_| machine.cards > 0);
             let link = |a, b| {
@@ -65,7 +66,7 @@ impl<'a> Driver<'a> {
                 inventory,
                 ..Node::default()
             };
-            engine.ledger.set_node(
+            engine.set_node(
                 &names[position].as_str().into(),
                 node,
                 LinkMatrix::from_fn(machine.cards, link),
@@ -88,8 +89,6 @@ impl<'a> Driver<'a> {
         request: &Request,
         offered: &[&str],
     ) -> Option<(usize, Vec<Grant>)> {
-        self.engine.ledger.note_arrival(request);
-        self.engine.ledger.review_mix();
         let refusals = self.engine.filter(pod, request, offered).ok()?;
         let fitting: Vec<&str> = offered
             .iter()
@@ -106,10 +105,11 @@ impl<'a> Driver<'a> {
                 .iter()
                 .position(|rank| *rank == Rank::Winner)?,
         };
-        let claim = self.engine.claim(pod, request, fitting.get(winner)?, View::Firm).ok()?;
+        let assumed =
+            self.engine.assume(pod, request, fitting.get(winner)?, Trials::Ignored).ok()?;
         Some((
-            claim.node.parse().ok()?,
-            self.engine.commit(&claim, request).ok()?.assignment.concat(),
+            assumed.node.parse().ok()?,
+            self.engine.pre_bind(&assumed, request).ok()?.assignment.concat(),
         ))
     }
 
@@ -140,25 +140,29 @@ impl Placer for Driver<'_> {
             true => self.without_cards(shape, &offered, fleet).map(|node| (node, Vec::new())),
             false => self.with_cards(&pod, request, &offered),
         };
-        self.engine.stop_waiting(&pod.uid);
-        let (node, grants) = placed?;
+        let Some((node, grants)) = placed else {
+            self.engine.remove_pod(&pod.uid, Departure::Ended);
+            return None;
+        };
         let cards: CardSet = grants.iter().filter_map(|grant| grant.card.parse().ok()).collect();
-        let records = vec![(&CONTRACT, Record::Holds(grants))];
+        let records = vec![(PLUGIN.clone(), Record::Holds(grants))];
         let bound = BoundPod {
             pod,
             node: self.names[node].as_str().into(),
             host: request.host,
             records,
+            card_type: None,
+            priority: 0,
             reported: false,
             admission: Admission::Admitted,
-            standing: Default::default(),
+            lifecycle: Default::default(),
         };
-        self.engine.ledger.set_bound(bound);
+        self.engine.set_bound(bound, Default::default(), || None);
         Some(Spot { node, cards })
     }
 
     fn remove(&mut self, id: usize) {
-        self.engine.ledger.remove_pod(&id.to_string(), Departure::Ended);
+        self.engine.remove_pod(&id.to_string().into(), Departure::Ended);
     }
 }
 
@@ -172,8 +176,9 @@ fn request(shape: &Shape, policy: &str) -> Request {
         .then_some(Selector::Model { parts, wanted: true })
         .into_iter()
         .collect();
-    let way = CardRequest { selectors, ..CardRequest::new(CONTRACT.kind(""), vec![container], 1) };
-    let cards = (shape.cards > 0).then_some(way).into_iter().collect();
+    let alternative =
+        CardRequest { selectors, ..CardRequest::new(PLUGIN.kind(""), vec![container], 1) };
+    let cards = (shape.cards > 0).then_some(alternative).into_iter().collect();
     Request {
         cards,
         host: host(shape.cpu, shape.memory),

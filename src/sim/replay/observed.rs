@@ -5,40 +5,42 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::ensure;
 
 use super::trace::{Machine, Shape, Trace};
-use crate::cluster::Cluster;
-use crate::model::{Card, CardRequest, HostShare, Kind, Lifetime, Load, Request, Selector, WHOLE};
-use crate::objects::{Object, Pod};
+use crate::app::App;
+use crate::k8s::objects::{Object, Pod};
+use crate::model::{
+    Card, CardRequest, CardType, HostShare, Lifetime, Load, Request, Selector, WHOLE,
+};
 
 /// By its name in the trace, a card that stands for all of its kind and model.
-type Samples = BTreeMap<String, (Kind, Card)>;
+type Samples = BTreeMap<String, (CardType, Card)>;
 
 impl Trace {
-    pub fn observed(cluster: &Cluster, pods: &[Pod]) -> anyhow::Result<Self> {
+    pub fn observed(app: &App, pods: &[Pod]) -> anyhow::Result<Self> {
         let (mut nodes, mut samples) = (BTreeMap::new(), Samples::new());
-        cluster.engine.ledger.for_each_node(|name, state| {
+        for info in app.engine.view().ledger.nodes() {
             let Some((inventory, card)) =
-                state.inventory().and_then(|cards| Some((cards, cards.cards().first()?)))
+                info.inventory().and_then(|cards| Some((cards, cards.cards().first()?)))
             else {
-                return;
+                continue;
             };
             let kind = inventory.kind();
             let model = format!(
                 "{} {} {} {}",
-                kind.contract.cards, kind.variant, card.model, card.capacity.memory
+                kind.plugin.cards, kind.variant, card.model, card.capacity.memory
             );
             samples.entry(model.clone()).or_insert_with(|| (kind.clone(), card.clone()));
             let ((cpu, memory), cards) =
-                (amounts(state.host().allocatable), inventory.of_pool(card.pool.as_deref()).len());
+                (amounts(info.to_ref().allocatable), inventory.of_pool(card.pool.as_deref()).len());
             nodes.insert(
-                name.to_string(),
-                Machine { name: name.to_string(), cpu, memory, cards, model },
+                info.name.to_string(),
+                Machine { name: info.name.to_string(), cpu, memory, cards, model },
             );
-        });
+        }
         ensure!(!nodes.is_empty(), "no node has a card");
 
         let read = |pod: &Pod| {
             let (request, home) =
-                (cluster.request(pod).ok()?, pod.node().and_then(|node| nodes.get(node)));
+                (app.store.request(pod).ok()?, pod.node().and_then(|node| nodes.get(node)));
             // A daemon takes its share of every node, and is no part of the workload.
             let is_daemon = pod
                 .metadata
@@ -69,8 +71,8 @@ fn shape(request: &Request, home: Option<&Machine>, samples: &Samples) -> Option
                 request
                     .cards
                     .iter()
-                    .filter(|way| way.kind == *kind)
-                    .find_map(|way| demand(way, card))?,
+                    .filter(|alternative| alternative.kind == *kind)
+                    .find_map(|alternative| demand(alternative, card))?,
             ))
         })
         .collect();
@@ -85,11 +87,12 @@ fn shape(request: &Request, home: Option<&Machine>, samples: &Samples) -> Option
 }
 
 /// The number of cards, and the thousandths of each that the largest container takes.
-fn demand(way: &CardRequest, card: &Card) -> Option<(usize, u32)> {
+fn demand(alternative: &CardRequest, card: &Card) -> Option<(usize, u32)> {
     let by_model =
-        way.selectors.iter().filter(|selector| matches!(selector, Selector::Model { .. }));
-    let lasting = way.containers.iter().filter(|container| container.lifetime == Lifetime::Lasting);
-    let shares = way.containers.iter().map(|container| container.share_of(card.capacity));
+        alternative.selectors.iter().filter(|selector| matches!(selector, Selector::Model { .. }));
+    let lasting =
+        alternative.containers.iter().filter(|container| container.lifetime == Lifetime::Lasting);
+    let shares = alternative.containers.iter().map(|container| container.share_of(card.capacity));
     let suits = by_model.clone().all(|selector| selector.admits(card))
         && shares.clone().all(|share| share.within(card.capacity));
     let taken = shares

@@ -98,8 +98,10 @@ async fn doctor_finds_each_break_in_schedulers_and_webhooks() {
 #[test]
 fn every_documented_check_is_caused() {
     let all = breaks::NODES.iter().chain(&breaks::DATA).chain(&breaks::SCHEDULERS);
-    let caused: BTreeSet<String> =
-        all.filter_map(|(expected, ..)| Some(expected.split_once(' ')?.1.into())).collect();
+    let caused: BTreeSet<String> = all
+        .filter_map(|(expected, ..)| Some(expected.split_once(' ')?.1.into()))
+        .chain([crate::liveness::CHECK.into()])
+        .collect();
     assert_eq!(caused, documented("docs/doctor.md", "Checks"));
 }
 

@@ -14,7 +14,7 @@ async fn an_uncontended_bind_is_three_writes_of_what_the_plugin_and_monitor_read
     let bed = testbed!([node("oak", 1, 20_000), node("elm", 1, 20_000)], Setup::proxied());
     bed.kubelet.behaviour.send_modify(|kubelet| kubelet.stalled = vec!["oak"]);
     let ant = bed.create(pod("ant", slice(6000).and("nvidia.com/gpucores", 25))).await;
-    linger().await;
+    bed.wait_until_pod_is_seen("ant").await;
     bed.proxy.take_requests();
     bed.extender.filter(&ant, &["oak", "elm"]).await;
     assert_eq!(bed.extender.prioritize(&ant, &["oak", "elm"]).await, [10, 9]);
@@ -90,7 +90,7 @@ async fn the_checker_catches_a_swap_when_nothing_takes_the_lock() {
         )
         .await;
     }
-    linger().await;
+    bed.wait_until_pod_is_seen("bee").await;
     bed.kubelet.behaviour.send_modify(|kubelet| kubelet.stalled.clear());
     bed.running("bee").await;
     // ant's admission fails on its drained entry, which the checker would report first.
@@ -148,7 +148,7 @@ async fn a_late_binding_cannot_land() {
 async fn a_pod_edited_behind_the_watchs_back_still_binds() {
     let bed = testbed!([node("oak", 1, 20_000)], Setup::proxied());
     let ant = bed.create(pod("ant", whole(1))).await;
-    linger().await;
+    bed.wait_until_pod_is_seen("ant").await;
     bed.proxy.cause(|trouble| trouble.watches_stalled = true);
     bed.api.annotate_pod("ant", "example.com/edit", "1").await;
     bed.extender.bind(&ant, "oak").await.unwrap();

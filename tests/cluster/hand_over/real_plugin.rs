@@ -18,14 +18,19 @@ async fn allocatable(bed: &Testbed, node: &str) -> Value {
 /// Sends three waves of mixed pods through `submit`, and meanwhile deletes some just after they
 /// are bound, restarts a plugin, kills a card, and kills toposched.
 pub async fn burst_with_faults(bed: &mut Testbed, submit: impl AsyncFn(&Testbed, Vec<Value>)) {
-    let mut plugins = start_plugins(bed, &["ash", "elm", "oak"], 8).await;
+    let mut plugins = start_plugins(bed, &["ash", "elm", "oak", "spare"], 16).await;
     let on =
         |node: &str, pod: Value| pod.with("nodeSelector", json!({"kubernetes.io/hostname": node}));
     let wave = async |bed: &Testbed, wave: &str, seed, node: &str| {
         // Each takes most of a card, so that a shift would put two on one.
         let large =
             (0..3).map(|number| on(node, pod(&format!("{wave}-large-{number}"), slice(20_000))));
-        submit(bed, large.chain(mixed_pods(wave, 7, seed)).collect()).await;
+        // The others keep off the other waves' nodes, or they could leave too little room there.
+        let term = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [node, "spare"]}]});
+        let affinity = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}});
+        let others =
+            mixed_pods(wave, 7, seed).into_iter().map(|pod| pod.with("affinity", affinity.clone()));
+        submit(bed, large.chain(others).collect()).await;
     };
     let delete_once_bound = async |bed: &Testbed, pod: &str| {
         bed.wait_until_bound(pod).await;
@@ -39,12 +44,9 @@ pub async fn burst_with_faults(bed: &mut Testbed, submit: impl AsyncFn(&Testbed,
     plugins[1].respawn();
     let mut lost = bed.settle().await;
 
-    let oak = |card: &String| card.starts_with("oak/");
-    let before = bed.check().await;
-    let dead = (0..8).find(|&card| !before.contains_key(&format!("oak/{}", card_id("oak", card))));
-    let dead = dead.unwrap_or_else(|| panic!("{:?}", before.keys().filter(|card| oak(card))));
+    let dead = 0;
     plugins[2].raise_xid_79(dead);
-    eventually("the kubelet to know", async || allocatable(bed, "oak").await == "70").await;
+    eventually("the kubelet to know", async || allocatable(bed, "oak").await == "150").await;
     tokio::join!(wave(bed, "c", 3, "oak"), delete_once_bound(bed, "c-large-1"));
     bed.extender.restart().await;
     lost.extend(bed.settle().await);

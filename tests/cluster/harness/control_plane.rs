@@ -73,6 +73,9 @@ impl ControlPlane {
         for pod in policies.iter().map(name) {
             eventually("the policy to lapse", async || !api.denies_binding(pod).await).await;
         }
+        for program in ["toposched", "replica/toposched", "kube-scheduler", "vc-scheduler"] {
+            let _ = fs::remove_file(self.path().join(program).with_extension("log"));
+        }
         IDLE.lock().unwrap().push(self);
     }
 

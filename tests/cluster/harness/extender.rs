@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
+use std::time::Duration;
 
 use axum::body::{Body, to_bytes};
 use axum::http::Request;
@@ -81,9 +83,14 @@ impl Extender {
 
     /// How many binds and Bindings this process has turned away.
     pub async fn failed_binds(&self) -> usize {
+        self.metric("toposched_binds_total{outcome=\"refused\"}").await
+    }
+
+    /// 0 for a series that is absent.
+    pub async fn metric(&self, series: &str) -> usize {
         let metrics = self.admin("/metrics").await.1;
-        let series = "toposched_binds_total{outcome=\"refused\"} ";
-        metrics.lines().find_map(|line| line.strip_prefix(series)).map_or(0, |n| n.parse().unwrap())
+        let value = metrics.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+        value.map_or(0, |value| value.parse().unwrap())
     }
 
     pub async fn ledger(&self) -> Vec<Value> {
@@ -165,6 +172,21 @@ impl Extender {
             self.filter(pod, &[node]).await == [Verdict::Fits]
         })
         .await;
+    }
+}
+
+/// A test that gives up on a pod shows why the pod was last refused.
+impl Drop for Extender {
+    fn drop(&mut self) {
+        if std::thread::panicking()
+            && let Ok(mut server) = TcpStream::connect(self.admin_url.trim_start_matches("http://"))
+        {
+            let _ = server.set_read_timeout(Some(Duration::from_secs(5)));
+            let _ = server.write_all(b"GET /api/v1/decisions HTTP/1.0\r\n\r\n");
+            let reply = std::io::read_to_string(server).unwrap_or_default();
+            let latest: Vec<&str> = reply.split("},{").take(25).collect();
+            println!("--- the latest decisions\n{}", latest.join("\n"));
+        }
     }
 }
 

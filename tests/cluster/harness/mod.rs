@@ -52,7 +52,7 @@ pub async fn eventually(what: &str, holds: impl AsyncFn() -> bool) {
     }
 }
 
-/// Leaves time for something that must not happen.
+/// Leaves time for something that must not happen, and that no visible effect would follow.
 pub async fn linger() {
     tokio::time::sleep(Duration::from_millis(1500)).await;
 }

@@ -14,6 +14,9 @@ const GUARD: &str = r#"exec 3<&0; "$@" >&2 & program=$!; echo $program
 (read -r _ <&3; kill -9 $program) & guard=$!
 wait $program; status=$?; kill $guard; exit $status"#;
 
+/// For `Testbed::wait_until_seen`. Benchmarks go without.
+const TRACE_WATCHES: &str = "warn,toposched=info,toposched::k8s::informer=trace";
+
 pub struct Process {
     shell: Child,
     id: String,
@@ -29,6 +32,8 @@ impl Process {
     ) -> Self {
         let program = program.as_ref();
         let log = directory.join(program.file_name().unwrap()).with_extension("log");
+        // A restart appends, so that it cannot erase a panic.
+        let file = File::options().create(true).append(true).open(&log).unwrap();
         let mut shell = Command::new("/bin/sh")
             .args(["-c", GUARD, "sh"])
             .arg(program)
@@ -37,10 +42,11 @@ impl Process {
             .env("HOME", directory)
             // Where Volcano puts a socket.
             .env("DEBUG_SOCKET_DIR", directory)
+            .envs(cfg!(debug_assertions).then_some(("TOPOSCHED_LOG", TRACE_WATCHES)))
             .current_dir(directory)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
-            .stderr(File::create(&log).unwrap())
+            .stderr(file)
             .spawn()
             .unwrap();
         let mut id = String::new();
@@ -62,6 +68,13 @@ impl Process {
     }
 
     pub fn log(&self) -> String {
+        self.log_with_traces()
+            .split_inclusive('\n')
+            .filter(|line| !line.contains(" TRACE "))
+            .collect()
+    }
+
+    pub fn log_with_traces(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into()
     }
 

@@ -144,6 +144,38 @@ impl Testbed {
         self.api.delete_all(&format!("{PODS}/{name}")).await;
     }
 
+    /// Waits until toposched has acted on the present version of the object at this path.
+    pub async fn wait_until_seen(&self, path: &str) {
+        eventually(&format!("toposched to see {path}"), async || {
+            let version = self.api.get(path).await["metadata"]["resourceVersion"].take();
+            self.extender
+                .process
+                .log_with_traces()
+                .contains(&format!("resourceVersion {}.", super::text(&version)))
+        })
+        .await;
+    }
+
+    pub async fn wait_until_pod_is_seen(&self, name: &str) {
+        self.wait_until_seen(&format!("{PODS}/{name}")).await;
+    }
+
+    pub async fn wait_until_map_is_seen(&self, namespace: &str, name: &str) {
+        self.wait_until_seen(&format!("/api/v1/namespaces/{namespace}/configmaps/{name}")).await;
+    }
+
+    /// Waits until the saved copy of the ConfigMap has this text in it.
+    pub async fn wait_for_last_good(&self, namespace: &str, name: &str, text: &str) {
+        let path = format!("/api/v1/namespaces/toposched/configmaps/last-good.{namespace}.{name}");
+        eventually(&format!("a copy of {name}"), async || {
+            self.api
+                .send("GET", &path, None)
+                .await
+                .is_ok_and(|copy| copy.to_string().contains(text))
+        })
+        .await;
+    }
+
     pub async fn wait_until_bound(&self, name: &str) {
         let pods = kube::Api::<Pod>::default_namespaced(self.api.0.clone());
         let is_bound = |pod: Option<&Pod>| {

@@ -8,7 +8,7 @@ async fn a_trial_writes_nothing_and_only_a_real_one_holds_cards() {
     let bridge = bridge!([node("oak", 1, 20_000), node("elm", 2, 20_000)], Setup::proxied());
     let [ant, bee] =
         [bridge.create(pod("ant", whole(1))).await, bridge.create(pod("bee", whole(1))).await];
-    linger().await;
+    bridge.wait_until_pod_is_seen("bee").await;
     bridge.proxy.take_requests();
     let scores = bridge
         .verb(

@@ -79,7 +79,7 @@ async fn dry_runs_pods_without_cards_and_our_own_bindings_pass_untouched() {
 async fn the_api_server_honours_the_fence_that_the_webhook_adds() {
     let bridge = bridge!([node("oak", 1, 20_000)], Setup::proxied());
     let ant = bridge.create(pod("ant", whole(1))).await;
-    linger().await;
+    bridge.wait_until_pod_is_seen("ant").await;
     // The pod changes after its version was read, while the lock is on its way.
     bridge.proxy.take_requests();
     bridge.proxy.cause(|trouble| trouble.write_delay = Duration::from_secs(2));

@@ -1,0 +1,236 @@
+//! Runs the real watches, engine, binds and controllers in virtual time. A storm of random calls,
+//! changes, network failures and crashes tests safety against the API server's own contents. Then
+//! the cluster changes one thing at a time, and after each nothing that fits may still wait.
+
+mod flaky;
+mod kubelet;
+mod scheduler;
+mod users;
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use futures::StreamExt;
+use kube::runtime::watcher::Event;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use super::App;
+use crate::engine::{ClusterState, Offered, Statement};
+use crate::k8s::api::{Api, list};
+use crate::k8s::objects::{Object, Pod};
+use crate::ledger::Trials;
+use crate::model::Refusal;
+use crate::options::Options;
+use crate::policy::Policies;
+use crate::snapshot::Snapshot;
+use crate::sync::QUOTAS;
+use crate::tasks::Tasks;
+use flaky::{Flaky, World};
+use kubelet::Kubelet;
+use scheduler::Scheduler;
+
+const NODES: [&str; 2] = ["oak", "elm"];
+const MEMORY: u32 = 1000;
+const RECORD: &str = "hami.io/vgpu-devices-allocated";
+
+static OPTIONS: LazyLock<Options> = LazyLock::new(|| Options {
+    policies: Policies::parse("preemption: true").unwrap(),
+    ..Options::default()
+});
+
+#[test]
+fn random_interleavings_keep_the_invariants() {
+    let seeds = std::env::var("MODEL_SEEDS").map_or(24, |count| count.parse().unwrap());
+    let mut totals = [0; 3];
+    for seed in 0..seeds {
+        println!("seed {seed}");
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+        let counts = runtime.unwrap().block_on(run(seed as u64));
+        totals = [0, 1, 2].map(|at| totals[at] + counts[at]);
+    }
+    let [bound, late, evicted] = totals;
+    println!("{bound} pods bound, {late} late requests, {evicted} evictions");
+    assert!(
+        bound > 10 * seeds && late > 10 * seeds && evicted > seeds / 4,
+        "too little happened to prove anything"
+    );
+}
+
+async fn run(seed: u64) -> [usize; 3] {
+    let world = World::new(seed);
+    let kubelets = NODES.map(|node| Kubelet::new(&world, node));
+    let mut served = HashSet::new();
+    tokio::select! {
+        biased;
+        () = audit_and_serve(&world, &kubelets, &mut served) => unreachable!("the store's watch never ends"),
+        () = storm_then_calm(&world, &kubelets) => {}
+    }
+    [served.len(), world.late_requests.load(Relaxed), world.evictions.load(Relaxed)]
+}
+
+async fn storm_then_calm(world: &Arc<World>, kubelets: &[Arc<Kubelet>]) {
+    users::set_quota(world);
+    let (mut process, mut scheduler) = (Process::start(world), Scheduler::default());
+    for step in 0..600 {
+        process.tasks.supervise(world.pause(500)).await.unwrap();
+        let unbound: Vec<Pod> =
+            world.truth.pods().into_iter().filter(|pod| pod.node().is_none()).collect();
+        match world.roll(100) {
+            99 if world.roll(3) == 0 => world.pick(kubelets).unwrap().restart_plugin(),
+            98 if world.roll(3) == 0 => world.pick(kubelets).unwrap().lose_card(),
+            0 => {
+                drop(process);
+                sleep(Duration::from_secs(1)).await;
+                process = Process::start(world);
+            }
+            1..45 => users::act(world, step),
+            _ => world
+                .pick(&unbound)
+                .iter()
+                .for_each(|pod| scheduler.schedule(world, &process.app, pod, true)),
+        }
+    }
+
+    world.stormy.store(false, Relaxed);
+    for step in 600..616 {
+        // Longer than a node's pause after rejections, and then than a gang's plan lasts.
+        let (patience, mut quiet) = (if step == 600 { 125 } else { 65 }, 0);
+        for second in 0.. {
+            assert!(second < 2000, "pods are retried for ever");
+            process.tasks.supervise(sleep(Duration::from_secs(1))).await.unwrap();
+            quiet = if scheduler.run(world, &process.app) { 0 } else { quiet + 1 };
+            if quiet == patience {
+                break;
+            }
+        }
+        compare_with_fresh_engine(world, &process).await;
+        if world.roll(8) == 0 { users::set_quota(world) } else { users::act(world, step) }
+    }
+
+    world.truth.pods().iter().for_each(|pod| world.truth.delete_pod(&pod.reference()));
+    sleep(Duration::from_secs(15)).await;
+    assert_eq!(used(&process.app.engine.view()), BTreeMap::new(), "cards leaked");
+    assert_eq!(NODES.map(|node| world.lock(node)), [None, None], "a lock leaked");
+}
+
+async fn compare_with_fresh_engine(world: &World, Process { app, .. }: &Process) {
+    let (truth, pods) = (&world.truth, world.truth.pods());
+    let snapshot = Snapshot {
+        taken_at: world.now(),
+        nodes: list(truth.watch_nodes()).await,
+        pods: pods.clone(),
+        config_maps: list(truth.watch_config_maps("kube-system")).await,
+        others: [(QUOTAS, list(truth.watch_optional(QUOTAS)).await)].into(),
+        ..Snapshot::default()
+    };
+    let fresh =
+        crate::sim::Sandbox::over(Arc::new(snapshot.into()), OPTIONS.clone()).await.unwrap();
+    let (live, fresh) = (app.engine.view(), fresh.app.engine.view());
+    assert_eq!(used(&live), promised(pods.iter()), "the ledger differs from the store");
+    for pod in pods.iter().filter(|pod| pod.node().is_none()) {
+        let (request, nodes, pod) =
+            (app.store.request(pod).unwrap(), scheduler::offered(&pods, pod), pod.reference());
+        let verdicts = |view: &ClusterState| -> Vec<Option<Refusal>> {
+            let (cycle, mut statement) =
+                (view.cycle(&pod, &request).unwrap(), Statement::from(view.clone()));
+            let pre_filter = statement.pre_filter(&pod.uid, &cycle, &nodes);
+            nodes
+                .iter()
+                .map(|node| {
+                    statement.evaluate(&pod.uid, &cycle, &pre_filter, Trials::Ignored, node).err()
+                })
+                .collect()
+        };
+        let expected = verdicts(&fresh);
+        assert!(expected.iter().all(Option::is_some), "{pod} fits and still waits: {expected:?}");
+        assert_eq!(verdicts(&live), expected, "a fresh engine says otherwise of {pod}");
+        let preemption = fresh.plan_preemption(&pod, &request, &Offered::of(&nodes), &|_| true);
+        assert!(preemption.is_none(), "{pod} could preempt and still waits");
+    }
+}
+
+/// Dropping it is `kill -9`.
+struct Process {
+    api: Arc<Flaky>,
+    app: Arc<App>,
+    tasks: Tasks,
+}
+
+impl Process {
+    fn start(world: &Arc<World>) -> Self {
+        let api = Arc::new(Flaky { world: world.clone(), dead: false.into() });
+        let app = App::new(api.clone(), OPTIONS.clone());
+        Self { tasks: app.start(), api, app }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.api.dead.store(true, Relaxed);
+    }
+}
+
+/// What the ledger has promised of each card in use.
+fn used(view: &ClusterState) -> BTreeMap<String, [u32; 3]> {
+    let cards = view
+        .ledger
+        .nodes()
+        .flat_map(|info| info.inventory().unwrap().cards().iter().zip(&info.usage.cards));
+    let in_use = cards.filter(|(_, load)| !load.is_idle());
+    in_use
+        .map(|(card, load)| {
+            (card.id.to_string(), [load.used.memory, load.used.cores, load.used.slots])
+        })
+        .collect()
+}
+
+/// Memory, cores and slots by card, read from the records with no help from the code under test.
+fn promised<'a>(pods: impl Iterator<Item = &'a Pod>) -> BTreeMap<String, [u32; 3]> {
+    let mut cards = BTreeMap::<String, [u32; 3]>::new();
+    let active = pods.filter(|pod| pod.node().is_some() && !pod.has_finished());
+    for record in active.filter_map(|pod| pod.annotation(RECORD)) {
+        for card in record.split([':', ';']).filter(|card| !card.is_empty()) {
+            let fields: Vec<&str> = card.split(',').collect();
+            let [memory, cores, slots] = cards.entry(fields[0].into()).or_default();
+            *memory += fields[2].parse::<u32>().unwrap();
+            *cores += fields[3].parse::<u32>().unwrap();
+            *slots += 1;
+        }
+    }
+    cards
+}
+
+/// Checks every state that the store passes through, and sends each bound pod to its kubelet.
+async fn audit_and_serve(world: &World, kubelets: &[Arc<Kubelet>], served: &mut HashSet<Arc<str>>) {
+    let mut events = world.truth.watch_pods();
+    let mut pods = BTreeMap::new();
+    let mut admissions = JoinSet::new();
+    loop {
+        tokio::select! {
+            biased;
+            Some(admission) = admissions.join_next() => admission.unwrap(),
+            Some(Ok(event)) = events.next() => match event {
+                Event::Apply(pod) => {
+                    pods.insert(pod.reference().uid, pod.clone());
+                    if let Some(kubelet) = kubelets.iter().find(|it| pod.node() == Some(it.node))
+                        && pod.annotation(RECORD).is_some()
+                        && served.insert(pod.reference().uid)
+                    {
+                        let memory: u32 = promised(pods.values()).values().map(|card| card[0]).sum();
+                        assert!(memory as usize <= world.quota.load(Relaxed), "the quota is exceeded");
+                        admissions.spawn(kubelet.clone().admit(pod));
+                    }
+                    for (card, [memory, cores, slots]) in promised(pods.values()) {
+                        assert!(memory <= MEMORY && cores <= 100 && slots <= 10, "{card} is over-promised");
+                    }
+                }
+                Event::Delete(pod) => drop(pods.remove(&pod.reference().uid)),
+                _ => {}
+            }
+        }
+    }
+}

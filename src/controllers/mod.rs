@@ -1,0 +1,122 @@
+//! The loops that act on what the engine knows. Each runs as its own task and owns its retries.
+
+mod capacity;
+mod fault_eviction;
+pub mod node_notes;
+mod preemption;
+mod requeue;
+mod warnings;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use crate::app::App;
+use crate::bind::Binder;
+use crate::device::Totals;
+use crate::engine::Engine;
+use crate::k8s::api::StatusPatch;
+use crate::k8s::objects::Node;
+use crate::k8s::{Api, ApiError};
+use crate::model::PodRef;
+use crate::tasks::Tasks;
+use crate::telemetry::TELEMETRY;
+
+const TICK: Duration = Duration::from_millis(100);
+
+trait Controller: Send + 'static {
+    const NAME: &str;
+    /// The pause between two runs.
+    const PERIOD: Duration = Duration::from_millis(500);
+
+    /// It runs only while the engine is ready.
+    fn reconcile(&mut self) -> impl Future<Output = ()> + Send;
+}
+
+pub fn start(app: &App, tasks: &mut Tasks) {
+    let engine = app.engine.clone();
+    tasks.spawn("clock", async move {
+        let start = Instant::now();
+        loop {
+            engine.tick(start.elapsed());
+            sleep(TICK).await;
+        }
+    });
+    run(app, tasks, requeue::Requeue::new(app));
+    run(app, tasks, preemption::Preemption::new(app));
+    run(app, tasks, fault_eviction::FaultEviction::new(app));
+    run(app, tasks, capacity::Capacity::new(app));
+    run(app, tasks, node_notes::NodeNotes::new(app));
+    run(app, tasks, warnings::Warnings::new(app));
+    run(app, tasks, UnconfirmedBindings(app.binder.clone()));
+    run(app, tasks, StaleLocks(app.binder.clone()));
+}
+
+fn run<C: Controller>(app: &App, tasks: &mut Tasks, mut controller: C) {
+    let engine = app.engine.clone();
+    tasks.spawn(C::NAME, async move {
+        loop {
+            sleep(C::PERIOD).await;
+            if engine.is_ready() {
+                controller.reconcile().await;
+            }
+        }
+    });
+}
+
+struct UnconfirmedBindings(Arc<Binder>);
+
+impl Controller for UnconfirmedBindings {
+    const NAME: &str = "unconfirmed-bindings";
+    const PERIOD: Duration = Duration::from_secs(1);
+
+    async fn reconcile(&mut self) {
+        self.0.settle_unconfirmed().await;
+    }
+}
+
+struct StaleLocks(Arc<Binder>);
+
+impl Controller for StaleLocks {
+    const NAME: &str = "stale-locks";
+    const PERIOD: Duration = Duration::from_secs(1);
+
+    async fn reconcile(&mut self) {
+        self.0.clear_stale_locks().await;
+    }
+}
+
+/// What the watch last showed of the things that controllers write on a node.
+#[derive(Default)]
+pub struct NodeStatus {
+    /// `None` for a node that we do not serve.
+    pub notes: Option<node_notes::Notes>,
+    /// What has yet to be written for the node to show its totals.
+    unpublished: Option<StatusPatch>,
+}
+
+impl NodeStatus {
+    /// `totals` is `None` if they are not ours to publish.
+    pub fn update(&mut self, node: &Node, is_ours: bool, totals: Option<&Totals>) {
+        self.notes = is_ours.then(|| node_notes::on(node));
+        if let Some(totals) = totals {
+            self.unpublished = capacity::difference(node, totals);
+        }
+    }
+}
+
+/// `cause` is a label of the evictions metric.
+async fn evict(
+    api: &dyn Api,
+    engine: &Engine,
+    pod: &PodRef,
+    at_once: bool,
+    cause: &'static str,
+) -> Result<(), ApiError> {
+    api.evict(pod, at_once).await?;
+    tracing::info!(%pod, cause, "evicted");
+    TELEMETRY.evictions.get_or_create(&[("cause", cause)]).inc();
+    engine.mark_leaving(&pod.uid);
+    Ok(())
+}

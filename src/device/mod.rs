@@ -1,0 +1,276 @@
+//! Turns what device plugins and users write into the model, and a decision back into what the
+//! plugin reads. One [`Codec`] speaks each plugin's protocol.
+
+mod amendment;
+mod amounts;
+mod codec;
+mod counted;
+pub mod fabric;
+pub mod faults;
+pub mod hami;
+pub mod hardware;
+mod metax;
+mod mindcluster;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+
+pub use amendment::Amendment;
+pub use codec::{Allocation, Flaw, NodeData, Totals};
+pub use metax::unreadiness;
+pub use mindcluster::DeviceInfo;
+
+use crate::k8s::objects::{self, Object, Pod, Resources, Strings};
+use crate::model::{
+    Admission, Allowance, BoundPod, ClosedReason, Grant, Inventory, Labels, Lifecycle, LinkMatrix,
+    Node, Reason, Record, Refusal, Request, amounts_of,
+};
+use crate::topology::{MatrixFit, Topology};
+use crate::workload;
+use codec::{Answer, Codec, Registration, SliceResources};
+
+/// The names by which pods usually ask for those schedulers.
+pub const HAMI_SCHEDULER: &str = "hami-scheduler";
+pub const VOLCANO_SCHEDULER: &str = "volcano";
+
+#[derive(Default)]
+pub struct NodeReading {
+    pub node: Node,
+    pub links: LinkMatrix,
+    pub totals: Totals,
+    /// What is wrong with the node's data.
+    pub complaint: Option<String>,
+    pub matrix: Option<MatrixFit>,
+}
+
+impl NodeReading {
+    pub fn closed(closed: ClosedReason, complaint: Option<String>) -> Self {
+        Self {
+            node: Node { closed: Some(closed), ..Node::default() },
+            complaint,
+            ..Self::default()
+        }
+    }
+
+    /// Adds what the node has whatever its cards.
+    pub fn with_host(mut self, node: &objects::Node) -> Self {
+        self.node.allocatable = workload::host_share(&node.status.allocatable);
+        self.node.labels = Labels::of(node.labels());
+        self.node.taints = node.hard_taints();
+        self
+    }
+}
+
+pub struct PodReading {
+    pub bound: BoundPod,
+    pub missing_labels: Strings,
+    /// Whether the plugin has served it, by its annotations alone.
+    pub was_served: bool,
+}
+
+/// All the plugins, under one cluster's resource names.
+pub struct Codecs(Vec<Box<dyn Codec>>);
+
+impl Default for Codecs {
+    fn default() -> Self {
+        Self::new(&hami::DeviceConfig::default())
+    }
+}
+
+impl Codecs {
+    pub fn new(config: &hami::DeviceConfig) -> Self {
+        Self(vec![
+            Box::new(hami::Nvidia::new(config)),
+            Box::new(counted::Nvidia::new(config)),
+            Box::new(hami::Ascend::new(config)),
+            Box::new(mindcluster::Chips),
+            Box::new(mindcluster::SoftShare),
+            Box::new(mindcluster::Templates),
+            Box::new(metax::Slices::new(config)),
+            Box::new(metax::WholeCards::new(config)),
+        ])
+    }
+
+    pub fn node(
+        &self,
+        data: NodeData,
+        topology: &Topology,
+        hyper_nodes: &fabric::HyperNodes,
+    ) -> NodeReading {
+        let mut claims =
+            self.0.iter().filter_map(|codec| Some((codec.plugin(), codec.inventory(data)?)));
+        let mut reading = match (claims.next(), claims.next()) {
+            (None, _) => NodeReading::default(),
+            (Some((first, _)), Some((second, _))) if first.vendor == second.vendor => {
+                let why = format!(
+                    "it is registered with both {} and {}; remove the plugin that should not run there, and what it left behind",
+                    first.cards, second.cards
+                );
+                NodeReading::closed(ClosedReason::Contested, Some(why))
+            }
+            (Some((_, Err(why))), _) => {
+                NodeReading::closed(ClosedReason::UnreadableInventory, Some(why))
+            }
+            (Some((_, Ok(registration))), other) => {
+                let Registration { mut inventory, mut links, measured, totals, closed, complaint } =
+                    registration;
+                let matrix = topology.describe(
+                    data.node.name(),
+                    data.node.labels(),
+                    &mut inventory,
+                    &mut links,
+                    measured,
+                );
+                let passed_over = other.map(|(plugin, _)| {
+                    format!("a node has one vendor, so its {} are not placed", plugin.cards)
+                });
+                let node = Node { inventory: Some(inventory), closed, ..Node::default() };
+                NodeReading { node, links, totals, complaint: complaint.or(passed_over), matrix }
+            }
+        };
+        reading.node.address = fabric::locate(data, topology, hyper_nodes);
+        reading.with_host(data.node)
+    }
+
+    pub fn request(&self, pod: &Pod) -> Result<Request, Refusal> {
+        let invalid = |why| Reason::invalid(why).unresolvable();
+        let (mut cards, mut objections, mut resource) = (Vec::new(), Vec::new(), None);
+        for codec in &self.0 {
+            let Some(parsed) = codec.request(pod) else { continue };
+            let first: &String = resource.get_or_insert_with(|| parsed.resource.clone());
+            if *first != parsed.resource {
+                return Err(invalid(amounts::two_kinds(first, &parsed.resource)));
+            }
+            match parsed.alternatives {
+                Ok(alternatives) => cards.extend(alternatives),
+                Err(why) => objections.push((codec.plugin().clone(), why.into())),
+            }
+        }
+        match objections.first() {
+            Some((_, why)) if cards.is_empty() => {
+                Err(Reason::InvalidRequest(Clone::clone(why)).unresolvable())
+            }
+            _ => Ok(Request { objections, ..workload::request(pod, cards).map_err(invalid)? }),
+        }
+    }
+
+    /// `None` for a pod with no node.
+    pub fn bound(&self, pod: &Pod, now: Timestamp) -> Option<PodReading> {
+        let mut bound = BoundPod {
+            node: pod.node()?.into(),
+            pod: pod.reference(),
+            host: workload::host_request(pod),
+            records: Vec::new(),
+            reported: false,
+            admission: Admission::Served,
+            card_type: None,
+            priority: pod.spec.priority,
+            lifecycle: Lifecycle {
+                leaving: pod.is_leaving(),
+                pending: matches!(&*pod.status.phase, "" | "Pending"),
+            },
+        };
+        let mut missing_labels = Strings::new();
+        for codec in &self.0 {
+            let record = match codec.record(pod) {
+                None => continue,
+                Some(Err(why)) => Record::Unreadable(why),
+                Some(Ok(found)) => {
+                    bound.admission = match (bound.admission, found.answer) {
+                        (Admission::Served, Answer::Failed) => Admission::Failed,
+                        (
+                            Admission::Served | Admission::Failed,
+                            Answer::Unserved { since, served, left },
+                        ) => Admission::Unserved { since: age(since, now), served, left },
+                        (admission, _) => admission,
+                    };
+                    if amounts_of(&found.grants) != [0; 2] {
+                        bound.card_type.get_or_insert_with(|| codec.plugin().kind(&found.variant));
+                    }
+                    bound.reported |= found.reported;
+                    missing_labels.extend(found.missing_labels);
+                    Record::Holds(found.grants)
+                }
+            };
+            bound.records.push((codec.plugin().clone(), record));
+        }
+        let was_served = bound.admission == Admission::Served;
+        // A pod that has started was admitted, whatever its annotations still say.
+        if pod.has_started() {
+            bound.admission = Admission::Admitted;
+        }
+        Some(PodReading { bound, missing_labels, was_served })
+    }
+
+    /// What is amiss with the record of a pod on these cards.
+    pub fn audit(&self, pod: &Pod, inventory: &Inventory) -> Option<Flaw> {
+        let codec = self.0.iter().find(|codec| *codec.plugin() == inventory.kind().plugin)?;
+        let grants = codec.record(pod)?.ok()?.grants;
+        // Some inventories list only the unused cards, and a pool only the healthy ones.
+        let is_complete = inventory.size == inventory.of_pool(None).len();
+        let is_lost = |grant: &&Grant| is_complete && inventory.card(&grant.card).is_none();
+        let lost = grants
+            .iter()
+            .find(is_lost)
+            .map(|grant| Flaw::LostCard(grant.card.trim_start_matches('@').into()));
+        lost.or_else(|| codec.audit(pod, inventory))
+    }
+
+    pub fn amend(&self, amendment: &mut Amendment) -> Result<(), String> {
+        self.0.iter().try_for_each(|codec| codec.amend(amendment))
+    }
+
+    pub fn slice_resources(&self) -> impl Iterator<Item = SliceResources> {
+        self.0.iter().flat_map(|codec| codec.slice_resources())
+    }
+
+    /// What a ResourceQuota's `spec.hard` allows of each kind of card that it names.
+    pub fn quotas(&self, hard: &Resources) -> Vec<Allowance> {
+        let limit = |resource: &str| {
+            hard.get(&format!("limits.{resource}")).map(|amount| amount.lenient(0))
+        };
+        let read = |SliceResources { kind, memory: (resource, unit), cores }| {
+            // MetaX's users write either GiB or bytes.
+            let mib = |amount: u64| {
+                if unit == 1024 && amount >= 1 << 20 {
+                    amount >> 20
+                } else {
+                    amount.saturating_mul(u64::from(unit).max(1))
+                }
+            };
+            let (memory, cores) = (limit(&resource).map(mib), limit(&cores));
+            memory.or(cores).map(|_| Allowance {
+                kind,
+                amounts: [memory, cores].map(|limit| limit.unwrap_or(u64::MAX)),
+            })
+        };
+        self.slice_resources().filter_map(read).collect()
+    }
+
+    pub fn hand_over(&self, order: &Allocation) -> Strings {
+        let mut annotations =
+            self.of(order).map(|codec| codec.hand_over(order)).unwrap_or_default();
+        if order.decision.rank_matters {
+            annotations.insert(workload::OWN_RANK.into(), order.decision.rank.to_string());
+        }
+        annotations
+    }
+
+    /// See [`Codec::misleading_annotation`].
+    pub fn misleading_annotation(&self, order: &Allocation) -> Option<&'static str> {
+        self.of(order)?.misleading_annotation(order)
+    }
+
+    fn of(&self, order: &Allocation) -> Option<&dyn Codec> {
+        let plugin = &order.decision.request.kind.plugin;
+        self.0.iter().map(|codec| &**codec).find(|codec| codec.plugin() == plugin)
+    }
+}
+
+/// Zero for a time in the future, since clocks differ.
+pub fn age(of: Timestamp, now: Timestamp) -> Duration {
+    now.duration_since(of).try_into().unwrap_or_default()
+}

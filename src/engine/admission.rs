@@ -1,0 +1,65 @@
+//! What can be said of a pod before it exists.
+
+use super::ClusterState;
+use crate::ledger::NodeInfo;
+use crate::model::{CardRequest, Reason, Request, Usage};
+use crate::placement::{self, CycleState, NodeInfoRef};
+
+impl ClusterState {
+    /// Fails only for a pod that no node could take even if it were empty and healthy. A type of
+    /// card that the cluster does not have yet is no reason: its nodes may be about to join.
+    pub fn could_ever_run(&self, namespace: &str, request: &Request) -> Result<(), String> {
+        let cycle = |multi_pod| {
+            let cycle = CycleState::new(request, &self.policies, multi_pod)
+                .map_err(|it| it.reason.to_string())?;
+            Ok::<_, String>(CycleState {
+                allowances: self.ledger.quotas(namespace).to_vec(),
+                ..cycle
+            })
+        };
+        let (alone, in_job) = (cycle(false)?, cycle(true)?);
+        let nodes =
+            self.ledger.nodes().filter(|info| request.cards.iter().any(|it| info.serves(it)));
+        let obstacles = nodes.map(|info| {
+            Some((info, lasting_obstacle(info, &in_job).and(lasting_obstacle(info, &alone))?))
+        });
+        // The largest machine's reason is the most useful.
+        let obstacles = obstacles.collect::<Option<Vec<_>>>().unwrap_or_default();
+        let Some((info, reason)) =
+            obstacles.into_iter().max_by_key(|(info, _)| info.usage.cards.len())
+        else {
+            return Ok(());
+        };
+        let fix = match reason {
+            Reason::Quota { .. } => "ask for less, or have the quota raised".into(),
+            Reason::CardsTooSmall(_) => "ask for less memory on each card".into(),
+            _ => {
+                let sizes = placement::allowed_sizes(info.to_ref(), &alone);
+                let sizes: Vec<String> = sizes.iter().map(usize::to_string).collect();
+                format!("ask for one of these numbers of cards: {}", sizes.join(", "))
+            }
+        };
+        Err(format!("no node can ever take this pod: {reason}; {fix}"))
+    }
+
+    /// Whether every node that could serve the pod keeps its containers to their cards and shares.
+    pub fn is_always_confined(&self, request: &Request) -> bool {
+        let confines = |cards: &CardRequest| cards.kind.plugin.confines;
+        let is_served = |cards: &CardRequest| self.ledger.nodes().any(|info| info.serves(cards));
+        request.cards.iter().any(confines)
+            && request.cards.iter().all(|it| confines(it) || !is_served(it))
+    }
+}
+
+fn lasting_obstacle(info: &NodeInfo, cycle: &CycleState) -> Option<Reason> {
+    let (usage, size) = (Usage::tally(info.inventory(), []), info.inventory()?.size);
+    let empty = NodeInfoRef { usage: &usage, closed: None, faults: &[], ..info.to_ref() };
+    match placement::place(empty, cycle).err()?.reason {
+        Reason::TooFewCards { needed, .. } if needed <= size => None,
+        reason @ (Reason::TooFewCards { .. }
+        | Reason::SizeNotAllowed(_)
+        | Reason::CardsTooSmall(_)
+        | Reason::Quota { .. }) => Some(reason),
+        _ => None,
+    }
+}

@@ -1,0 +1,141 @@
+//! Remembers each node's verdict on recent requests. From filter to prioritize, and from one pod to
+//! the next of its kind, only a few nodes change, so only those are evaluated again.
+
+use std::collections::VecDeque;
+use std::hash::BuildHasher;
+
+use parking_lot::Mutex;
+
+use super::ranking::NodeScore;
+use crate::ledger::{ClusterEvent, Generation, Ledger, NodeInfo, Trials};
+use crate::model::{Allowance, Membership, Reason, Refusal, Request};
+use crate::placement::CycleState;
+
+/// Over all requests; about 5 MB.
+const MAX_VERDICTS: usize = 250_000;
+const MAX_REQUESTS: usize = 256;
+/// Nodes share a handful of refusals, so a new one is compared with only the latest.
+const RECENT_REFUSALS: usize = 16;
+
+/// Most recently used first.
+#[derive(Default)]
+pub struct FitCache(Mutex<VecDeque<Box<Verdicts>>>);
+
+/// What the nodes say to one request.
+struct Verdicts {
+    digest: u64,
+    question: (Request, bool, Vec<Allowance>),
+    /// The position in the change log up to which the verdicts are known to hold.
+    generation: Generation,
+    /// By [`NodeInfo::slot`].
+    by_slot: Vec<Verdict>,
+    refusals: Vec<Refusal>,
+}
+
+#[derive(Clone, Copy)]
+enum Verdict {
+    Unknown,
+    Wanted,
+    Fits(NodeScore),
+    /// Its position among the refusals.
+    Refused(u32),
+}
+
+impl FitCache {
+    /// What `read` makes of each node's verdict on a pod that has no hold and no gang.
+    pub fn evaluate<T>(
+        &self,
+        ledger: &Ledger,
+        cycle: &CycleState,
+        nodes: &[&str],
+        read: impl Fn(Result<NodeScore, &Refusal>) -> T,
+    ) -> Vec<T> {
+        let mut verdicts = self.take(cycle);
+        let slots: Vec<Option<usize>> = nodes.iter().map(|node| ledger.slot_of(node)).collect();
+        verdicts.refresh(ledger, cycle, slots.iter().flatten().copied());
+        let unknown = Reason::UnknownNode.unresolvable();
+        let verdict = |slot: &Option<usize>| match slot.map(|slot| verdicts.by_slot[slot]) {
+            Some(Verdict::Fits(score)) => Ok(score),
+            Some(Verdict::Refused(refusal)) => Err(&verdicts.refusals[refusal as usize]),
+            _ => Err(&unknown),
+        };
+        let answers = slots.iter().map(verdict).map(read).collect();
+        self.keep(verdicts);
+        answers
+    }
+
+    fn take(&self, cycle: &CycleState) -> Box<Verdicts> {
+        let request = Request { membership: Membership::default(), ..cycle.request.clone() };
+        let cards = request.cards.first().map(|cards| (&cards.containers, &cards.selectors));
+        let digest = foldhash::fast::FixedState::default().hash_one((request.host, cards));
+        let question = (request, cycle.multi_pod, cycle.allowances.clone());
+        let mut cache = self.0.lock();
+        let position = cache.iter().position(|it| it.digest == digest && it.question == question);
+        position.and_then(|position| cache.remove(position)).unwrap_or_else(|| {
+            let (by_slot, refusals) = Default::default();
+            Box::new(Verdicts { digest, question, generation: 0, by_slot, refusals })
+        })
+    }
+
+    fn keep(&self, verdicts: Box<Verdicts>) {
+        if verdicts.refusals.len() > verdicts.by_slot.len() + RECENT_REFUSALS {
+            return;
+        }
+        let mut cache = self.0.lock();
+        cache.truncate((MAX_VERDICTS / verdicts.by_slot.len().max(1)).min(MAX_REQUESTS));
+        cache.push_front(verdicts);
+    }
+}
+
+impl Verdicts {
+    fn refresh(&mut self, ledger: &Ledger, cycle: &CycleState, slots: impl Iterator<Item = usize>) {
+        if self.generation > ledger.log.generation()
+            || self.generation < ledger.log.latest(&ClusterEvent::SettingsChanged)
+        {
+            self.by_slot.clear();
+        }
+        let events = ledger.log.since(if self.by_slot.is_empty() {
+            ledger.log.generation()
+        } else {
+            self.generation
+        });
+        self.by_slot.resize(ledger.all_slots().len(), Verdict::Unknown);
+        for (_, event) in events {
+            if let ClusterEvent::NodeUpdated(node) = event
+                && let Some(slot) = ledger.slot_of(node)
+            {
+                self.by_slot[slot] = Verdict::Unknown;
+            }
+        }
+        self.generation = ledger.log.generation();
+        for slot in slots {
+            if let unknown @ Verdict::Unknown = &mut self.by_slot[slot] {
+                *unknown = Verdict::Wanted;
+            }
+        }
+        // In slot order, which is close to the order of the nodes in memory.
+        for (slot, info) in ledger.all_slots().enumerate() {
+            if let Verdict::Wanted = self.by_slot[slot] {
+                self.by_slot[slot] = self.verdict(info, cycle);
+            }
+        }
+    }
+
+    fn verdict(&mut self, info: &NodeInfo, cycle: &CycleState) -> Verdict {
+        let placed = match info.node {
+            Some(_) => info.place("", cycle, Trials::Ignored),
+            None => Err(Reason::UnknownNode.unresolvable()),
+        };
+        match placed.and_then(|placement| info.ensure_not_busy(cycle).map(|()| placement)) {
+            Ok(placement) => Verdict::Fits(NodeScore::from(&placement)),
+            Err(refusal) => {
+                let mut recent = (0..self.refusals.len()).rev().take(RECENT_REFUSALS);
+                let known = recent.find(|&at| self.refusals[at] == refusal);
+                Verdict::Refused(known.unwrap_or_else(|| {
+                    self.refusals.push(refusal);
+                    self.refusals.len() - 1
+                }) as u32)
+            }
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! The pods of each job, and the workloads that say how large a job is.
+
+use std::collections::HashMap as Ranks;
+use std::sync::{Arc, OnceLock};
+
+use imbl::{HashMap, OrdMap, OrdSet};
+
+use super::pods::PodInfo;
+use super::ranks::{self, Sizing};
+use crate::model::{Gang, Size, Uid, Workload};
+
+#[derive(Clone, Default)]
+pub struct PodGroups {
+    groups: HashMap<Arc<str>, PodGroup>,
+    /// By kind and name.
+    workloads: HashMap<(&'static str, Arc<str>), Arc<Workload>>,
+    /// The kinds of workload that the cluster has.
+    kinds: OrdSet<&'static str>,
+}
+
+#[derive(Clone, Default)]
+struct PodGroup {
+    /// By [`PodInfo::number`].
+    pods: OrdMap<u64, Arc<PodInfo>>,
+    /// The workloads that its pods have named.
+    dependencies: OrdSet<(&'static str, Arc<str>)>,
+    /// Worked out by the first reader that needs it, so never under the engine's lock.
+    ranked: Arc<OnceLock<Ranked>>,
+    /// Kept so that a pod with no rank of its own does not move when another leaves.
+    earlier_ranks: Arc<Ranks<Uid, u32>>,
+}
+
+/// The gang, and the rank of every pod before those without cards are left out.
+type Ranked = (Arc<Gang>, Arc<Ranks<Uid, u32>>);
+
+impl PodGroup {
+    fn invalidate(&mut self) {
+        if let Some((_, ranks)) = std::mem::take(&mut self.ranked).get() {
+            self.earlier_ranks = ranks.clone();
+        }
+    }
+}
+
+impl PodGroups {
+    pub fn contains(&self, job: &str) -> bool {
+        self.groups.contains_key(job)
+    }
+
+    pub fn workload(&self, kind: &'static str, name: &Arc<str>) -> Option<&Workload> {
+        self.workloads.get(&(kind, name.clone())).map(Arc::as_ref)
+    }
+
+    pub fn gang(&self, job: &Arc<str>) -> Option<Arc<Gang>> {
+        let group = self.groups.get(job)?;
+        Some(group.ranked.get_or_init(|| self.rank(job, group)).0.clone())
+    }
+
+    /// A pending pod of each job that also has a bound one.
+    pub(super) fn half_bound(&self) -> impl Iterator<Item = &Arc<PodInfo>> {
+        let begun =
+            self.groups.values().filter(|group| group.pods.values().any(|pod| pod.is_bound()));
+        begun.filter_map(|group| group.pods.values().find(|pod| pod.request.is_some()))
+    }
+
+    /// Adds the pod to its job, or replaces it there. Returns the job.
+    pub(super) fn join(&mut self, pod: Arc<PodInfo>) -> Option<Arc<str>> {
+        let job = pod.membership.job.clone()?;
+        let group = self.groups.entry(job.clone()).or_default();
+        group.dependencies.extend(pod.membership.dependencies());
+        group.pods.insert(pod.number, pod);
+        group.invalidate();
+        Some(job)
+    }
+
+    pub(super) fn leave(&mut self, pod: &PodInfo) -> Option<Arc<str>> {
+        let job = pod.membership.job.clone()?;
+        let group = self.groups.get_mut(&job)?;
+        group.pods.remove(&pod.number);
+        group.invalidate();
+        if group.pods.is_empty() {
+            self.groups.remove(&job);
+        }
+        Some(job)
+    }
+
+    /// Returns the jobs that this changes.
+    pub(super) fn set_workload(
+        &mut self,
+        kind: &'static str,
+        name: Arc<str>,
+        workload: Option<Workload>,
+    ) -> Vec<Arc<str>> {
+        if self.workload(kind, &name) == workload.as_ref() {
+            return Vec::new();
+        }
+        let key = (kind, name);
+        match workload {
+            Some(workload) => self.workloads.insert(key.clone(), Arc::new(workload)),
+            None => self.workloads.remove(&key),
+        };
+        self.invalidate_where(|dependency| *dependency == key)
+    }
+
+    /// Says whether the cluster has this kind of workload. Returns the jobs that this changes.
+    pub(super) fn set_kind(&mut self, kind: &'static str, exists: bool) -> Vec<Arc<str>> {
+        let existed = if exists { self.kinds.insert(kind) } else { self.kinds.remove(kind) };
+        self.invalidate_where(|dependency| existed.is_some() != exists && dependency.0 == kind)
+    }
+
+    fn invalidate_where(
+        &mut self,
+        test: impl Fn(&(&'static str, Arc<str>)) -> bool,
+    ) -> Vec<Arc<str>> {
+        let affected = self.groups.iter().filter(|(_, group)| group.dependencies.iter().any(&test));
+        let jobs: Vec<Arc<str>> = affected.map(|(job, _)| job.clone()).collect();
+        for job in &jobs {
+            self.groups.get_mut(job).into_iter().for_each(PodGroup::invalidate);
+        }
+        jobs
+    }
+
+    /// The job's newest pending pod says what size it is, since that one has any edit.
+    fn rank(&self, job: &Arc<str>, group: &PodGroup) -> Ranked {
+        let pods: Vec<&PodInfo> = group.pods.values().map(Arc::as_ref).collect();
+        let newest = pods.iter().max_by_key(|pod| (pod.wants_cards, pod.request.is_some()));
+        let membership = newest.map(|pod| &pod.membership);
+        let sizing = match membership.map(|membership| &membership.size) {
+            Some(Size::Declared(size)) => Sizing::Declared(*size),
+            Some(Size::Of { kind, name, copies }) => match self.workload(kind, name) {
+                Some(workload) => Sizing::Copies(workload, *copies),
+                None if self.kinds.contains(kind) => Sizing::Awaited,
+                None => Sizing::Counted,
+            },
+            Some(Size::Counted) | None => Sizing::Counted,
+        };
+        let owners = membership.into_iter().flat_map(|membership| &membership.workloads);
+        let owners: Vec<&Workload> =
+            owners.filter_map(|(kind, name)| self.workload(kind, name)).collect();
+        let (gang, ranks) = ranks::build_gang(job, pods, &group.earlier_ranks, sizing, &owners);
+        (Arc::new(gang), Arc::new(ranks))
+    }
+}

@@ -1,0 +1,201 @@
+//! The pod table: the one place that knows what each pending pod asks for, and which job each pod
+//! is in.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use imbl::HashMap;
+
+use super::offered::Offered;
+use super::pod_groups::PodGroups;
+use crate::ledger::{Generation, Time};
+use crate::model::{Gang, Membership, PodRef, Request, Uid};
+
+/// How long a pod counts that a scheduler has shown us and the watch has not.
+const UNCONFIRMED_TTL: Duration = Duration::from_secs(60);
+
+/// The pending pods that need us, and every pod that is in a job.
+#[derive(Clone, Default)]
+pub struct PodTable {
+    pods: HashMap<Uid, Arc<PodInfo>>,
+    pub groups: PodGroups,
+    /// The pods that only a scheduler has shown us, each with its expiry.
+    unconfirmed: HashMap<Uid, Time>,
+    unschedulable: HashMap<Uid, Unschedulable>,
+    /// Numbers pods and refusals.
+    counter: u64,
+}
+
+#[derive(Clone)]
+pub struct PodInfo {
+    pub pod: PodRef,
+    /// Set while the pod is pending and needs us.
+    pub request: Option<Arc<Request>>,
+    pub membership: Membership,
+    pub wants_cards: bool,
+    /// Pods that we saw earlier have lower numbers.
+    pub number: u64,
+    /// A retry keeps it.
+    pub first_refused: Option<Time>,
+}
+
+/// What the watch or a scheduler says of a pod.
+pub struct PodUpdate {
+    pub pod: PodRef,
+    pub request: Option<Arc<Request>>,
+    pub membership: Membership,
+    pub wants_cards: bool,
+    /// It comes from the watch, whose word wins over any scheduler's.
+    pub is_confirmed: bool,
+    /// The pod's status says that a scheduler has tried it and set it aside.
+    pub is_parked: bool,
+}
+
+/// A pod that no node would take. The scheduler retries it only after five minutes, or if it changes.
+#[derive(Clone)]
+pub struct Unschedulable {
+    /// Tells this refusal from the pod's other ones.
+    pub attempt: u64,
+    /// The generation of the cluster that refused it. 0 if its request has changed since.
+    pub generation: Generation,
+    /// The nodes of its last attempt. `None` if an earlier process refused it.
+    pub offered: Option<Offered>,
+    /// The nodes of all its attempts. Room on any of them is worth a retry.
+    pub ever_offered: Option<Offered>,
+}
+
+impl PodInfo {
+    pub fn is_bound(&self) -> bool {
+        self.wants_cards && self.request.is_none()
+    }
+}
+
+impl PodUpdate {
+    /// A pod that a scheduler is asking about.
+    pub fn scheduled(pod: &PodRef, request: &Request) -> Self {
+        Self {
+            request: Some(Arc::new(request.clone())),
+            is_confirmed: false,
+            ..Self::watched(pod.clone(), request.membership.clone(), !request.cards.is_empty())
+        }
+    }
+
+    /// A pod that is bound, or that needs nothing from us.
+    pub fn watched(pod: PodRef, membership: Membership, wants_cards: bool) -> Self {
+        Self { pod, request: None, membership, wants_cards, is_confirmed: true, is_parked: false }
+    }
+}
+
+impl PodTable {
+    pub fn get(&self, uid: &str) -> Option<&Arc<PodInfo>> {
+        self.pods.get(uid)
+    }
+
+    /// Whether the watch has shown the pod.
+    pub fn is_confirmed(&self, uid: &str) -> bool {
+        self.pods.contains_key(uid) && !self.unconfirmed.contains_key(uid)
+    }
+
+    /// The gang of a pod with cards, and its rank there.
+    pub fn gang_of(&self, uid: &str) -> Option<(Arc<Gang>, u32)> {
+        let gang = self.groups.gang(self.get(uid)?.membership.job.as_ref()?)?;
+        let rank = *gang.ranks.get(uid)?;
+        Some((gang, rank))
+    }
+
+    pub fn unschedulable(&self) -> impl Iterator<Item = (&Arc<PodInfo>, &Unschedulable)> {
+        self.unschedulable.iter().filter_map(|(uid, refused)| Some((self.get(uid)?, refused)))
+    }
+
+    /// Returns the jobs that this changes.
+    pub(super) fn update(&mut self, update: PodUpdate, now: Time) -> Vec<Arc<str>> {
+        let PodUpdate { pod, request, membership, wants_cards, is_confirmed, is_parked } = update;
+        let uid = pod.uid.clone();
+        if is_confirmed {
+            self.unconfirmed.remove(&uid);
+        } else if self.is_confirmed(&uid) {
+            return Vec::new();
+        } else {
+            self.unconfirmed.insert(uid.clone(), now + UNCONFIRMED_TTL);
+        }
+        let old = self.get(&uid).cloned();
+        let is_same = |old: &Arc<PodInfo>| {
+            (&old.request, &old.membership, old.wants_cards) == (&request, &membership, wants_cards)
+        };
+        if old.as_ref().is_some_and(is_same) {
+            return Vec::new();
+        }
+        self.counter += 1;
+        match self.unschedulable.remove(&uid).filter(|_| request.is_some()) {
+            Some(refused) => drop(self.unschedulable.insert(
+                uid.clone(),
+                Unschedulable { attempt: self.counter, generation: 0, ..refused },
+            )),
+            None if is_parked && request.is_some() => {
+                let refused = Unschedulable {
+                    attempt: self.counter,
+                    generation: 0,
+                    offered: None,
+                    ever_offered: None,
+                };
+                self.unschedulable.insert(uid.clone(), refused);
+            }
+            None => {}
+        }
+        let (number, first_refused) =
+            old.as_ref().map_or((self.counter, None), |old| (old.number, old.first_refused));
+        let info =
+            Arc::new(PodInfo { pod, request, membership, wants_cards, number, first_refused });
+        self.pods.insert(uid, info.clone());
+        let left = old.filter(|old| old.membership.job != info.membership.job);
+        left.and_then(|old| self.groups.leave(&old))
+            .into_iter()
+            .chain(self.groups.join(info))
+            .collect()
+    }
+
+    /// Returns the pod's job, if it had one.
+    pub(super) fn remove(&mut self, uid: &str) -> Option<Arc<str>> {
+        let info = self.pods.remove(uid)?;
+        self.unconfirmed.remove(uid);
+        self.unschedulable.remove(uid);
+        self.groups.leave(&info)
+    }
+
+    pub(super) fn expired(&self, now: Time) -> Vec<Uid> {
+        let expired = self.unconfirmed.iter().filter(|(_, until)| **until <= now);
+        expired.map(|(uid, _)| uid.clone()).collect()
+    }
+
+    /// None of the `offered` nodes took the pod in the cluster of this generation.
+    pub(super) fn refuse(
+        &mut self,
+        uid: &Uid,
+        offered: Offered,
+        generation: Generation,
+        now: Time,
+    ) {
+        let Some(info) = self.pods.get_mut(uid).filter(|info| info.request.is_some()) else {
+            return;
+        };
+        Arc::make_mut(info).first_refused.get_or_insert(now);
+        let earlier = self.unschedulable.remove(uid).and_then(|refused| refused.ever_offered);
+        let ever_offered = Some(earlier.map_or(offered.clone(), |earlier| earlier.union(&offered)));
+        self.counter += 1;
+        let refused = Unschedulable {
+            attempt: self.counter,
+            generation,
+            offered: Some(offered),
+            ever_offered,
+        };
+        self.unschedulable.insert(uid.clone(), refused);
+    }
+
+    /// The scheduler has the pod again. With an `attempt`, a later refusal is left in force.
+    pub(super) fn activate(&mut self, uid: &str, attempt: Option<u64>) {
+        if self.unschedulable.get(uid).is_some_and(|it| attempt.is_none_or(|own| own == it.attempt))
+        {
+            self.unschedulable.remove(uid);
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Trying changes out on a copy of the cluster, as Volcano and KAI do with their `Statement`.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use imbl::Vector;
+
+use super::{ClusterState, Engine};
+use crate::ledger::{Hold, Operation, ScheduleError};
+use crate::model::{NodeName, Uid};
+
+/// A copy of the cluster, and the operations that were applied to it. A clone is a checkpoint:
+/// to roll back, go on with the clone. Nothing reaches the engine before [`Engine::commit`].
+#[derive(Clone)]
+pub struct Statement {
+    state: ClusterState,
+    operations: Vector<Operation>,
+}
+
+impl From<ClusterState> for Statement {
+    fn from(state: ClusterState) -> Self {
+        Self { state, operations: Vector::new() }
+    }
+}
+
+impl Deref for Statement {
+    type Target = ClusterState;
+
+    fn deref(&self) -> &ClusterState {
+        &self.state
+    }
+}
+
+impl Statement {
+    pub fn evict(&mut self, uid: &Uid) {
+        self.apply(Operation::Evict(uid.clone()));
+    }
+
+    pub fn place(&mut self, node: &NodeName, hold: Hold) {
+        self.apply(Operation::Hold(node.clone(), Arc::new(hold)));
+    }
+
+    pub(super) fn apply(&mut self, operation: Operation) {
+        self.state.ledger.apply(&operation);
+        self.operations.push_back(operation);
+    }
+
+    /// For changes that only a simulation makes. A commit leaves them out.
+    pub fn simulate(&mut self) -> &mut ClusterState {
+        self.state.ledger.is_simulation = true;
+        &mut self.state
+    }
+}
+
+impl Engine {
+    /// Applies the statement's operations if they all still fit. On a conflict, plan again.
+    pub fn commit(&self, Statement { state, operations }: Statement) -> Result<(), ScheduleError> {
+        let operations: Vec<Operation> = operations.into_iter().collect();
+        match operations.is_empty() {
+            true => Ok(()),
+            false => self.lock().ledger.commit(&operations, &state.policies),
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Feeds events straight to the engine, in orders that a real cluster produces only by chance.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::{Engine, PodUpdate, Requeuer, Statement};
+use crate::device::{Codecs, NodeData};
+use crate::k8s::objects::Pod;
+use crate::ledger::{Departure, ScheduleError, Time, Trials};
+use crate::model::{PodRef, Request};
+use crate::sim::{self, Machine};
+
+const NODES: [&str; 2] = ["oak", "elm"];
+
+/// Two nodes of one card each.
+fn engine() -> Engine {
+    let engine = Engine::default();
+    for name in NODES {
+        let node =
+            serde_json::from_value(Machine { cards: 1, ..Machine::PCIE }.node(name)).unwrap();
+        let data = NodeData { node: &node, device_info: None };
+        let reading = Codecs::default().node(data, &Default::default(), &Default::default());
+        engine.set_node(&name.into(), reading.node, reading.links, None);
+    }
+    engine.set_ready(true);
+    engine
+}
+
+fn manifest(name: &str) -> Value {
+    let mut pod = sim::pod(name, 1, 0, 100);
+    if name.starts_with("red") {
+        pod["metadata"]["annotations"] =
+            json!({"toposched.io/gang": "red", "toposched.io/gang-size": "2"});
+    }
+    pod
+}
+
+/// A pod that the watch shows as pending. Those named `red…` are a gang of two.
+fn pending(engine: &Engine, name: &str) -> (PodRef, Request) {
+    let pod: Pod = serde_json::from_value(manifest(name)).unwrap();
+    let (reference, request) = (pod.reference(), Codecs::default().request(&pod).unwrap());
+    engine.set_pending(PodUpdate {
+        is_confirmed: true,
+        ..PodUpdate::scheduled(&reference, &request)
+    });
+    (reference, request)
+}
+
+fn running(engine: &Engine, name: &str, node: &str) -> PodRef {
+    let mut pod = manifest(name);
+    pod["metadata"]["annotations"]["hami.io/vgpu-devices-allocated"] =
+        json!(format!("{node}-gpu0,NVIDIA,24576,100:;"));
+    (pod["spec"]["nodeName"], pod["status"]["phase"]) = (json!(node), json!("Running"));
+    let pod: Pod = serde_json::from_value(pod).unwrap();
+    let bound = Codecs::default().bound(&pod, Default::default()).unwrap().bound;
+    engine.set_bound(bound, crate::workload::membership(&pod).unwrap(), || None);
+    pod.reference()
+}
+
+fn due(requeuer: &mut Requeuer, engine: &Engine) -> Vec<Arc<str>> {
+    requeuer.due(engine, 64, |_| false).into_iter().map(|(pod, _)| pod.name).collect()
+}
+
+#[test]
+fn a_pod_stays_due_until_its_retry_is_sent_and_a_later_refusal_outlives_that() {
+    let (engine, requeuer) = (&engine(), &mut Requeuer::default());
+    let (ant, (bee, request)) = (running(engine, "ant", "oak"), pending(engine, "bee"));
+    engine.filter(&bee, &request, &["oak"]).unwrap();
+    assert!(due(requeuer, engine).is_empty());
+    engine.remove_pod(&ant.uid, Departure::Ended);
+    let [(_, attempt)] = requeuer.due(engine, 64, |_| false)[..] else { panic!("bee is not due") };
+    assert_eq!(due(requeuer, engine), ["bee".into()]);
+
+    // The scheduler retries and is refused again before the patch is answered.
+    let cat = running(engine, "cat", "oak");
+    engine.filter(&bee, &request, &["oak"]).unwrap();
+    engine.requeued(&bee.uid, attempt);
+    engine.remove_pod(&cat.uid, Departure::Ended);
+    assert_eq!(due(requeuer, engine), ["bee".into()]);
+}
+
+#[test]
+fn a_retry_keeps_the_pods_place_in_line_and_the_nodes_of_its_earlier_attempts() {
+    let (engine, requeuer) = (&engine(), &mut Requeuer::default());
+    let (ant, _) = (running(engine, "ant", "oak"), running(engine, "other", "elm"));
+    let [young, old] = ["young", "old"].map(|name| pending(engine, name));
+    for (second, (pod, request), node) in [(1, &old, "oak"), (2, &young, "oak"), (3, &old, "elm")] {
+        engine.tick(Time::from_secs(second));
+        engine.filter(pod, request, &[node]).unwrap();
+    }
+    engine.remove_pod(&ant.uid, Departure::Ended);
+    assert_eq!(due(requeuer, engine), ["old".into(), "young".into()]);
+}
+
+#[test]
+fn a_late_call_for_a_member_of_a_bound_gang_plans_nothing() {
+    let engine = &engine();
+    let (pod, request) = pending(engine, "red-0");
+    running(engine, "red-0", "oak");
+    running(engine, "red-1", "elm");
+    assert_eq!(
+        engine.filter(&pod, &request, &NODES),
+        Err(ScheduleError::AlreadyBound("oak".into()))
+    );
+    engine.rank_trials(&pod, &request, &NODES).unwrap();
+    assert!(engine.view().ledger.gang_plan("default/red").is_none());
+}
+
+#[test]
+fn a_plan_whose_room_was_taken_meanwhile_commits_none_of_its_holds() {
+    let engine = &engine();
+    let ((pod, request), (ant, own)) = (pending(engine, "red-0"), pending(engine, "ant"));
+    let mut statement = Statement::from(engine.view());
+    let cycle = statement.cycle(&pod, &request).unwrap();
+    assert!(statement.pre_filter(&pod.uid, &cycle, &NODES).planned.is_some());
+    let holds = || engine.view().ledger.nodes().map(|info| info.holds.len()).sum::<usize>();
+    assert_eq!(holds(), 0, "a statement reached the engine before its commit");
+
+    let assumed = engine.assume(&ant, &own, "elm", Trials::Ignored).unwrap();
+    assert_eq!((engine.commit(statement.clone()), holds()), (Err(ScheduleError::Conflict), 1));
+    engine.forget(&assumed);
+    assert_eq!((engine.commit(statement), holds()), (Ok(()), 2));
+}

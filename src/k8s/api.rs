@@ -1,0 +1,171 @@
+//! Every request that we make of the API server.
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use backon::{ExponentialBuilder, Retryable};
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::jiff::Timestamp;
+use kube::core::DynamicObject;
+use kube::runtime::watcher::Event;
+
+use crate::k8s::objects::{ConfigMap, Node, Pod, Strings};
+use crate::model::{PodRef, Uid};
+
+/// It never ends: after a break it resumes, or lists again. Only an optional kind gives errors.
+pub type Watch<K> = BoxStream<'static, Result<Event<K>, Unavailable>>;
+
+pub enum Unavailable {
+    /// The cluster does not have the kind now, or does not let us read it.
+    Absent,
+    /// The API server answers with this error.
+    Failing(String),
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ApiError {
+    /// A precondition did not hold.
+    #[error("{0}")]
+    Conflict(String),
+    /// The same request would be turned down again.
+    #[error("{0}")]
+    Rejected(String),
+    /// The request may have taken effect, and may yet.
+    #[error("{0}")]
+    Unknown(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Binding {
+    pub pod: PodRef,
+    /// The Binding lands only on this version of the pod.
+    pub revision: Option<String>,
+    pub node: String,
+    pub annotations: Strings,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct PodPatch {
+    pub labels: Strings,
+    pub annotations: AnnotationChanges,
+}
+
+/// `None` removes a key.
+pub type AnnotationChanges = BTreeMap<&'static str, Option<String>>;
+
+/// `None` removes a key.
+#[derive(Clone, Debug)]
+pub struct StatusPatch {
+    /// For both capacity and allocatable: the API server does not copy one to the other.
+    pub resources: BTreeMap<String, Option<u64>>,
+    pub annotations: AnnotationChanges,
+}
+
+#[derive(Clone, Debug)]
+pub struct NewEvent {
+    pub is_warning: bool,
+    pub about: ObjectReference,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+/// A PodDisruptionBudget: how many more of these pods may be evicted.
+pub struct Budget {
+    pub allowed: usize,
+    pub pods: HashSet<Uid>,
+}
+
+#[async_trait]
+pub trait Api: Send + Sync {
+    /// The time that goes into locks and records.
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
+
+    fn watch_nodes(&self) -> Watch<Node>;
+
+    /// A pod that succeeds is reported as deleted. One that fails is not, so that we see why.
+    fn watch_pods(&self) -> Watch<Pod>;
+
+    fn watch_config_maps(&self, namespace: &str) -> Watch<ConfigMap>;
+
+    /// `kind` is `<plural>.<group>/<version>`.
+    fn watch_optional(&self, kind: &'static str) -> Watch<DynamicObject>;
+
+    async fn node(&self, name: &str) -> Result<Option<Node>, ApiError>;
+
+    async fn pod(&self, namespace: &str, name: &str) -> Result<Option<Pod>, ApiError>;
+
+    /// Compare and swap: a conflict unless the node's annotation is `from`.
+    async fn swap_annotation(
+        &self,
+        node: &str,
+        key: &str,
+        from: Option<&str>,
+        to: Option<&str>,
+    ) -> Result<(), ApiError>;
+
+    async fn annotate_node(&self, node: &str, changes: AnnotationChanges) -> Result<(), ApiError>;
+
+    async fn patch_node_status(&self, node: &str, patch: &StatusPatch) -> Result<(), ApiError>;
+
+    async fn bind(&self, binding: Binding) -> Result<(), ApiError>;
+
+    /// The patched pod, or `None` if the pod with this UID is gone.
+    async fn patch_pod(&self, pod: &PodRef, patch: PodPatch) -> Result<Option<Pod>, ApiError>;
+
+    /// Through the Eviction API. A pod that is gone already counts as evicted.
+    async fn evict(&self, _pod: &PodRef, _at_once: bool) -> Result<(), ApiError> {
+        Err(ApiError::Rejected("nothing is evicted from a copy of a cluster".into()))
+    }
+
+    async fn budgets(&self, _namespace: &str) -> Result<Vec<Budget>, ApiError> {
+        Ok(Vec::new())
+    }
+
+    /// Asks the API server whether this process still holds the lease, if it works under one.
+    async fn still_leads(&self) -> Result<bool, ApiError> {
+        Ok(true)
+    }
+
+    /// Creates or replaces a ConfigMap; without data, deletes it.
+    async fn store(
+        &self,
+        namespace: &str,
+        name: &str,
+        data: Option<Strings>,
+    ) -> Result<(), ApiError>;
+
+    async fn create_event(&self, event: NewEvent) -> Result<(), ApiError>;
+}
+
+/// The objects that a watch starts with.
+pub async fn list<K>(watch: Watch<K>) -> Vec<K> {
+    let listing =
+        watch.take_while(|event| std::future::ready(!matches!(event, Ok(Event::InitDone))));
+    let step = async |mut objects: Vec<K>, event| {
+        match event {
+            Ok(Event::InitApply(object)) => objects.push(object),
+            _ => objects.clear(),
+        }
+        objects
+    };
+    listing.fold(Vec::new(), step).await
+}
+
+/// Repeats a write for about a minute while the API server is away.
+pub async fn with_retries<F: Future<Output = Result<(), ApiError>>>(
+    write: impl FnMut() -> F,
+) -> Result<(), ApiError> {
+    let backoff =
+        ExponentialBuilder::new().with_min_delay(Duration::from_millis(500)).with_max_times(7);
+    write.retry(backoff).when(|error| !matches!(error, ApiError::Rejected(_))).await
+}
+
+/// Runs a request for each item, a few at a time so that they never crowd out a bind.
+pub async fn concurrently<T, F: Future<Output = ()>>(items: Vec<T>, request: impl FnMut(T) -> F) {
+    futures::stream::iter(items).for_each_concurrent(16, request).await;
+}

@@ -1,0 +1,111 @@
+//! The writes that no caller waits for: Events and labels.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use futures::channel::mpsc;
+use k8s_openapi::api::core::v1::ObjectReference;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+use super::api::{Api, NewEvent, PodPatch, with_retries};
+use super::objects::Strings;
+use crate::journal::Journal;
+use crate::model::PodRef;
+
+/// Writes in flight at once, so that they never crowd out a bind.
+const MAX_WRITES: usize = 16;
+
+pub struct Recorder {
+    /// Every Event about a pod is noted here too.
+    pub journal: Journal,
+    api: Arc<dyn Api>,
+    writes: mpsc::UnboundedSender<Write>,
+    /// [`Self::run`] takes it.
+    queue: Mutex<Option<mpsc::UnboundedReceiver<Write>>>,
+}
+
+#[derive(Clone)]
+enum Write {
+    Event(Box<NewEvent>),
+    Labels(PodRef, Strings),
+}
+
+impl Recorder {
+    pub fn new(api: Arc<dyn Api>) -> Self {
+        let (writes, queue) = mpsc::unbounded();
+        Self { journal: Journal::default(), api, writes, queue: Mutex::new(Some(queue)) }
+    }
+
+    pub fn warn(&self, about: ObjectReference, reason: &'static str, message: String) {
+        self.record(NewEvent { is_warning: true, about, reason, message });
+    }
+
+    pub fn warn_about_node(&self, node: &str, reason: &'static str, message: String) {
+        // The kubelet gives the name as the UID, and `kubectl describe node` looks for that.
+        let (name, uid) = (Some(node.into()), Some(node.into()));
+        self.warn(
+            ObjectReference { kind: Some("Node".into()), name, uid, ..Default::default() },
+            reason,
+            message,
+        );
+    }
+
+    pub fn tell_pod(&self, pod: &PodRef, reason: &'static str, message: String) {
+        self.pod_event(pod, false, reason, message);
+    }
+
+    pub fn warn_pod(&self, pod: &PodRef, reason: &'static str, message: String) {
+        self.pod_event(pod, true, reason, message);
+    }
+
+    pub fn label_pod(&self, pod: PodRef, labels: Strings) {
+        self.send(Write::Labels(pod, labels));
+    }
+
+    pub async fn run(self: Arc<Self>) {
+        let (queue, permits) = (self.queue.lock().take(), &Semaphore::new(MAX_WRITES));
+        let api = &self.api;
+        let write = |write: Write| async move {
+            let attempt = || async {
+                let _permit = permits.acquire().await;
+                match write.clone() {
+                    Write::Event(event) => api.create_event(*event).await,
+                    Write::Labels(pod, labels) => api
+                        .patch_pod(&pod, PodPatch { labels, ..PodPatch::default() })
+                        .await
+                        .map(drop),
+                }
+            };
+            if let Err(error) = with_retries(attempt).await {
+                tracing::warn!(error = ?error.to_string(), "cannot write an Event or a label");
+            }
+        };
+        futures::stream::iter(queue).flatten().for_each_concurrent(None, write).await;
+    }
+
+    fn pod_event(&self, pod: &PodRef, is_warning: bool, reason: &'static str, message: String) {
+        self.journal.note(pod, reason, &message);
+        let about = ObjectReference {
+            kind: Some("Pod".into()),
+            api_version: Some("v1".into()),
+            namespace: Some(pod.namespace.to_string()),
+            name: Some(pod.name.to_string()),
+            uid: Some(pod.uid.to_string()),
+            ..ObjectReference::default()
+        };
+        self.record(NewEvent { is_warning, about, reason, message });
+    }
+
+    fn record(&self, event: NewEvent) {
+        if event.is_warning {
+            tracing::warn!(object = event.about.name.as_deref(), reason = event.reason, details = ?event.message);
+        }
+        self.send(Write::Event(Box::new(event)));
+    }
+
+    fn send(&self, write: Write) {
+        // The queue closes only at shutdown.
+        let _ = self.writes.unbounded_send(write);
+    }
+}

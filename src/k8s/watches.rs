@@ -1,0 +1,126 @@
+//! Watches that never end, whatever the API server does.
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use futures::StreamExt;
+use kube::core::{ApiResource, DynamicObject, GroupVersionKind};
+use kube::runtime::watcher::{self, Event, watcher};
+use serde::de::DeserializeOwned;
+use tokio::time::sleep;
+
+use super::api::{Unavailable, Watch};
+
+/// Short, so that changes count again within two seconds of the API server's return.
+const LONGEST_BACKOFF: Duration = Duration::from_secs(1);
+/// For a kind that is defined, but not in our version or not for us to read.
+const LONGEST_ABSENCE: Duration = Duration::from_secs(120);
+
+fn backoff(longest: Duration) -> ExponentialBackoff {
+    let first = Duration::from_millis(100);
+    ExponentialBuilder::new()
+        .with_min_delay(first)
+        .with_max_delay(longest)
+        .without_max_times()
+        .build()
+}
+
+pub fn watch<K>(api: kube::Api<K>, config: watcher::Config) -> Watch<K>
+where
+    K: kube::Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    let start = (watcher(api, config).boxed(), backoff(LONGEST_BACKOFF));
+    let events = futures::stream::unfold(start, |(mut events, mut delays)| async move {
+        loop {
+            match events.next().await? {
+                // Every attempt to list starts with this, so it proves nothing.
+                Ok(Event::Init) => return Some((Ok(Event::Init), (events, delays))),
+                Ok(event) => return Some((Ok(event), (events, backoff(LONGEST_BACKOFF)))),
+                Err(error) => {
+                    tracing::warn!(resource = %K::plural(&()), error = ?error.to_string(), "the watch broke; retrying");
+                    sleep(delays.next()?).await;
+                }
+            }
+        }
+    });
+    events.boxed()
+}
+
+/// After any error it starts again with a new list, whose end shows that the kind works again.
+pub fn watch_optional(client: kube::Client, kind: &'static str) -> Watch<DynamicObject> {
+    let open = move |client: &kube::Client| {
+        watcher(dynamic(client, kind), watcher::Config::default()).boxed()
+    };
+    let start = (open(&client), client, backoff(LONGEST_ABSENCE), None);
+    let events = futures::stream::unfold(
+        start,
+        move |(mut events, client, mut absences, last)| async move {
+            match last {
+                Some(Some(403 | 404)) => {
+                    wait_for_definition(&client, kind).await;
+                    sleep(absences.next()?).await;
+                }
+                Some(_) => sleep(LONGEST_BACKOFF).await,
+                None => {}
+            }
+            let error = match events.next().await? {
+                Ok(Event::Init) => {
+                    return Some((Ok(Event::Init), (events, client, absences, None)));
+                }
+                Ok(event) => {
+                    return Some((Ok(event), (events, client, backoff(LONGEST_ABSENCE), None)));
+                }
+                Err(error) => error,
+            };
+            let item = match status(&error) {
+                Some(403) => {
+                    tracing::warn!(kind, "not allowed to watch this kind; going on without it");
+                    Err(Unavailable::Absent)
+                }
+                Some(404) => Err(Unavailable::Absent),
+                // Our position in the watch has expired, which is no fault of the kind.
+                Some(410) => Ok(Event::Init),
+                _ => Err(Unavailable::Failing(error.to_string())),
+            };
+            Some((item, (open(&client), client, absences, Some(status(&error)))))
+        },
+    );
+    events.boxed()
+}
+
+/// Returns once the kind has a CustomResourceDefinition, or that cannot be learnt.
+async fn wait_for_definition(client: &kube::Client, kind: &str) {
+    let name = kind.split('/').next().unwrap_or_default();
+    let definitions = dynamic(client, "customresourcedefinitions.apiextensions.k8s.io/v1");
+    let mut events =
+        watcher(definitions, watcher::Config::default().fields(&format!("metadata.name={name}")))
+            .boxed();
+    // A built-in kind has none.
+    while name.matches('.').count() > 1 {
+        match events.next().await {
+            Some(Ok(Event::Init | Event::InitDone | Event::Delete(_))) => {}
+            Some(Err(error)) if status(&error) != Some(403) => sleep(LONGEST_BACKOFF).await,
+            _ => return,
+        }
+    }
+}
+
+pub fn dynamic(client: &kube::Client, kind: &str) -> kube::Api<DynamicObject> {
+    let (name, version) = kind.split_once('/').unwrap_or_default();
+    let (plural, group) = name.split_once('.').unwrap_or_default();
+    let resource =
+        ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, plural), plural);
+    kube::Api::all_with(client.clone(), &resource)
+}
+
+fn status(error: &watcher::Error) -> Option<u16> {
+    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
+    match error {
+        InitialListFailed(kube::Error::Api(status))
+        | WatchStartFailed(kube::Error::Api(status))
+        | WatchFailed(kube::Error::Api(status))
+        | WatchError(status) => Some(status.code),
+        _ => None,
+    }
+}

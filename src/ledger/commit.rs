@@ -1,0 +1,91 @@
+//! Applies a plan that was made on a clone of the ledger, if it still fits.
+
+use std::sync::Arc;
+
+use super::{Generation, Hold, Ledger, NodeInfo, Owner, ScheduleError, Trials};
+use crate::model::{NodeName, Uid};
+use crate::placement::{self, CycleState};
+use crate::policy::Policies;
+
+/// One step of a plan.
+#[derive(Clone)]
+pub enum Operation {
+    /// The later steps count on this bound pod being gone.
+    Evict(Uid),
+    /// Adds a planned hold or a nomination.
+    Hold(NodeName, Arc<Hold>),
+    /// Removes a planned hold or a nomination.
+    Release(Owner),
+    /// Replaces a gang's plan: see [`super::GangPlan`].
+    StartPlan {
+        gang: Arc<str>,
+        hard: bool,
+        basis: (Generation, usize, usize),
+    },
+    DropPlan(Arc<str>),
+}
+
+impl Ledger {
+    /// Applies all of the operations or none. Each new hold is checked against its quota and its
+    /// node as they are now. Evicted pods keep their holds, since they run until the watch says not.
+    pub fn commit(
+        &mut self,
+        operations: &[Operation],
+        policies: &Policies,
+    ) -> Result<(), ScheduleError> {
+        let (mut next, mut victims) = (self.clone(), Vec::new());
+        for operation in operations {
+            match operation {
+                Operation::Hold(node, hold) if !next.admits(node, hold, policies) => {
+                    return Err(ScheduleError::Conflict);
+                }
+                Operation::Evict(uid) => victims.extend(next.remove(&uid.into())),
+                _ => next.apply(operation),
+            }
+        }
+        victims.into_iter().for_each(|(node, hold)| next.put(&node, hold));
+        *self = next;
+        Ok(())
+    }
+
+    /// Applies one operation unchecked, as a plan does on its own clone.
+    pub fn apply(&mut self, operation: &Operation) {
+        match operation {
+            Operation::Evict(uid) => drop(self.remove(&uid.into())),
+            Operation::Hold(node, hold) => {
+                if let Owner::Rank(id) = &hold.owner {
+                    self.mark_planned(id, true);
+                }
+                self.put(node, Hold::clone(hold));
+            }
+            Operation::Release(Owner::Rank(id)) => {
+                self.mark_planned(id, false);
+                self.remove(&Owner::Rank(id.clone()));
+            }
+            Operation::Release(Owner::Pod(uid)) => self.withdraw_nomination(uid),
+            Operation::StartPlan { gang, hard, basis } => self.start_plan(gang, *hard, *basis),
+            Operation::DropPlan(gang) => self.drop_plan(gang),
+        }
+    }
+
+    fn admits(&self, node: &str, hold: &Hold, policies: &Policies) -> bool {
+        let fits = |info: &Arc<NodeInfo>| info.has_room_for(hold, policies) == Some(true);
+        self.hold(&hold.owner).is_none()
+            && (hold.is_soft_plan()
+                || (self.check_quota(hold).is_ok() && self.node(node).is_some_and(fits)))
+    }
+}
+
+impl NodeInfo {
+    fn has_room_for(&self, hold: &Hold, policies: &Policies) -> Option<bool> {
+        let choice = hold.choice.as_ref()?;
+        let cycle = CycleState::new(&choice.request, policies, choice.multi_pod).ok()?;
+        if self.is_counted(&hold.grants) {
+            return Some(self.place(&hold.pod.uid, &cycle, Trials::Ignored).is_ok());
+        }
+        let mut usage = self.tally(|other| other.blocks(&hold.pod.uid, &cycle, Trials::Ignored));
+        usage.add(self.inventory(), [(hold.host, &hold.grants[..])]);
+        let node = placement::NodeInfoRef { usage: &usage, ..self.to_ref() };
+        Some(placement::still_stands(node, &cycle, choice.alternative, &choice.assignment))
+    }
+}

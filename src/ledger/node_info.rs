@@ -1,0 +1,198 @@
+use std::sync::{Arc, LazyLock};
+
+use super::hand_over::{Caution, History};
+use super::{HandOver, Hold, Mismatch, Owner, Stage, Time, Trials};
+use crate::model::{
+    CardRequest, ClosedReason, FaultReport, Grant, Inventory, LinkMatrix, Node, NodeName, Queue,
+    Refusal, Usage,
+};
+use crate::placement::{self, CycleState, NodeInfoRef, Placement, WasteModel};
+use crate::topology::Links;
+
+/// All that is known of one node. Pods and faults may be seen before the node itself.
+#[derive(Clone, Default)]
+pub struct NodeInfo {
+    pub name: NodeName,
+    /// A small number that no other node has at the same time, for indexing tables.
+    pub slot: usize,
+    pub node: Option<Node>,
+    pub faults: Vec<FaultReport>,
+    pub holds: Vec<Hold>,
+    /// The sum of the hard holds.
+    pub usage: Usage,
+    pub closed: Option<ClosedReason>,
+    /// Some holds are not bound, and so may block one pod and not another.
+    pub has_tentative_holds: bool,
+    pub(super) links: Option<Arc<Links>>,
+    pub(super) waste_model: Option<Arc<WasteModel>>,
+    /// What is wrong with the node's own data.
+    pub(super) complaint: Option<String>,
+    /// Why the node's lock cannot be cleared.
+    pub(super) stuck_lock: Option<String>,
+    pub(super) history: History,
+    pub(super) hand_over: HandOver,
+    pub(super) queue: Queue,
+    /// One more bind would probably time out.
+    pub(super) is_busy: bool,
+    /// The mismatch that keeps the node closed, and until when.
+    pub(super) held: Option<(Mismatch, Time)>,
+    /// The kubelet's last rejection, while that keeps the node closed.
+    rejection: Option<String>,
+}
+
+impl NodeInfo {
+    pub(super) fn new(name: &NodeName, slot: usize) -> Self {
+        Self { name: name.clone(), slot, ..Self::default() }
+    }
+
+    pub fn inventory(&self) -> Option<&Inventory> {
+        self.node.as_ref()?.inventory.as_ref()
+    }
+
+    /// Whether its cards are of the type that the request needs.
+    pub fn serves(&self, request: &CardRequest) -> bool {
+        self.inventory().is_some_and(|inventory| *inventory.kind() == request.kind)
+    }
+
+    pub fn to_ref(&self) -> NodeInfoRef<'_> {
+        static NO_LINKS: LazyLock<Links> = LazyLock::new(|| Links::new(LinkMatrix::default()));
+        static NO_WASTE: LazyLock<WasteModel> = LazyLock::new(|| WasteModel::new(&[], 0.0));
+        NodeInfoRef {
+            waste_model: self.waste_model.as_deref().unwrap_or_else(|| &NO_WASTE),
+            inventory: self.inventory(),
+            closed: self.closed,
+            faults: &self.faults,
+            links: self.links.as_deref().unwrap_or_else(|| &NO_LINKS),
+            usage: &self.usage,
+            allocatable: self.node.as_ref().map(|node| node.allocatable).unwrap_or_default(),
+            address: self.node.as_ref().map_or(&[], |node| &node.address),
+            queue: self.queue,
+        }
+    }
+
+    /// Places an unbound pod beside the holds that block it.
+    pub fn place(
+        &self,
+        uid: &str,
+        cycle: &CycleState,
+        trials: Trials,
+    ) -> Result<Placement, Refusal> {
+        match self.has_tentative_holds {
+            true => self.place_beside(cycle, |hold| hold.blocks(uid, cycle, trials)),
+            false => placement::place(self.to_ref(), cycle),
+        }
+    }
+
+    /// Places the pod as if the holds that `go`, and the pods that are leaving, were gone.
+    pub fn place_without(
+        &self,
+        uid: &str,
+        cycle: &CycleState,
+        goes: impl Fn(&Hold) -> bool,
+    ) -> Result<Placement, Refusal> {
+        self.place_beside(cycle, |hold| {
+            hold.blocks(uid, cycle, Trials::Ignored) && !hold.is_leaving() && !goes(hold)
+        })
+    }
+
+    fn place_beside(
+        &self,
+        cycle: &CycleState,
+        counts: impl Fn(&Hold) -> bool,
+    ) -> Result<Placement, Refusal> {
+        placement::place(NodeInfoRef { usage: &self.tally(counts), ..self.to_ref() }, cycle)
+    }
+
+    /// The usage without nominations, which alone may overlap other holds.
+    pub fn promised(&self) -> Usage {
+        self.tally(|hold| hold.is_hard() && !matches!(hold.stage, Stage::Nominated { .. }))
+    }
+
+    /// What an operator should look at here: why the node is closed, if it is, and the details.
+    pub fn trouble(&self) -> Option<(Option<ClosedReason>, String)> {
+        let details = match self.closed {
+            Some(ClosedReason::UnrecordedPod) => {
+                self.unrecorded().map(|(hold, why)| format!("pod {}: {why}", hold.pod))
+            }
+            Some(ClosedReason::HandOverOverdue) => (self.holds.iter())
+                .find(|hold| hold.hand_over_due().is_some())
+                .map(|hold| match hold.caution() {
+                    Caution::Strict => format!("the kubelet has not reported on pod {}", hold.pod),
+                    _ => format!("pod {} has not been given its cards", hold.pod),
+                }),
+            Some(ClosedReason::AllocatableMismatch) => self.held_for().map(|it| {
+                format!(
+                    "its allocatable is {} of {}, so a card may be dead",
+                    it.offered, it.registered
+                )
+            }),
+            Some(ClosedReason::PodsRejected) => self.rejection.clone(),
+            Some(ClosedReason::StuckLock) => self.stuck_lock.clone(),
+            _ => self.complaint.clone(),
+        };
+        Some((self.closed, details?))
+    }
+
+    /// The sum of the holds that count.
+    pub fn tally(&self, counts: impl Fn(&Hold) -> bool) -> Usage {
+        let holds = self.holds.iter().filter(|hold| counts(hold));
+        let awaits_gang = holds.clone().any(|hold| hold.stage == Stage::Planned { hard: true });
+        Usage {
+            awaits_gang,
+            ..Usage::tally(self.inventory(), holds.map(|hold| (hold.host, &hold.grants[..])))
+        }
+    }
+
+    pub(super) fn recount(&mut self, now: Time) {
+        self.usage = self.tally(Hold::is_hard);
+        self.usage.waste_summary = placement::waste::waste_summary(self.to_ref());
+        self.has_tentative_holds = !self.holds.iter().all(Hold::is_bound);
+        self.review_mismatch(now);
+        self.rejection = self.history.closing_rejection(now).map(Into::into);
+        let overdue = self.hand_over == HandOver::Overdue;
+        // Where we place nothing, it is not our business how other pods got their cards.
+        let ours = self.inventory().is_some();
+        self.closed = (self.node.as_ref().and_then(|node| node.closed))
+            .or(self.unrecorded().is_some().then_some(ClosedReason::UnrecordedPod))
+            .or((ours && overdue).then_some(ClosedReason::HandOverOverdue))
+            .or(self.stuck_lock.as_ref().map(|_| ClosedReason::StuckLock))
+            .or(self.is_held(now).then_some(ClosedReason::AllocatableMismatch))
+            .or((ours && self.rejection.is_some()).then_some(ClosedReason::PodsRejected));
+    }
+
+    /// Whether time alone can change it.
+    pub(super) fn is_timed(&self, now: Time) -> bool {
+        self.holds.iter().any(Hold::is_timed) || self.history.is_timed(now) || self.is_held(now)
+    }
+
+    /// Whether these are units of a pool, which the kubelet picks with no word from us.
+    pub(super) fn is_counted(&self, grants: &[Grant]) -> bool {
+        self.inventory()
+            .is_some_and(|cards| !(cards.granted(grants) - cards.of_pool(None)).is_empty())
+    }
+
+    pub(super) fn take(&mut self, owner: &Owner) -> Option<Hold> {
+        let position = self.holds.iter().position(|hold| hold.owner == *owner)?;
+        Some(self.holds.swap_remove(position))
+    }
+
+    pub(super) fn is_vacant(&self) -> bool {
+        self.node.is_none() && self.holds.is_empty() && self.faults.is_empty()
+    }
+
+    /// A pod on this vendor's cards that has no readable record under the node's plugin.
+    fn unrecorded(&self) -> Option<(&Hold, &str)> {
+        let plugin = &self.inventory()?.kind().plugin;
+        self.holds.iter().find_map(|hold| {
+            let Stage::Bound { records, .. } = &hold.stage else { return None };
+            let why = match records.iter().find(|(whose, _)| whose == plugin) {
+                Some((_, why)) => why.as_deref()?,
+                None if records.iter().any(|(whose, _)| whose.vendor == plugin.vendor) => {
+                    "it was placed before the node changed its mode"
+                }
+                None => return None,
+            };
+            Some((hold, why))
+        })
+    }
+}

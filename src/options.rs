@@ -1,0 +1,80 @@
+//! How an instance is set up, and which ConfigMaps it therefore reads.
+
+use std::collections::BTreeSet;
+
+use crate::device::faults::{self, Source};
+use crate::device::hami::DeviceConfig;
+use crate::k8s::objects::LabelSelector;
+use crate::policy::{self, Policies};
+use crate::topology;
+
+/// Of our namespace, and of our scheduler.
+pub const USUAL_NAME: &str = "toposched";
+const POLICY_NAME: &str = "toposched-policy";
+pub const TOPOLOGY_NAME: &str = "toposched-topology";
+
+#[derive(Clone)]
+pub struct Options {
+    pub namespace: String,
+    pub hami_namespace: String,
+    pub hami_config: String,
+    pub node_selector: LabelSelector,
+    /// In force while there is no policy ConfigMap.
+    pub policies: Policies,
+    pub publish_capacity: bool,
+    /// The name that admission gives pods with cards.
+    pub scheduler_name: String,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            namespace: USUAL_NAME.into(),
+            hami_namespace: "kube-system".into(),
+            hami_config: DeviceConfig::USUAL_NAME.into(),
+            node_selector: LabelSelector::default(),
+            policies: Policies::default(),
+            publish_capacity: false,
+            scheduler_name: USUAL_NAME.into(),
+        }
+    }
+}
+
+/// What we read a ConfigMap as.
+pub enum Role<'n> {
+    Policy,
+    DeviceConfig,
+    Topology,
+    Faults(Source<'n>),
+}
+
+impl Role<'_> {
+    /// The only key that is read, if there is just one.
+    pub fn key(&self) -> Option<&'static str> {
+        match self {
+            Self::Policy => Some(policy::KEY),
+            Self::DeviceConfig => Some(DeviceConfig::KEY),
+            Self::Topology => Some(topology::KEY),
+            Self::Faults(_) => None,
+        }
+    }
+}
+
+impl Options {
+    pub fn namespaces(&self) -> BTreeSet<&str> {
+        [&*self.namespace, &self.hami_namespace].into_iter().chain(faults::NAMESPACES).collect()
+    }
+
+    /// Only these namespaces count, so that a tenant cannot steer us with a namesake of their own.
+    pub fn role<'n>(&self, namespace: &str, name: &'n str) -> Option<Role<'n>> {
+        let ours = namespace == self.namespace;
+        match name {
+            POLICY_NAME if ours => Some(Role::Policy),
+            _ if name == self.hami_config && (ours || namespace == self.hami_namespace) => {
+                Some(Role::DeviceConfig)
+            }
+            TOPOLOGY_NAME if ours => Some(Role::Topology),
+            _ => Source::of(namespace, name).map(Role::Faults),
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! A pod's place in its gang, and the hard limits that the gang puts on its node.
+
+use std::sync::Arc;
+
+use smol_str::SmolStr;
+
+use crate::model::{
+    Address, Block, Domain, Gang, GangRank, Lifetime, MAX_SHAPES, NodeName, Reason, Refusal,
+    Request,
+};
+use crate::policy::Policy;
+
+pub struct GangMember {
+    pub gang: Arc<Gang>,
+    pub id: GangRank,
+    pub all_or_nothing: bool,
+    pub required: Option<SmolStr>,
+    pub preferred: Option<SmolStr>,
+    pub runs: Vec<Run>,
+}
+
+/// Ranks `0..pods` stay in one group of the level, as do the next so many.
+#[derive(Clone)]
+pub struct Run {
+    pub pods: u32,
+    /// `None` for the narrowest.
+    pub level: Option<SmolStr>,
+    pub soft: bool,
+}
+
+impl GangMember {
+    /// `None` if the pod is to be placed by itself.
+    pub fn new(
+        gang: Arc<Gang>,
+        rank: u32,
+        request: &Request,
+        policy: &Policy,
+    ) -> Result<Option<Self>, Refusal> {
+        let own = &request.membership.locality;
+        let shared =
+            gang.locality.as_ref().map_err(|why| Reason::invalid(why.clone()).unresolvable())?;
+        let required = own.required.as_ref().or(shared.required.as_ref()).cloned();
+        let preferred = own.preferred.as_ref().or(shared.preferred.as_ref()).cloned();
+        let all_or_nothing = request.membership.all_or_nothing || required.is_some();
+        if all_or_nothing && gang.awaits_workload {
+            return Err(Reason::GangSizeUnknown.unresolvable());
+        }
+        let blocks = if own.blocks.is_empty() { &shared.blocks } else { &own.blocks };
+        let is_gang = gang.declared.unwrap_or(gang.members.len()) > 1;
+        let default_block = if is_gang { policy.atomic_gpu_group_size } else { 0 };
+        let runs = runs(blocks, default_block, cards_per_pod(request))
+            .map_err(|why| Reason::invalid(why).unresolvable())?;
+        let has_constraints = required.is_some() || preferred.is_some() || !runs.is_empty();
+        if !(has_constraints || is_gang && (all_or_nothing || policy.weights.fabric > 0)) {
+            return Ok(None);
+        }
+        if gang.shapes.len() > MAX_SHAPES {
+            let why = format!("the gang's pods have more than {MAX_SHAPES} different requests");
+            return if has_constraints || all_or_nothing {
+                Err(Reason::invalid(why).unresolvable())
+            } else {
+                Ok(None)
+            };
+        }
+        let id = GangRank { gang: gang.name.clone(), rank };
+        Ok(Some(Self { gang, id, all_or_nothing, required, preferred, runs }))
+    }
+
+    /// The position of the pod's request in [`Gang::shapes`].
+    pub fn shape(&self) -> usize {
+        let members = &self.gang.members;
+        members.binary_search_by_key(&self.id.rank, |it| it.rank).map_or(0, |at| members[at].shape)
+    }
+
+    pub fn has_bounds(&self) -> bool {
+        self.required.is_some() || self.has_bounds_by_rank()
+    }
+
+    pub fn has_bounds_by_rank(&self) -> bool {
+        self.runs.iter().any(|run| !run.soft)
+    }
+
+    /// `anchor` finds a node that the gang has among the ranks that pass its test.
+    pub fn bounds(&self, anchor: impl Fn(&dyn Fn(u32) -> bool) -> Option<Anchor>) -> Bounds {
+        let whole = self.required.iter().map(|level| (Some(level.clone()), anchor(&|_| true)));
+        let hard = self.runs.iter().filter(|run| !run.soft);
+        let runs = hard.map(|run| {
+            (run.level.clone(), anchor(&|rank| rank / run.pods == self.id.rank / run.pods))
+        });
+        Bounds(whole.chain(runs).collect())
+    }
+}
+
+pub fn cards_per_pod(request: &Request) -> u32 {
+    let containers =
+        request.cards.first().into_iter().flat_map(|alternative| &alternative.containers);
+    let lasting = containers.filter(|container| container.lifetime == Lifetime::Lasting);
+    lasting.map(|container| container.count as u32).sum::<u32>().max(1)
+}
+
+fn runs(blocks: &[Block], default_cards: u32, per_pod: u32) -> Result<Vec<Run>, String> {
+    if let Some(Block { cards, .. }) =
+        blocks.iter().find(|block| block.cards > per_pod && block.cards % per_pod != 0)
+    {
+        return Err(format!("a block of {cards} cards cannot be made of pods of {per_pod}"));
+    }
+    let default = [Block { cards: default_cards, level: None, soft: false }];
+    let blocks = if blocks.is_empty() { &default } else { blocks };
+    let run = |block: &Block| Run {
+        pods: block.cards / per_pod,
+        level: block.level.clone(),
+        soft: block.soft,
+    };
+    let mut runs: Vec<Run> = blocks.iter().map(run).filter(|run| run.pods > 1).collect();
+    runs.sort_by_key(|run| run.pods);
+    match runs.windows(2).find(|pair| pair[1].pods % pair[0].pods != 0) {
+        Some(pair) => Err(format!(
+            "blocks of {} pods cannot be made of blocks of {}",
+            pair[1].pods, pair[0].pods
+        )),
+        None => Ok(runs),
+    }
+}
+
+/// Levels that the pod's node must have, each with a node whose group there it must share.
+#[derive(Default)]
+pub struct Bounds(Vec<(Option<SmolStr>, Option<Anchor>)>);
+
+type Anchor = (NodeName, Address);
+
+impl Bounds {
+    pub fn admit(&self, node: &str, address: &[Domain]) -> Result<(), Refusal> {
+        for (level, anchor) in &self.0 {
+            let group = group_of(node, address, level.as_deref());
+            let group = group.ok_or_else(|| {
+                Reason::NoSuchLevel(level.clone().unwrap_or_default()).unresolvable()
+            })?;
+            let theirs = anchor
+                .as_ref()
+                .and_then(|(node, address)| group_of(node, address, level.as_deref()));
+            if theirs.is_some_and(|theirs| theirs != group) {
+                return Err(Reason::OutsideGroup(level.clone()).unresolvable());
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The path to the node's group of this level, and the node's name if it is that group.
+fn group_of<'a>(
+    node: &'a str,
+    address: &'a [Domain],
+    level: Option<&str>,
+) -> Option<(&'a [Domain], &'a str)> {
+    let Some(level) = level else { return Some((address, "")) };
+    match address.iter().position(|domain| domain.level == level) {
+        Some(depth) => Some((&address[..=depth], "")),
+        None => (level == Domain::NODE).then_some((address, node)),
+    }
+}

@@ -1,0 +1,76 @@
+//! Completes pods with cards as they are created, and turns away those that can never run.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::app::App;
+use crate::device::{Amendment, HAMI_SCHEDULER, VOLCANO_SCHEDULER};
+use crate::k8s::objects::{Object, Pod};
+use crate::model::Request;
+use crate::text::printable;
+use crate::workload::containers;
+
+const OPT_OUTS: [&str; 2] = ["toposched.io/webhook", "hami.io/webhook"];
+
+impl App {
+    /// Changes `manifest` as needed. An error is the reason to deny the pod, with its fix.
+    pub fn admit_pod(&self, namespace: &str, manifest: &mut Value) -> Result<(), String> {
+        let read = |manifest: &Value| {
+            Pod::deserialize(manifest)
+                .map_err(|error| format!("cannot read the pod: {}", printable(&error.to_string())))
+        };
+        let pod = read(manifest)?;
+        let scheduler = &*pod.spec.scheduler_name;
+        let is_unclaimed = matches!(scheduler, "" | "default-scheduler");
+        let is_ours = is_unclaimed
+            || [&*self.options.scheduler_name, HAMI_SCHEDULER, VOLCANO_SCHEDULER]
+                .contains(&scheduler);
+        if !is_ours || OPT_OUTS.iter().any(|key| pod.label(key) == Some("ignore")) {
+            return Ok(());
+        }
+        self.store.codecs().amend(&mut Amendment {
+            pod: &pod,
+            manifest,
+            sparing: scheduler == VOLCANO_SCHEDULER || pod.node().is_some(),
+        })?;
+        let request =
+            self.store.request(&read(manifest)?).map_err(|refusal| refusal.reason.to_string())?;
+        if !request.concerns_us() {
+            return Ok(());
+        }
+        if let Some(node) = pod.node() {
+            return self.check_pinned(&request, node);
+        }
+        // Where the plugin confines containers, a privileged one would see every card.
+        let privileged =
+            containers(&pod).find(|(_, container)| container.security_context.privileged);
+        if let Some((_, container)) =
+            privileged.filter(|_| self.engine.view().is_always_confined(&request))
+        {
+            return Err(format!(
+                "container {} is privileged, and would see every card; remove `privileged`",
+                printable(&container.name)
+            ));
+        }
+        self.engine.view().could_ever_run(namespace, &request)?;
+        if is_unclaimed {
+            json_patch::merge(
+                manifest,
+                &json!({"spec": {"schedulerName": self.options.scheduler_name}}),
+            );
+        }
+        Ok(())
+    }
+
+    /// A pod that names its node is never scheduled, so it can have only cards that the kubelet picks.
+    fn check_pinned(&self, request: &Request, node: &str) -> Result<(), String> {
+        let needs_us = match self.engine.node(node) {
+            Some(info) => request.cards.iter().any(|it| info.serves(it) && it.pool.is_none()),
+            None => !request.cards.is_empty() && request.cards.iter().all(|it| it.pool.is_none()),
+        };
+        match needs_us {
+            true => Err("a pod with nodeName skips the scheduler, and would get no cards; use a nodeSelector on kubernetes.io/hostname".into()),
+            false => Ok(()),
+        }
+    }
+}

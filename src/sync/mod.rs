@@ -1,0 +1,82 @@
+//! Feeds the watches to the engine. The ConfigMaps and the optional kinds are read first, since
+//! they say how to read a node. Then come the nodes, and last the pods.
+
+mod config_maps;
+mod faults;
+mod last_good;
+mod nodes;
+mod optional;
+mod pods;
+mod rejection;
+mod store;
+mod topology_config;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+
+pub use last_good::original_of;
+pub use optional::{QUOTAS, optional_kinds};
+pub use store::Store;
+pub use topology_config::TopologyConfig;
+
+use crate::app::App;
+use crate::bind::Binder;
+use crate::device::hami::DeviceConfig;
+use crate::engine::Engine;
+use crate::k8s::objects::Resources;
+use crate::k8s::{Api, Recorder};
+use crate::options::Options;
+use crate::tasks::Tasks;
+
+/// What the informers' tasks share.
+pub struct Syncer {
+    api: Arc<dyn Api>,
+    options: Arc<Options>,
+    engine: Arc<Engine>,
+    store: Arc<Store>,
+    recorder: Arc<Recorder>,
+    binder: Arc<Binder>,
+    /// `None` until the ConfigMaps have been read.
+    device_config: watch::Sender<Option<DeviceConfig>>,
+    topology: watch::Sender<TopologyConfig>,
+    /// The optional kinds whose first list has neither ended nor failed.
+    awaited_kinds: watch::Sender<BTreeSet<&'static str>>,
+    /// Whether every node has been read with the codecs that are in force.
+    nodes_synced: watch::Sender<bool>,
+    /// The labels that some pods inherit from their PodGroup have changed.
+    inherited_labels_changed: Notify,
+    /// By `namespace/name`, each ResourceQuota's limits.
+    quotas: Mutex<BTreeMap<Arc<str>, Resources>>,
+    nodes: Mutex<nodes::NodeSources>,
+}
+
+impl Syncer {
+    pub fn start(app: &App, tasks: &mut Tasks) {
+        let App { api, options, engine, store, recorder, binder } = app.clone();
+        let syncer = Arc::new(Self {
+            api,
+            options,
+            engine,
+            store,
+            recorder,
+            binder,
+            device_config: watch::Sender::default(),
+            topology: watch::Sender::default(),
+            awaited_kinds: watch::Sender::new(optional_kinds().collect()),
+            nodes_synced: watch::Sender::default(),
+            inherited_labels_changed: Notify::new(),
+            quotas: Mutex::default(),
+            nodes: Mutex::default(),
+        });
+        let (last_good, writer) =
+            last_good::LastGood::new(syncer.api.clone(), &syncer.options.namespace);
+        tasks.spawn("last-good", writer);
+        tasks.spawn("configmaps", config_maps::follow(syncer.clone(), last_good));
+        optional_kinds().for_each(|kind| tasks.spawn(kind, syncer.clone().follow_kind(kind)));
+        tasks.spawn("nodes", syncer.clone().follow_nodes());
+        tasks.spawn("pods", syncer.follow_pods());
+    }
+}

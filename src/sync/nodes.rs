@@ -1,0 +1,148 @@
+//! Mirrors nodes into the ledger.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::{Syncer, TopologyConfig};
+use crate::controllers::node_notes;
+use crate::device::hami::NodeLock;
+use crate::device::{self, Codecs, DeviceInfo, NodeData, NodeReading};
+use crate::k8s::objects::{Node, Object};
+use crate::k8s::{Change, Informer};
+use crate::model::{ClosedReason, NodeName};
+use crate::topology::KEY;
+
+/// How many nodes are read again before the watch gets its turn.
+const BATCH: usize = 64;
+
+/// The raw objects are kept, so that a new topology needs no new list.
+#[derive(Default)]
+pub(super) struct NodeSources {
+    objects: HashMap<NodeName, Node>,
+    /// These come from ConfigMaps, and so on another watch.
+    device_infos: HashMap<NodeName, DeviceInfo>,
+}
+
+impl NodeSources {
+    fn get(&self, name: &str) -> Option<NodeData<'_>> {
+        Some(NodeData { node: self.objects.get(name)?, device_info: self.device_infos.get(name) })
+    }
+}
+
+impl Syncer {
+    pub(super) async fn follow_nodes(self: Arc<Self>) {
+        let (mut configs, mut topologies) =
+            (self.device_config.subscribe(), self.topology.subscribe());
+        let _ = self.awaited_kinds.subscribe().wait_for(|kinds| kinds.is_empty()).await;
+        let _ = configs.wait_for(Option::is_some).await;
+        configs.mark_changed();
+        let mut informer = Informer::new(self.api.watch_nodes(), |node| node.name().into());
+        let (mut topology, mut is_listed) =
+            (topologies.borrow_and_update().topology.clone(), false);
+        // The nodes to read again, and whether only their place in the fabric can have changed.
+        let (mut stale, mut only_fabric) = (Vec::<NodeName>::new(), false);
+        loop {
+            if configs.has_changed().unwrap_or_default() {
+                self.nodes_synced.send_replace(false);
+                self.engine.set_ready(false);
+                let codecs = Codecs::new(&configs.borrow_and_update().clone().unwrap_or_default());
+                self.store.codecs.store(Arc::new(codecs));
+                self.apply_quotas();
+                (stale, only_fabric) = (self.nodes.lock().objects.keys().cloned().collect(), false);
+            }
+            if stale.is_empty() && is_listed {
+                self.nodes_synced.send_if_modified(|synced| !std::mem::replace(synced, true));
+            }
+            tokio::select! {
+                Ok(()) = configs.changed() => configs.mark_changed(),
+                Ok(()) = topologies.changed(), if stale.is_empty() => {
+                    let latest = topologies.borrow_and_update().topology.clone();
+                    only_fabric = Arc::ptr_eq(&std::mem::replace(&mut topology, latest), &topology);
+                    stale = self.nodes.lock().objects.keys().cloned().collect();
+                }
+                () = tokio::task::yield_now(), if !stale.is_empty() => {
+                    self.read_again(&stale.split_off(stale.len().saturating_sub(BATCH)), only_fabric);
+                }
+                change = informer.next() => match change {
+                    Some(Change::Applied(node)) => {
+                        let (name, mut sources) = (NodeName::from(node.name()), self.nodes.lock());
+                        sources.objects.insert(name.clone(), node);
+                        self.read_node(&name, &sources);
+                    }
+                    Some(Change::Deleted(name, _)) => self.remove_node(&name.into()),
+                    Some(_) => is_listed = true,
+                    None => return,
+                },
+            }
+        }
+    }
+
+    pub(super) fn set_device_info(&self, name: &NodeName, info: Option<DeviceInfo>) {
+        let mut sources = self.nodes.lock();
+        if sources.device_infos.get(name) != info.as_ref() {
+            sources.device_infos.remove(name);
+            sources.device_infos.extend(info.map(|info| (name.clone(), info)));
+            self.read_node(name, &sources);
+        }
+    }
+
+    fn read_again(&self, names: &[NodeName], only_fabric: bool) {
+        let (sources, config) = (self.nodes.lock(), self.topology.borrow().clone());
+        let has_moved = |name: &NodeName| {
+            let address = sources.get(name).map(|data| config.address(data));
+            self.engine
+                .node(name)
+                .is_none_or(|info| Some(info.to_ref().address) != address.as_deref())
+        };
+        names
+            .iter()
+            .filter(|name| !only_fabric || has_moved(name))
+            .for_each(|name| self.read_node(name, &sources));
+    }
+
+    fn read_node(&self, name: &NodeName, sources: &NodeSources) {
+        let Some(data) = sources.get(name) else { return };
+        let config: TopologyConfig = self.topology.borrow().clone();
+        let NodeReading { node, links, totals, complaint, matrix } =
+            match self.options.node_selector.matches(data.node) {
+                true => config.read(&self.store.codecs(), data),
+                false => NodeReading::closed(ClosedReason::NotManaged, None).with_host(data.node),
+            };
+        let in_doubt = matches!(
+            node.closed,
+            Some(ClosedReason::UnreadableInventory | ClosedReason::Contested)
+        );
+        // On other nodes the lock is another allocator's business.
+        let (is_ours, was_ours) = (node.inventory.is_some() || in_doubt, self.binder.serves(name));
+        // Outside the selector the totals may be another instance's, unless the node has only just left.
+        let owns_totals = !in_doubt && (node.closed != Some(ClosedReason::NotManaged) || was_ours);
+        let totals = Some(&totals).filter(|_| owns_totals && self.options.publish_capacity);
+        self.store
+            .node_statuses
+            .entry(name.clone())
+            .or_default()
+            .update(data.node, is_ours, totals);
+        self.binder.set_node(name, is_ours.then(|| NodeLock::of(data.node)));
+
+        let report = device::faults::on_node(data.node);
+        self.engine.set_faults(name, &report.source.clone(), Some(report));
+        let mismatch = matrix.and_then(|fit| fit.mismatch);
+        let mismatch =
+            mismatch.map(|error| format!("{KEY}: {error}; the matrix is passed over there"));
+        let is_changed = self.engine.set_node(name, node, links, complaint.or(mismatch.clone()));
+        if is_ours && !was_ours {
+            node_notes::adopt(&self.engine, data.node, self.api.now());
+        }
+        if let Some(message) = mismatch.filter(|_| is_changed) {
+            self.recorder.warn(config.source, "InvalidTopology", message);
+        }
+    }
+
+    fn remove_node(&self, name: &NodeName) {
+        self.nodes.lock().objects.remove(name);
+        self.engine.set_faults(name, &device::faults::on_node(&Node::default()).source, None);
+        self.engine.remove_node(name);
+        self.binder.set_node(name, None);
+        self.store.node_statuses.remove(name);
+    }
+}

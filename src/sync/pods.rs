@@ -1,0 +1,113 @@
+//! Mirrors pods into the engine.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+
+use super::{Syncer, rejection};
+use crate::device::PodReading;
+use crate::engine::PodUpdate;
+use crate::k8s::objects::{Object, Pod};
+use crate::k8s::{Change, Informer};
+use crate::ledger::Departure;
+use crate::model::Uid;
+use crate::workload::{self, kinds};
+
+impl Syncer {
+    /// Bound pods are read through the codecs and then dropped, so new codecs need a new list.
+    pub(super) async fn follow_pods(self: Arc<Self>) {
+        let mut nodes_synced = self.nodes_synced.subscribe();
+        let mut informer =
+            Informer::new(futures::stream::pending().boxed(), |pod: &Pod| pod.reference().uid);
+        while nodes_synced.wait_for(|&synced| synced).await.is_ok() {
+            self.binder.fence_lock_holders().await;
+            informer.restart(self.api.watch_pods());
+            loop {
+                let change = tokio::select! {
+                    biased;
+                    _ = nodes_synced.changed() => break,
+                    () = self.inherited_labels_changed.notified() => {
+                        let mut pods = self.store.pending_pods();
+                        pods.retain(|pod| pod.marker(kinds::VOLCANO_GROUP).is_some());
+                        pods.into_iter().for_each(|pod| self.set_pending(pod));
+                        continue;
+                    }
+                    change = informer.next() => change,
+                };
+                match change {
+                    Some(Change::Applied(pod)) if pod.has_finished() => {
+                        self.remove_pod(&pod.reference().uid, Some(&pod))
+                    }
+                    Some(Change::Applied(pod)) => {
+                        match self.store.codecs().bound(&pod, self.api.now()) {
+                            Some(reading) => self.set_bound(&pod, reading),
+                            None => self.set_pending(Arc::new(pod)),
+                        }
+                    }
+                    Some(Change::Deleted(uid, last)) => self.remove_pod(&uid, last.as_ref()),
+                    Some(_) if self.engine.is_ready() => {}
+                    Some(_) => {
+                        crate::tasks::blocking(|| self.engine.finish_rebuild());
+                        // While this is borrowed, the codecs cannot change.
+                        let synced = nodes_synced.borrow();
+                        self.engine.set_ready(!synced.has_changed());
+                        tracing::info!("the ledger is rebuilt; ready");
+                    }
+                    None => return,
+                }
+            }
+        }
+    }
+
+    fn set_pending(&self, pod: Arc<Pod>) {
+        let (reference, request) = (pod.reference(), self.store.request(&pod));
+        self.binder.see_unbound(&pod);
+        let concerns_us = request.as_ref().map_or(true, |request| request.concerns_us());
+        // An invalid pod is no member of its job, and one that is leaving may have been replaced.
+        let request = request.ok().filter(|_| !pod.is_leaving());
+        let membership =
+            request.as_ref().and_then(|_| workload::membership(&pod).ok()).unwrap_or_default();
+        if concerns_us || membership.job.is_some() {
+            let wants_cards = request.as_ref().is_some_and(|request| !request.cards.is_empty());
+            self.engine.set_pending(PodUpdate {
+                request: request.filter(|_| concerns_us).map(Arc::new),
+                is_parked: pod.is_parked(),
+                ..PodUpdate::watched(reference.clone(), membership, wants_cards)
+            });
+        } else {
+            self.engine.remove_pod(&reference.uid, Departure::Ended);
+        }
+        match concerns_us {
+            true => drop(self.store.pending.insert(reference.uid, pod)),
+            false => drop(self.store.pending.remove(&reference.uid)),
+        }
+    }
+
+    fn set_bound(&self, pod: &Pod, PodReading { bound, missing_labels, .. }: PodReading) {
+        let (reference, node) = (bound.pod.clone(), bound.node.clone());
+        let membership = workload::membership(pod).unwrap_or_default();
+        let set = || self.engine.set_bound(bound, membership, || self.store.request(pod).ok());
+        let is_new = self.binder.waking_queue(&node, set);
+        self.store.pending.remove(&reference.uid);
+        self.binder.see_bound(&reference, &node);
+        if is_new && !missing_labels.is_empty() && self.binder.serves(&node) {
+            self.recorder.label_pod(reference, missing_labels);
+        }
+    }
+
+    /// `last` is the last version of a pod that has finished or is deleted, if the watch showed it.
+    fn remove_pod(&self, uid: &Uid, last: Option<&Pod>) {
+        let departure = match last.map(|pod| (pod, self.store.codecs().bound(pod, self.api.now())))
+        {
+            Some((_, None)) => Departure::Ended,
+            Some((pod, Some(reading))) if pod.has_finished() => {
+                rejection::departure(pod, reading.was_served)
+            }
+            _ => Departure::Deleted,
+        };
+        self.store.pending.remove(uid);
+        self.binder.see_gone(uid);
+        let node = last.and_then(Pod::node).unwrap_or_default();
+        self.binder.waking_queue(node, || self.engine.remove_pod(uid, departure));
+    }
+}

@@ -1,0 +1,76 @@
+//! What the watches publish beside the engine's state. Only they write it.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use dashmap::DashMap;
+use parking_lot::Mutex;
+
+use super::faults::Heartbeats;
+use crate::controllers::NodeStatus;
+use crate::device::Codecs;
+use crate::k8s::objects::{Object, Pod, Strings};
+use crate::model::{NodeName, Refusal, Request, Uid};
+use crate::workload::kinds;
+
+#[derive(Default)]
+pub struct Store {
+    pub(super) codecs: ArcSwap<Codecs>,
+    /// The unbound pods that want something of us, so that a bind need not fetch its pod.
+    pub(super) pending: DashMap<Uid, Arc<Pod>>,
+    /// By Volcano PodGroup, the labels that count as its pods' own.
+    pub(super) inherited_labels: DashMap<Arc<str>, Strings>,
+    /// What each node shows of the things that our controllers write.
+    pub node_statuses: DashMap<NodeName, NodeStatus>,
+    pub(super) heartbeats: Mutex<Heartbeats>,
+    pub(super) status: Mutex<Status>,
+}
+
+#[derive(Clone, Default)]
+pub struct Status {
+    /// By namespace and name, what is wrong with each.
+    pub invalid_config_maps: BTreeMap<(String, String), String>,
+    /// The optional kinds that the API server fails to list, each with its error.
+    pub failing_kinds: BTreeMap<&'static str, String>,
+    /// The text of the topology in force.
+    pub topology: Option<String>,
+}
+
+impl Store {
+    pub fn codecs(&self) -> Arc<Codecs> {
+        self.codecs.load_full()
+    }
+
+    pub fn status(&self) -> Status {
+        self.status.lock().clone()
+    }
+
+    /// What the pod asks for, under this cluster's resource names.
+    pub fn request(&self, pod: &Pod) -> Result<Request, Refusal> {
+        self.codecs.load().request(&self.with_inherited_labels(pod))
+    }
+
+    pub fn with_inherited_labels<'a>(&self, pod: &'a Pod) -> Cow<'a, Pod> {
+        let group =
+            pod.marker(kinds::VOLCANO_GROUP).map(|name| kinds::key(pod.namespace_name(), name));
+        let mut pod = Cow::Borrowed(pod);
+        if let Some(mut labels) =
+            group.and_then(|group| Some(self.inherited_labels.get(&group)?.clone()))
+        {
+            labels.extend(pod.labels().clone());
+            pod.to_mut().metadata.labels = Some(labels);
+        }
+        pod
+    }
+
+    pub fn pending_pod(&self, uid: &str) -> Option<Arc<Pod>> {
+        Some(self.pending.get(uid)?.clone())
+    }
+
+    /// Whichever scheduler they name.
+    pub fn pending_pods(&self) -> Vec<Arc<Pod>> {
+        self.pending.iter().map(|pod| pod.clone()).collect()
+    }
+}
