@@ -16,13 +16,17 @@ const MEASURE_FOR: Duration = Duration::from_secs(8);
 const END_A_POD_EVERY: Duration = Duration::from_millis(250);
 
 fn main() {
-    for (name, gangs, size) in [("one gang of 2,000", 1, 2000), ("100 gangs of 20", 100, 20)] {
-        println!("{name}, waiting for quota");
-        tokio::runtime::Runtime::new().unwrap().block_on(run(gangs, size));
+    for (name, gangs, size, for_quota) in [
+        ("one gang of 2,000, waiting for quota", 1, 2000, true),
+        ("100 gangs of 20, waiting for quota", 100, 20, true),
+        ("one gang of 2,000, waiting for room", 1, 2000, false),
+    ] {
+        println!("{name}");
+        tokio::runtime::Runtime::new().unwrap().block_on(run(gangs, size, for_quota));
     }
 }
 
-async fn run(gangs: usize, size: usize) {
+async fn run(gangs: usize, size: usize, for_quota: bool) {
     let (names, mut manifests) = busy_cluster(3000);
     let running: Vec<Value> =
         manifests.iter().filter(|it| it["kind"] == "Pod").step_by(50).cloned().collect();
@@ -30,9 +34,10 @@ async fn run(gangs: usize, size: usize) {
         json!({"namespace": "team", "name": "cards"}),
         json!({"limits.nvidia.com/gpumem": 100_000}),
     );
-    manifests.push(json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": {"hard": hard}}));
+    let quota = json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": {"hard": hard}});
+    manifests.extend(for_quota.then_some(quota));
     let member = |number: usize| {
-        let mut pod = pod(&format!("member-{number}"), 1, 0, 100);
+        let mut pod = pod(&format!("member-{number}"), if for_quota { 1 } else { 5 }, 0, 100);
         pod["metadata"]["namespace"] = json!("team");
         pod["metadata"]["annotations"] = json!({"toposched.io/gang": (number / size).to_string(), "toposched.io/gang-size": size.to_string()});
         pod

@@ -15,6 +15,7 @@ use crate::k8s::api::{ApiError, Binding, PodPatch};
 use crate::k8s::objects::{self, Object, Pod, Strings};
 use crate::ledger::{AssumedPod, Hold, ScheduleError, Stage, Trials};
 use crate::model::{PodRef, Reason, Refusal, Request};
+use crate::tasks::blocking;
 use crate::telemetry::TELEMETRY;
 
 /// Both end before the 30 s after which the caller gives up.
@@ -136,7 +137,7 @@ impl Binder {
         let mut attempt = 1;
         loop {
             let source = if attempt == 1 { Source::Watch } else { Source::ApiServer };
-            let assumed = self.engine.assume(pod, request, node, Trials::Ignored)?;
+            let assumed = blocking(|| self.engine.assume(pod, request, node, Trials::Ignored))?;
             let prepared = self.prepare(assumed, request, source, &deadline).await?;
             self.note_in_flight(&prepared, false);
             match self.send(prepared).await {
@@ -222,7 +223,7 @@ impl Binder {
                 return Err(BindError::Deposed);
             }
             // Should this fail, the lock is ours and names an unbound pod, so it is cleared next.
-            let decision = self.engine.pre_bind(&assumed, request)?;
+            let decision = blocking(|| self.engine.pre_bind(&assumed, request))?;
             let order = Allocation { decision: &decision, pod, node, now: self.api.now() };
             let codecs = self.store.codecs();
             if let Some(key) = codecs.misleading_annotation(&order) {

@@ -12,6 +12,7 @@ use crate::k8s::api::Binding;
 use crate::k8s::objects::{self, Object, Pod};
 use crate::ledger::Trials;
 use crate::model::PodRef;
+use crate::tasks::blocking;
 
 /// A Binding that the API server asks us to review.
 pub struct Proposal {
@@ -50,13 +51,13 @@ impl Binder {
         let request = &self.store.request(&*self.unbound(&pod, Source::Watch).await?)?;
         if dry_run || request.cards.is_empty() {
             if request.concerns_us() {
-                self.engine.check_trial(&pod, request, &binding.node)?;
+                blocking(|| self.engine.check_trial(&pod, request, &binding.node))?;
             }
             return Ok(None);
         }
         // Spare the trials of the pod's siblings if possible; but this pod is real, and they may not be.
         let assume = |trials| self.engine.assume(&pod, request, &binding.node, trials);
-        let assumed = assume(Trials::Counted).or_else(|_| assume(Trials::Ignored))?;
+        let assumed = blocking(|| assume(Trials::Counted).or_else(|_| assume(Trials::Ignored)))?;
         // We get no second attempt, so the pod's version must not come from a watch that lags.
         let prepared =
             self.prepare(assumed, request, Source::ApiServer, &Deadline { at, cancelled }).await?;

@@ -32,7 +32,7 @@ pub fn on(node: &Node) -> Notes {
 
 fn wanted(info: &NodeInfo) -> Notes {
     let mismatch =
-        info.held_for().map(|it| (MISMATCH, format!("{} of {}", it.offered, it.registered)));
+        info.known_mismatch().map(|it| (MISMATCH, format!("{} of {}", it.offered, it.registered)));
     let stray_call = info.expects_stray_call().then(|| (STRAY_CALL, "deleted".into()));
     let rejections = (info.rejections() > 0).then(|| (REJECTIONS, info.rejections().to_string()));
     [mismatch, stray_call, rejections].into_iter().flatten().collect()

@@ -36,11 +36,13 @@ impl Controller for Preemption {
 
     async fn reconcile(&mut self) {
         let (view, mut budgets) = (self.engine.view(), Budgets::new());
-        self.tried.retain(|_, (_, at)| at.elapsed() < RETRY_AFTER);
+        self.tried.retain(|uid, _| view.pods.get(uid).is_some_and(|info| info.request.is_some()));
         let preemptors = view.pods.unschedulable().filter_map(|(info, refused)| {
             let request = info.request.clone().filter(|request| view.may_preempt(request))?;
-            let is_due =
-                self.tried.get(&info.pod.uid).is_none_or(|tried| tried.0 != refused.attempt);
+            let tried = self.tried.get(&info.pod.uid);
+            let is_due = tried.is_none_or(|&(attempt, at)| {
+                attempt != refused.attempt || at.elapsed() >= RETRY_AFTER
+            });
             // Nobody is evicted on a caller's word alone.
             (is_due && view.pods.is_confirmed(&info.pod.uid))
                 .then(|| (info.clone(), request, refused.clone()))
@@ -50,7 +52,11 @@ impl Controller for Preemption {
         preemptors.sort_by_key(|(info, request, _)| {
             (Reverse(request.priority), info.first_refused, info.number)
         });
-        for (info, request, refused) in preemptors.into_iter().take(PREEMPTORS_PER_RUN) {
+        // Pods take turns, so that those for which no eviction helps cannot starve the others.
+        preemptors.sort_by_key(|(info, ..)| self.tried.get(&info.pod.uid).map(|&(_, at)| at));
+        preemptors.truncate(PREEMPTORS_PER_RUN);
+        preemptors.sort_by_key(|(_, request, _)| Reverse(request.priority));
+        for (info, request, refused) in preemptors {
             let pod = &info.pod;
             self.tried.insert(pod.uid.clone(), (refused.attempt, Instant::now()));
             let outcome = match &refused.offered {

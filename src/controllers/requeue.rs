@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::sleep;
 
 use super::Controller;
 use crate::app::App;
@@ -17,6 +18,7 @@ use crate::tasks::blocking;
 /// When one card frees, every waiting pod fits. The first few take it, and the rest need no retry.
 const PODS_PER_RUN: usize = 64;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
+const RETRY_AFTER_DENIAL: Duration = Duration::from_secs(5);
 
 pub struct Requeue {
     api: Arc<dyn Api>,
@@ -46,12 +48,14 @@ impl Controller for Requeue {
         for (pod, attempt) in blocking(|| self.requeuer.due(&self.engine, PODS_PER_RUN, is_busy)) {
             let (api, engine, uid) = (self.api.clone(), self.engine.clone(), pod.uid.clone());
             let patch = self.patches.spawn(async move {
+                // After an error the pod stays unschedulable, and so comes up again.
                 match fence(&*api, &pod).await {
-                    // The pod stays unschedulable, and so comes up again.
-                    Err(ApiError::Unknown(_) | ApiError::Conflict(_)) => {
-                        tokio::time::sleep(RETRY_AFTER).await
+                    Ok(_) => engine.requeued(&pod.uid, attempt),
+                    Err(ApiError::Unknown(_) | ApiError::Conflict(_)) => sleep(RETRY_AFTER).await,
+                    Err(error) => {
+                        tracing::warn!(%pod, error = ?error.to_string(), "cannot have the pod retried");
+                        sleep(RETRY_AFTER_DENIAL).await
                     }
-                    _ => engine.requeued(&pod.uid, attempt),
                 }
             });
             self.patching.insert(uid, patch);

@@ -90,7 +90,7 @@ pub struct Registration {
     pub totals: Totals,
     pub closed: Option<ClosedReason>,
     /// What closed the node, or a flaw that does not stop placement.
-    pub complaint: Option<String>,
+    pub data_error: Option<String>,
 }
 
 impl Registration {
@@ -104,7 +104,7 @@ impl Registration {
             measured: false,
             totals: Totals::new(),
             closed: None,
-            complaint: None,
+            data_error: None,
         }
     }
 
@@ -142,7 +142,7 @@ impl Registration {
     }
 
     pub fn close(&mut self, closed: ClosedReason, why: String) {
-        (self.closed, self.complaint) = (Some(closed), Some(why));
+        (self.closed, self.data_error) = (Some(closed), Some(why));
     }
 }
 

@@ -42,15 +42,15 @@ pub struct NodeReading {
     pub links: LinkMatrix,
     pub totals: Totals,
     /// What is wrong with the node's data.
-    pub complaint: Option<String>,
+    pub data_error: Option<String>,
     pub matrix: Option<MatrixFit>,
 }
 
 impl NodeReading {
-    pub fn closed(closed: ClosedReason, complaint: Option<String>) -> Self {
+    pub fn closed(closed: ClosedReason, data_error: Option<String>) -> Self {
         Self {
             node: Node { closed: Some(closed), ..Node::default() },
-            complaint,
+            data_error,
             ..Self::default()
         }
     }
@@ -115,7 +115,7 @@ impl Codecs {
                 NodeReading::closed(ClosedReason::UnreadableInventory, Some(why))
             }
             (Some((_, Ok(registration))), other) => {
-                let Registration { mut inventory, mut links, measured, totals, closed, complaint } =
+                let Registration { mut inventory, mut links, measured, totals, closed, data_error } =
                     registration;
                 let matrix = topology.describe(
                     data.node.name(),
@@ -128,7 +128,7 @@ impl Codecs {
                     format!("a node has one vendor, so its {} are not placed", plugin.cards)
                 });
                 let node = Node { inventory: Some(inventory), closed, ..Node::default() };
-                NodeReading { node, links, totals, complaint: complaint.or(passed_over), matrix }
+                NodeReading { node, links, totals, data_error: data_error.or(passed_over), matrix }
             }
         };
         reading.node.address = fabric::locate(data, topology, hyper_nodes);

@@ -181,7 +181,7 @@ fn surplus(object: &str, node: &Node, info: &NodeInfo) -> Option<Finding> {
 
 fn lock(context: &Context, object: &str, node: &Node, info: &NodeInfo) -> Option<Finding> {
     let lock = NodeLock::of(node).filter(|_| info.closed != Some(ClosedReason::HandOverOverdue))?;
-    let held_for = lock.taken_at().map(|at| age(at, context.snapshot.taken_at));
+    let known_mismatch = lock.taken_at().map(|at| age(at, context.snapshot.taken_at));
     let since = lock.taken_at().map_or("an unreadable time".into(), |at| at.to_string());
     let holder = lock
         .holder()
@@ -193,7 +193,7 @@ fn lock(context: &Context, object: &str, node: &Node, info: &NodeInfo) -> Option
         NodeLock::KEY
     );
     let message = format!("it has been locked{holder} since {since}");
-    held_for
+    known_mismatch
         .is_none_or(|time| time > LOCK_LIMIT)
         .then(|| Check::StaleLock.error(object, &message, &fix))
 }

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::hash::BuildHasher;
 
 use parking_lot::Mutex;
+use rayon::prelude::*;
 
 use super::ranking::NodeScore;
 use crate::ledger::{ClusterEvent, Generation, Ledger, NodeInfo, Trials};
@@ -16,6 +17,9 @@ const MAX_VERDICTS: usize = 250_000;
 const MAX_REQUESTS: usize = 256;
 /// Nodes share a handful of refusals, so a new one is compared with only the latest.
 const RECENT_REFUSALS: usize = 16;
+/// Fewer nodes than this are evaluated sooner than another thread wakes up.
+const MIN_NODES_IN_PARALLEL: usize = 1500;
+const MIN_NODES_PER_TASK: usize = 256;
 
 /// Most recently used first.
 #[derive(Default)]
@@ -114,28 +118,33 @@ impl Verdicts {
             }
         }
         // In slot order, which is close to the order of the nodes in memory.
-        for (slot, info) in ledger.all_slots().enumerate() {
-            if let Verdict::Wanted = self.by_slot[slot] {
-                self.by_slot[slot] = self.verdict(info, cycle);
-            }
+        let slots = ledger.all_slots().zip(&self.by_slot);
+        let wanted: Vec<&NodeInfo> = slots
+            .filter(|(_, verdict)| matches!(verdict, Verdict::Wanted))
+            .map(|(info, _)| info)
+            .collect();
+        let evaluate = |info: &&NodeInfo| (info.slot, evaluate(info, cycle));
+        let outcomes: Vec<_> = match wanted.len() < MIN_NODES_IN_PARALLEL {
+            true => wanted.iter().map(evaluate).collect(),
+            false => wanted.par_iter().with_min_len(MIN_NODES_PER_TASK).map(evaluate).collect(),
+        };
+        for (slot, outcome) in outcomes {
+            self.by_slot[slot] = outcome.map_or_else(|it| self.refused(it), Verdict::Fits);
         }
     }
 
-    fn verdict(&mut self, info: &NodeInfo, cycle: &CycleState) -> Verdict {
-        let placed = match info.node {
-            Some(_) => info.place("", cycle, Trials::Ignored),
-            None => Err(Reason::UnknownNode.unresolvable()),
-        };
-        match placed.and_then(|placement| info.ensure_not_busy(cycle).map(|()| placement)) {
-            Ok(placement) => Verdict::Fits(NodeScore::from(&placement)),
-            Err(refusal) => {
-                let mut recent = (0..self.refusals.len()).rev().take(RECENT_REFUSALS);
-                let known = recent.find(|&at| self.refusals[at] == refusal);
-                Verdict::Refused(known.unwrap_or_else(|| {
-                    self.refusals.push(refusal);
-                    self.refusals.len() - 1
-                }) as u32)
-            }
-        }
+    fn refused(&mut self, refusal: Refusal) -> Verdict {
+        let mut recent = (0..self.refusals.len()).rev().take(RECENT_REFUSALS);
+        let known = recent.find(|&at| self.refusals[at] == refusal);
+        Verdict::Refused(known.unwrap_or_else(|| {
+            self.refusals.push(refusal);
+            self.refusals.len() - 1
+        }) as u32)
     }
+}
+
+fn evaluate(info: &NodeInfo, cycle: &CycleState) -> Result<NodeScore, Refusal> {
+    info.node.as_ref().ok_or(Reason::UnknownNode.unresolvable())?;
+    let placement = info.place("", cycle, Trials::Ignored)?;
+    info.ensure_not_busy(cycle).map(|()| NodeScore::from(&placement))
 }

@@ -3,7 +3,7 @@
 use super::planning::{FailedPlans, Scheduled};
 use super::ranking::Evaluation;
 use super::{ClusterState, Engine, Statement};
-use crate::ledger::{ClusterEvent, Hold, Operation, Owner, ScheduleError, Trials};
+use crate::ledger::{ClusterEvent, Hold, Operation, Owner, PlanBasis, ScheduleError, Trials};
 use crate::model::{Address, NodeName, Reason, Refusal, Uid, closeness};
 use crate::placement::CycleState;
 use crate::placement::gang::Bounds;
@@ -110,7 +110,11 @@ impl Statement {
 
     fn replan(&mut self, pod: &Scheduled, failed: Option<&FailedPlans>) -> Result<(), Refusal> {
         let gang = &pod.member.gang;
-        let basis = (self.ledger.log.generation(), gang.members.len(), gang.shapes.len());
+        let basis = PlanBasis {
+            generation: self.ledger.log.generation(),
+            members: gang.members.len(),
+            shapes: gang.shapes.len(),
+        };
         let planned = match failed {
             Some(failed) => failed.plan(self, pod),
             None => self.plan_gang(pod),
@@ -149,7 +153,7 @@ impl ClusterState {
     fn has_good_plan(&self, pod: &Scheduled) -> bool {
         let (ledger, gang) = (&self.ledger, &pod.member.gang);
         let is_current = ledger.gang_plan(&gang.name).is_some_and(|plan| {
-            let (generation, members, shapes) = plan.basis;
+            let PlanBasis { generation, members, shapes } = plan.basis;
             plan.hard == pod.hard
                 && ledger.log.latest(&ClusterEvent::HardwareChanged) <= generation
                 && members >= gang.members.len()

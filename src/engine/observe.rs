@@ -49,17 +49,17 @@ impl Engine {
         }
     }
 
-    /// `complaint` says what is wrong with the node's own data. Returns whether anything is new.
+    /// `data_error` says what is wrong with the node's own data. Returns whether anything is new.
     pub fn set_node(
         &self,
         name: &NodeName,
         node: Node,
         links: LinkMatrix,
-        complaint: Option<String>,
+        data_error: Option<String>,
     ) -> bool {
         // Before the lock, since the tables of a new shape take milliseconds.
         let links = self.shapes.get(links);
-        self.lock().ledger.set_node(name, node, links, complaint)
+        self.lock().ledger.set_node(name, node, links, data_error)
     }
 
     pub fn remove_node(&self, name: &NodeName) {

@@ -12,7 +12,7 @@ use crate::model::{
     Allowance, Amounts, CardRequest, CardSet, Gang, GangRank, Labels, Lifetime, Member, NodeName,
     Refusal, Share, Usage, amounts_of,
 };
-use crate::placement::gang::{self, Candidate, GangMember, PlannedPod};
+use crate::placement::gang::{self, Candidate, GangMember, PlanKey, PlannedPod};
 use crate::placement::{CycleState, NodeInfoRef, grants_of};
 use crate::telemetry::TELEMETRY;
 
@@ -55,7 +55,7 @@ type Planned = Result<Vec<(NodeName, Hold)>, Refusal>;
 
 /// The hard gangs that did not fit, so that their other members need not each find that out.
 #[derive(Default)]
-pub struct FailedPlans(Mutex<HashMap<(Arc<str>, usize), FailedPlan>>);
+pub struct FailedPlans(Mutex<HashMap<PlanKey, FailedPlan>>);
 
 #[derive(Clone)]
 struct FailedPlan {
@@ -75,7 +75,7 @@ impl FailedPlans {
         let (gang, log) = (&pod.member.gang, &view.ledger.log);
         let hash = |node| foldhash::quality::FixedState::default().hash_one(node);
         let offered = pod.offered.iter().map(hash).fold(0, u64::wrapping_add);
-        let key = (gang.name.clone(), pod.member.shape());
+        let key = pod.member.plan_key();
         let still_fails = |failed: &FailedPlan| {
             let could_help = |(_, event): (_, &ClusterEvent)| match event {
                 ClusterEvent::RoomFreed(_) => !failed.is_over_quota,

@@ -48,7 +48,7 @@ pub struct PodUpdate {
     /// It comes from the watch, whose word wins over any scheduler's.
     pub is_confirmed: bool,
     /// The pod's status says that a scheduler has tried it and set it aside.
-    pub is_parked: bool,
+    pub is_unschedulable: bool,
 }
 
 /// A pod that no node would take. The scheduler retries it only after five minutes, or if it changes.
@@ -82,7 +82,14 @@ impl PodUpdate {
 
     /// A pod that is bound, or that needs nothing from us.
     pub fn watched(pod: PodRef, membership: Membership, wants_cards: bool) -> Self {
-        Self { pod, request: None, membership, wants_cards, is_confirmed: true, is_parked: false }
+        Self {
+            pod,
+            request: None,
+            membership,
+            wants_cards,
+            is_confirmed: true,
+            is_unschedulable: false,
+        }
     }
 }
 
@@ -109,7 +116,8 @@ impl PodTable {
 
     /// Returns the jobs that this changes.
     pub(super) fn update(&mut self, update: PodUpdate, now: Time) -> Vec<Arc<str>> {
-        let PodUpdate { pod, request, membership, wants_cards, is_confirmed, is_parked } = update;
+        let PodUpdate { pod, request, membership, wants_cards, is_confirmed, is_unschedulable } =
+            update;
         let uid = pod.uid.clone();
         if is_confirmed {
             self.unconfirmed.remove(&uid);
@@ -131,7 +139,7 @@ impl PodTable {
                 uid.clone(),
                 Unschedulable { attempt: self.counter, generation: 0, ..refused },
             )),
-            None if is_parked && request.is_some() => {
+            None if is_unschedulable && request.is_some() => {
                 let refused = Unschedulable {
                     attempt: self.counter,
                     generation: 0,

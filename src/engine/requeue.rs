@@ -3,7 +3,6 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use super::gangs::PreFilter;
 use super::offered::Offered;
@@ -12,6 +11,7 @@ use super::{ClusterState, Engine, Statement};
 use crate::ledger::{ClusterEvent, Generation, Trials};
 use crate::model::{NodeName, PodRef, Uid};
 use crate::placement::CycleState;
+use crate::placement::gang::PlanKey;
 
 /// Checks each pod against each event once. Refusing a pod frees nothing, so this cannot loop.
 #[derive(Default)]
@@ -26,8 +26,8 @@ struct Round<'a> {
     view: &'a ClusterState,
     /// The nodes that have freed room, oldest event first.
     freed: Vec<(Generation, &'a NodeName)>,
-    /// By gang and shape, whether it can be planned on these nodes.
-    gangs: HashMap<(Arc<str>, usize), (Option<Offered>, bool)>,
+    /// Whether a gang can be planned on these nodes.
+    gangs: HashMap<PlanKey, (Option<Offered>, bool)>,
 }
 
 impl Requeuer {
@@ -112,7 +112,7 @@ impl Round<'_> {
         }) else {
             return Some(would_pass());
         };
-        let key = (member.gang.name.clone(), member.shape());
+        let key = member.plan_key();
         let known = self.gangs.get(&key).filter(|(offered, _)| *offered == refused.ever_offered);
         let fits = known.map_or_else(would_pass, |&(_, fits)| fits);
         self.gangs.insert(key, (refused.ever_offered.clone(), fits));

@@ -22,7 +22,7 @@ impl Engine {
         let generation = view.ledger.log.generation();
         let outcome = view.cycle(pod, request).map_err(ScheduleError::from).and_then(|cycle| {
             let mut refusals =
-                self.survey(view, pod, &cycle, nodes, |verdict| verdict.err().cloned())?;
+                self.evaluate_nodes(view, pod, &cycle, nodes, |verdict| verdict.err().cloned())?;
             let mut fitting = (0..nodes.len()).filter(|&node| refusals[node].is_none());
             if let (Some(only), None) = (fitting.next(), fitting.next()) {
                 match self.lock().ledger.reserve(pod, &cycle, nodes[only]) {
@@ -51,7 +51,7 @@ impl Engine {
     ) -> Result<Vec<Rank>, ScheduleError> {
         let view = self.start_cycle(pod, request, true)?;
         let cycle = view.cycle(pod, request)?;
-        let mut scores = self.survey(view, pod, &cycle, nodes, |verdict| verdict.ok())?;
+        let mut scores = self.evaluate_nodes(view, pod, &cycle, nodes, |verdict| verdict.ok())?;
         while let Some(best) = ranking::best(&scores) {
             match self.lock().ledger.reserve(pod, &cycle, nodes[best]) {
                 Err(ScheduleError::Refused(_)) => scores[best] = None,
@@ -142,7 +142,7 @@ impl Engine {
     }
 
     /// What `read` makes of each node's verdict.
-    fn survey<T>(
+    fn evaluate_nodes<T>(
         &self,
         view: ClusterState,
         pod: &PodRef,

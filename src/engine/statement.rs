@@ -6,7 +6,7 @@ use std::sync::Arc;
 use imbl::Vector;
 
 use super::{ClusterState, Engine};
-use crate::ledger::{Hold, Operation, ScheduleError};
+use crate::ledger::{Hold, Operation, Owner, ScheduleError};
 use crate::model::{NodeName, Uid};
 
 /// A copy of the cluster, and the operations that were applied to it. A clone is a checkpoint:
@@ -55,10 +55,22 @@ impl Statement {
 impl Engine {
     /// Applies the statement's operations if they all still fit. On a conflict, plan again.
     pub fn commit(&self, Statement { state, operations }: Statement) -> Result<(), ScheduleError> {
-        let operations: Vec<Operation> = operations.into_iter().collect();
-        match operations.is_empty() {
-            true => Ok(()),
-            false => self.lock().ledger.commit(&operations, &state.policies),
+        if operations.is_empty() {
+            return Ok(());
+        }
+        let ClusterState { ledger, pods, .. } = &mut *self.lock();
+        // The pod or the gang may have been deleted, bound or edited since the view was taken.
+        let is_still_wanted = |operation: &Operation| match operation {
+            Operation::Hold(_, hold) if matches!(hold.owner, Owner::Pod(_)) => {
+                let request = pods.get(&hold.pod.uid).and_then(|info| info.request.as_ref());
+                request.is_some() && request == hold.choice.as_ref().map(|choice| &choice.request)
+            }
+            Operation::StartPlan { gang, .. } => pods.groups.contains(gang),
+            _ => true,
+        };
+        match operations.iter().all(is_still_wanted) {
+            true => ledger.commit(&operations, &state.policies),
+            false => Err(ScheduleError::Conflict),
         }
     }
 }

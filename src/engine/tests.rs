@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Engine, PodUpdate, Requeuer, Statement};
+use super::{Engine, Offered, PodUpdate, Requeuer, Statement};
 use crate::device::{Codecs, NodeData};
 use crate::k8s::objects::Pod;
 use crate::ledger::{Departure, ScheduleError, Time, Trials};
@@ -121,4 +121,18 @@ fn a_plan_whose_room_was_taken_meanwhile_commits_none_of_its_holds() {
     assert_eq!((engine.commit(statement.clone()), holds()), (Err(ScheduleError::Conflict), 1));
     engine.forget(&assumed);
     assert_eq!((engine.commit(statement), holds()), (Ok(()), 2));
+}
+
+#[test]
+fn a_preemption_for_a_pod_that_was_deleted_meanwhile_is_not_committed() {
+    let engine = &engine();
+    running(engine, "ant", "oak");
+    let (vip, request) = pending(engine, "vip");
+    let request = Request { priority: 1000, ..request };
+    engine.set_pending(PodUpdate { is_confirmed: true, ..PodUpdate::scheduled(&vip, &request) });
+    let plan = engine.view().plan_preemption(&vip, &request, &Offered::of(&["oak"]), &|_| true);
+    let statement = plan.unwrap().statement;
+    assert_eq!(engine.commit(statement.clone()), Ok(()));
+    engine.remove_pod(&vip.uid, Departure::Ended);
+    assert_eq!(engine.commit(statement), Err(ScheduleError::Conflict));
 }

@@ -18,6 +18,7 @@ use crate::model::{PodRef, Uid};
 /// It never ends: after a break it resumes, or lists again. Only an optional kind gives errors.
 pub type Watch<K> = BoxStream<'static, Result<Event<K>, Unavailable>>;
 
+#[derive(Clone)]
 pub enum Unavailable {
     /// The cluster does not have the kind now, or does not let us read it.
     Absent,

@@ -4,7 +4,8 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-use futures::StreamExt;
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt};
 use kube::core::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::runtime::watcher::{self, Event, watcher};
 use serde::de::DeserializeOwned;
@@ -49,44 +50,64 @@ where
 
 /// After any error it starts again with a new list, whose end shows that the kind works again.
 pub fn watch_optional(client: kube::Client, kind: &'static str) -> Watch<DynamicObject> {
-    let open = move |client: &kube::Client| {
+    let (events, absences) = (OptionalWatch::open(&client, kind), backoff(LONGEST_ABSENCE));
+    let start = OptionalWatch { client, kind, events, absences, failure: None, is_listed: false };
+    futures::stream::unfold(start, async |mut watch| Some((watch.next().await?, watch))).boxed()
+}
+
+struct OptionalWatch {
+    client: kube::Client,
+    kind: &'static str,
+    events: BoxStream<'static, watcher::Result<Event<DynamicObject>>>,
+    absences: ExponentialBackoff,
+    /// Why the last attempt ended.
+    failure: Option<Unavailable>,
+    is_listed: bool,
+}
+
+impl OptionalWatch {
+    fn open(
+        client: &kube::Client,
+        kind: &str,
+    ) -> BoxStream<'static, watcher::Result<Event<DynamicObject>>> {
         watcher(dynamic(client, kind), watcher::Config::default()).boxed()
-    };
-    let start = (open(&client), client, backoff(LONGEST_ABSENCE), None);
-    let events = futures::stream::unfold(
-        start,
-        move |(mut events, client, mut absences, last)| async move {
-            match last {
-                Some(Some(403 | 404)) => {
-                    wait_for_definition(&client, kind).await;
-                    sleep(absences.next()?).await;
-                }
-                Some(_) => sleep(LONGEST_BACKOFF).await,
-                None => {}
+    }
+
+    async fn next(&mut self) -> Option<Result<Event<DynamicObject>, Unavailable>> {
+        match self.failure.take() {
+            Some(Unavailable::Absent) => {
+                wait_for_definition(&self.client, self.kind).await;
+                sleep(self.absences.next()?).await;
             }
-            let error = match events.next().await? {
-                Ok(Event::Init) => {
-                    return Some((Ok(Event::Init), (events, client, absences, None)));
-                }
-                Ok(event) => {
-                    return Some((Ok(event), (events, client, backoff(LONGEST_ABSENCE), None)));
-                }
-                Err(error) => error,
-            };
-            let item = match status(&error) {
-                Some(403) => {
-                    tracing::warn!(kind, "not allowed to watch this kind; going on without it");
-                    Err(Unavailable::Absent)
-                }
-                Some(404) => Err(Unavailable::Absent),
-                // Our position in the watch has expired, which is no fault of the kind.
-                Some(410) => Ok(Event::Init),
-                _ => Err(Unavailable::Failing(error.to_string())),
-            };
-            Some((item, (open(&client), client, absences, Some(status(&error)))))
-        },
-    );
-    events.boxed()
+            Some(Unavailable::Failing(_)) => sleep(LONGEST_BACKOFF).await,
+            None => {}
+        }
+        let error = match self.events.next().await? {
+            Ok(Event::Init) => return Some(Ok(Event::Init)),
+            Ok(event) => {
+                (self.absences, self.is_listed) = (backoff(LONGEST_ABSENCE), true);
+                return Some(Ok(event));
+            }
+            Err(error) => error,
+        };
+        self.events = Self::open(&self.client, self.kind);
+        let failure = match status(&error) {
+            // Our position in the watch has expired, which is no fault of the kind.
+            Some(410) => return sleep(LONGEST_BACKOFF).map(|()| Some(Ok(Event::Init))).await,
+            // Once we have seen its objects, a refusal must not make us forget them.
+            Some(403) if !self.is_listed => {
+                tracing::warn!(
+                    kind = self.kind,
+                    "not allowed to watch this kind; going on without it"
+                );
+                Unavailable::Absent
+            }
+            Some(404) => Unavailable::Absent,
+            _ => Unavailable::Failing(error.to_string()),
+        };
+        self.is_listed &= !matches!(failure, Unavailable::Absent);
+        Some(Err(self.failure.insert(failure).clone()))
+    }
 }
 
 /// Returns once the kind has a CustomResourceDefinition, or that cannot be learnt.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Generation, Hold, Ledger, NodeInfo, Owner, ScheduleError, Trials};
+use super::{Hold, Ledger, NodeInfo, Owner, PlanBasis, ScheduleError, Trials};
 use crate::model::{NodeName, Uid};
 use crate::placement::{self, CycleState};
 use crate::policy::Policies;
@@ -20,7 +20,7 @@ pub enum Operation {
     StartPlan {
         gang: Arc<str>,
         hard: bool,
-        basis: (Generation, usize, usize),
+        basis: PlanBasis,
     },
     DropPlan(Arc<str>),
 }
@@ -28,9 +28,9 @@ pub enum Operation {
 impl Ledger {
     /// Applies all of the operations or none. Each new hold is checked against its quota and its
     /// node as they are now. Evicted pods keep their holds, since they run until the watch says not.
-    pub fn commit(
+    pub fn commit<'a>(
         &mut self,
-        operations: &[Operation],
+        operations: impl IntoIterator<Item = &'a Operation>,
         policies: &Policies,
     ) -> Result<(), ScheduleError> {
         let (mut next, mut victims) = (self.clone(), Vec::new());

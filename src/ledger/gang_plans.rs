@@ -20,11 +20,18 @@ const PLAN_TTL: Duration = Duration::from_secs(60);
 #[derive(Clone)]
 pub struct GangPlan {
     pub hard: bool,
-    /// The generation from which it was made, and the gang's numbers of members and shapes then.
-    pub basis: (Generation, usize, usize),
+    pub basis: PlanBasis,
     /// The ranks that have a planned hold.
     pub(super) ranks: OrdSet<u32>,
     pub(super) until: Time,
+}
+
+/// The generation from which a plan was made, and the gang's numbers of members and shapes then.
+#[derive(Clone, Copy)]
+pub struct PlanBasis {
+    pub generation: Generation,
+    pub members: usize,
+    pub shapes: usize,
 }
 
 impl Ledger {
@@ -66,7 +73,7 @@ impl Ledger {
     }
 
     /// Replaces the gang's plan with one that has no holds yet.
-    pub(super) fn start_plan(&mut self, gang: &Arc<str>, hard: bool, basis: (u64, usize, usize)) {
+    pub(super) fn start_plan(&mut self, gang: &Arc<str>, hard: bool, basis: PlanBasis) {
         self.drop_plan(gang);
         let plan = GangPlan { hard, basis, ranks: OrdSet::new(), until: self.now + PLAN_TTL };
         self.gang_plans.insert(gang.clone(), plan);

@@ -97,7 +97,7 @@ impl Ledger {
         let choice = self.grant(pod, cycle, node, stage, Trials::Ignored)?;
         let request =
             cycle.request.cards.get(choice.alternative).ok_or(ScheduleError::Overtaken)?;
-        self.update(node, |info| info.history.pace.begin(now, Queue::work(request)));
+        self.update(node, |info| info.history.hand_over_time.begin(now, Queue::work(request)));
 
         let info = self.node(node).ok_or(ScheduleError::Overtaken)?;
         let inventory = info.inventory().ok_or(ScheduleError::Overtaken)?;

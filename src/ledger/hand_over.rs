@@ -10,7 +10,7 @@
 
 use std::time::Duration;
 
-use super::pace::Pace;
+use super::hand_over_time::HandOverTime;
 use super::{Hold, Ledger, NodeInfo, Stage, Time};
 use crate::model::{Admission, NodeName};
 use crate::text::counted;
@@ -55,17 +55,17 @@ pub enum Awaiting {
     /// The kubelet's report that it has admitted the pod.
     Kubelet {
         since: Time,
-        caution: Caution,
+        report_wait: ReportWait,
     },
     Nothing,
 }
 
 /// Whether the next pod waits for the kubelet's report on this one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Caution {
+pub enum ReportWait {
     None,
     /// Only if [`MAX_UNREPORTED`] pods are unreported, and for no longer than [`REPORT_WITHIN`].
-    Counted,
+    IfManyUnreported,
     /// For no longer than [`REPORT_WITHIN`]: we may have missed something.
     Brief,
     /// Until it comes: a pod before this one was rejected, or was deleted unserved.
@@ -75,7 +75,7 @@ pub enum Caution {
 /// What a node's past hand-overs mean for the next.
 #[derive(Clone, Default)]
 pub(super) struct History {
-    pub pace: Pace,
+    pub hand_over_time: HandOverTime,
     /// This process has seen a hand-over here, so no call that it knows nothing of is pending.
     witnessed: bool,
     /// A pod was deleted unserved, and the kubelet has admitted no later one. Its turn ends then.
@@ -114,13 +114,13 @@ impl Rejections {
 impl History {
     pub fn keep_turn(&mut self, until: Time) {
         self.deleted_pod_turn = self.deleted_pod_turn.max(Some(until));
-        self.pace.interrupt();
+        self.hand_over_time.interrupt();
     }
 
     pub fn note_rejection(&mut self, now: Time, details: String) {
         let count = self.rejections.as_ref().map_or(1, |earlier| earlier.count.saturating_add(1));
         self.rejections = Some(Rejections::new(count, now, Duration::ZERO, details));
-        self.pace.interrupt();
+        self.hand_over_time.interrupt();
     }
 
     /// The last rejection, while it keeps the node closed.
@@ -164,7 +164,10 @@ impl History {
             (_, Admission::Admitted) => {
                 // The kubelet admits pods in order, so no call for an earlier one is left.
                 if had_the_turn
-                    || matches!(was, Some(Awaiting::Kubelet { caution: Caution::Strict, .. }))
+                    || matches!(
+                        was,
+                        Some(Awaiting::Kubelet { report_wait: ReportWait::Strict, .. })
+                    )
                 {
                     (self.witnessed, self.deleted_pod_turn, self.rejections) = (true, None, None);
                 }
@@ -192,15 +195,15 @@ impl History {
             }
             (_, Admission::Served | Admission::Failed) => {
                 let is_plain = had_the_turn && admission == Admission::Served;
-                let caution = match std::mem::replace(&mut self.witnessed, true) {
+                let report_wait = match std::mem::replace(&mut self.witnessed, true) {
                     _ if self.deleted_pod_turn.is_some() || self.rejections.is_some() => {
-                        Caution::Strict
+                        ReportWait::Strict
                     }
-                    _ if is_counted => Caution::Counted,
-                    true if is_plain => Caution::None,
-                    _ => Caution::Brief,
+                    _ if is_counted => ReportWait::IfManyUnreported,
+                    true if is_plain => ReportWait::None,
+                    _ => ReportWait::Brief,
                 };
-                Awaiting::Kubelet { since: now, caution }
+                Awaiting::Kubelet { since: now, report_wait }
             }
         }
     }
@@ -209,7 +212,7 @@ impl History {
 impl Hold {
     /// Whether the next pod must wait for this one.
     pub fn has_turn(&self) -> bool {
-        self.hand_over_due().is_some() || self.caution() == Caution::Brief
+        self.hand_over_due().is_some() || self.report_wait() == ReportWait::Brief
     }
 
     /// When its turn is overdue, if it has one that does not end by itself.
@@ -217,17 +220,17 @@ impl Hold {
         match self.stage {
             Stage::Binding { sent, .. } => sent.map(|at| at + HAND_OVER_LIMIT),
             Stage::Bound { awaiting: Awaiting::Plugin { due, .. }, .. } => Some(due),
-            Stage::Bound { awaiting: Awaiting::Kubelet { since, caution }, .. } => {
-                (caution == Caution::Strict).then_some(since + HAND_OVER_LIMIT)
+            Stage::Bound { awaiting: Awaiting::Kubelet { since, report_wait }, .. } => {
+                (report_wait == ReportWait::Strict).then_some(since + HAND_OVER_LIMIT)
             }
             _ => None,
         }
     }
 
-    pub(super) fn caution(&self) -> Caution {
+    pub(super) fn report_wait(&self) -> ReportWait {
         match self.stage {
-            Stage::Bound { awaiting: Awaiting::Kubelet { caution, .. }, .. } => caution,
-            _ => Caution::None,
+            Stage::Bound { awaiting: Awaiting::Kubelet { report_wait, .. }, .. } => report_wait,
+            _ => ReportWait::None,
         }
     }
 }
@@ -250,16 +253,17 @@ impl NodeInfo {
     /// Works out whether a pod has the turn.
     pub(super) fn review_turn(&mut self, now: Time) {
         for hold in &mut self.holds {
-            if let Stage::Bound { awaiting: Awaiting::Kubelet { since, caution }, .. } =
+            if let Stage::Bound { awaiting: Awaiting::Kubelet { since, report_wait }, .. } =
                 &mut hold.stage
-                && *caution != Caution::Strict
+                && *report_wait != ReportWait::Strict
                 && *since + REPORT_WITHIN <= now
             {
-                *caution = Caution::None;
+                *report_wait = ReportWait::None;
             }
         }
         let (holds, pause) = (self.holds.iter(), self.history.pause_left(now));
-        let unreported = holds.clone().filter(|hold| hold.caution() == Caution::Counted).count();
+        let unreported =
+            holds.clone().filter(|hold| hold.report_wait() == ReportWait::IfManyUnreported).count();
         self.hand_over = if holds.clone().filter_map(Hold::hand_over_due).any(|due| due <= now) {
             HandOver::Overdue
         } else if holds.clone().any(Hold::has_turn)

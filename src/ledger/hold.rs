@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use super::hand_over::Caution;
+use super::hand_over::ReportWait;
 use super::{Awaiting, Time};
 use crate::model::{
     Amounts, Assignment, CardType, DevicePlugin, GangRank, Grant, HostShare, Lifecycle, PodRef,
@@ -208,6 +208,8 @@ impl Hold {
 
     /// Whether time alone can change it.
     pub(super) fn is_timed(&self) -> bool {
-        self.expiry().is_some() || self.has_turn() || self.caution() == Caution::Counted
+        self.expiry().is_some()
+            || self.has_turn()
+            || self.report_wait() == ReportWait::IfManyUnreported
     }
 }

@@ -49,19 +49,19 @@ impl NodeInfo {
     }
 
     /// The mismatch for which the node is held, or has been.
-    pub fn held_for(&self) -> Option<Mismatch> {
-        self.held.map(|(mismatch, _)| mismatch)
+    pub fn known_mismatch(&self) -> Option<Mismatch> {
+        self.mismatch.map(|(mismatch, _)| mismatch)
     }
 
-    pub(super) fn is_held(&self, now: Time) -> bool {
-        self.held.is_some_and(|(_, until)| now < until)
+    pub(super) fn is_closed_by_mismatch(&self, now: Time) -> bool {
+        self.mismatch.is_some_and(|(_, until)| now < until)
     }
 
     /// Other figures mean another dead card, and a new hold.
     pub(super) fn review_mismatch(&mut self, now: Time) {
         let mismatch = self.mismatch().filter(|it| it.offered > 0 && it.is_whole_cards());
-        if mismatch != self.held_for() {
-            self.held = mismatch.map(|mismatch| (mismatch, now + HOLD));
+        if mismatch != self.known_mismatch() {
+            self.mismatch = mismatch.map(|mismatch| (mismatch, now + HOLD));
         }
     }
 }
@@ -70,6 +70,8 @@ impl Ledger {
     /// The node's present mismatch began this long ago, before this process saw it.
     pub fn backdate_mismatch(&mut self, node: &NodeName, age: Duration) {
         let until = self.now + HOLD.saturating_sub(age);
-        self.update(node, |info| info.held = info.held_for().map(|mismatch| (mismatch, until)));
+        self.update(node, |info| {
+            info.mismatch = info.known_mismatch().map(|mismatch| (mismatch, until))
+        });
     }
 }

@@ -1,6 +1,6 @@
 use std::sync::{Arc, LazyLock};
 
-use super::hand_over::{Caution, History};
+use super::hand_over::{History, ReportWait};
 use super::{HandOver, Hold, Mismatch, Owner, Stage, Time, Trials};
 use crate::model::{
     CardRequest, ClosedReason, FaultReport, Grant, Inventory, LinkMatrix, Node, NodeName, Queue,
@@ -26,7 +26,7 @@ pub struct NodeInfo {
     pub(super) links: Option<Arc<Links>>,
     pub(super) waste_model: Option<Arc<WasteModel>>,
     /// What is wrong with the node's own data.
-    pub(super) complaint: Option<String>,
+    pub(super) data_error: Option<String>,
     /// Why the node's lock cannot be cleared.
     pub(super) stuck_lock: Option<String>,
     pub(super) history: History,
@@ -35,7 +35,7 @@ pub struct NodeInfo {
     /// One more bind would probably time out.
     pub(super) is_busy: bool,
     /// The mismatch that keeps the node closed, and until when.
-    pub(super) held: Option<(Mismatch, Time)>,
+    pub(super) mismatch: Option<(Mismatch, Time)>,
     /// The kubelet's last rejection, while that keeps the node closed.
     rejection: Option<String>,
 }
@@ -116,11 +116,13 @@ impl NodeInfo {
             }
             Some(ClosedReason::HandOverOverdue) => (self.holds.iter())
                 .find(|hold| hold.hand_over_due().is_some())
-                .map(|hold| match hold.caution() {
-                    Caution::Strict => format!("the kubelet has not reported on pod {}", hold.pod),
+                .map(|hold| match hold.report_wait() {
+                    ReportWait::Strict => {
+                        format!("the kubelet has not reported on pod {}", hold.pod)
+                    }
                     _ => format!("pod {} has not been given its cards", hold.pod),
                 }),
-            Some(ClosedReason::AllocatableMismatch) => self.held_for().map(|it| {
+            Some(ClosedReason::AllocatableMismatch) => self.known_mismatch().map(|it| {
                 format!(
                     "its allocatable is {} of {}, so a card may be dead",
                     it.offered, it.registered
@@ -128,7 +130,7 @@ impl NodeInfo {
             }),
             Some(ClosedReason::PodsRejected) => self.rejection.clone(),
             Some(ClosedReason::StuckLock) => self.stuck_lock.clone(),
-            _ => self.complaint.clone(),
+            _ => self.data_error.clone(),
         };
         Some((self.closed, details?))
     }
@@ -156,13 +158,15 @@ impl NodeInfo {
             .or(self.unrecorded().is_some().then_some(ClosedReason::UnrecordedPod))
             .or((ours && overdue).then_some(ClosedReason::HandOverOverdue))
             .or(self.stuck_lock.as_ref().map(|_| ClosedReason::StuckLock))
-            .or(self.is_held(now).then_some(ClosedReason::AllocatableMismatch))
+            .or(self.is_closed_by_mismatch(now).then_some(ClosedReason::AllocatableMismatch))
             .or((ours && self.rejection.is_some()).then_some(ClosedReason::PodsRejected));
     }
 
     /// Whether time alone can change it.
     pub(super) fn is_timed(&self, now: Time) -> bool {
-        self.holds.iter().any(Hold::is_timed) || self.history.is_timed(now) || self.is_held(now)
+        self.holds.iter().any(Hold::is_timed)
+            || self.history.is_timed(now)
+            || self.is_closed_by_mismatch(now)
     }
 
     /// Whether these are units of a pool, which the kubelet picks with no word from us.

@@ -18,24 +18,24 @@ pub enum Departure {
 }
 
 impl Ledger {
-    /// `complaint` says what is wrong with the node's own data. Returns whether anything is new.
+    /// `data_error` says what is wrong with the node's own data. Returns whether anything is new.
     pub fn set_node(
         &mut self,
         name: &NodeName,
         node: Node,
         links: Arc<Links>,
-        complaint: Option<String>,
+        data_error: Option<String>,
     ) -> bool {
         let is_known = self.node(name).is_some_and(|info| {
             info.node.as_ref() == Some(&node)
                 && info.links.as_ref().is_some_and(|old| Arc::ptr_eq(old, &links))
-                && info.complaint == complaint
+                && info.data_error == data_error
         });
         if !is_known {
             let waste_model = self.forecast.waste_model(node.inventory.as_ref());
             self.update_hardware(name, |info| {
                 info.waste_model = waste_model;
-                (info.node, info.links, info.complaint) = (Some(node), Some(links), complaint);
+                (info.node, info.links, info.data_error) = (Some(node), Some(links), data_error);
             });
         }
         !is_known
@@ -44,7 +44,7 @@ impl Ledger {
     /// Its pods keep their holds, in case the node registers again.
     pub fn remove_node(&mut self, name: &NodeName) {
         self.update_hardware(name, |info| {
-            (info.node, info.links, info.complaint, info.stuck_lock) = (None, None, None, None)
+            (info.node, info.links, info.data_error, info.stuck_lock) = (None, None, None, None)
         });
     }
 

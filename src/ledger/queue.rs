@@ -26,12 +26,12 @@ impl NodeInfo {
         let is_at_work = self.hand_over != HandOver::None
             || self.holds.iter().any(|hold| matches!(hold.stage, Stage::Binding { .. }));
         if !is_at_work {
-            self.history.pace.interrupt();
+            self.history.hand_over_time.interrupt();
         }
         let is_real =
             |hold: &&Hold| !(is_simulation && matches!(hold.stage, Stage::Reserved { .. }));
         let work: f32 = self.holds.iter().filter(is_real).map(work).sum();
-        let pace = self.history.pace.seconds(now);
+        let pace = self.history.hand_over_time.seconds(now);
         let wait = self.history.pause_left(now).as_secs_f32() + pace * work;
         self.queue = Queue { wait, pace, rejects: self.history.is_avoided(now) };
         // Reservations alone refuse no pod, since the scheduler may never bind them.

@@ -103,7 +103,7 @@ impl Syncer {
     fn read_node(&self, name: &NodeName, sources: &NodeSources) {
         let Some(data) = sources.get(name) else { return };
         let config: TopologyConfig = self.topology.borrow().clone();
-        let NodeReading { node, links, totals, complaint, matrix } =
+        let NodeReading { node, links, totals, data_error, matrix } =
             match self.options.node_selector.matches(data.node) {
                 true => config.read(&self.store.codecs(), data),
                 false => NodeReading::closed(ClosedReason::NotManaged, None).with_host(data.node),
@@ -129,7 +129,7 @@ impl Syncer {
         let mismatch = matrix.and_then(|fit| fit.mismatch);
         let mismatch =
             mismatch.map(|error| format!("{KEY}: {error}; the matrix is passed over there"));
-        let is_changed = self.engine.set_node(name, node, links, complaint.or(mismatch.clone()));
+        let is_changed = self.engine.set_node(name, node, links, data_error.or(mismatch.clone()));
         if is_ours && !was_ours {
             node_notes::adopt(&self.engine, data.node, self.api.now());
         }

@@ -71,7 +71,7 @@ impl Syncer {
             let wants_cards = request.as_ref().is_some_and(|request| !request.cards.is_empty());
             self.engine.set_pending(PodUpdate {
                 request: request.filter(|_| concerns_us).map(Arc::new),
-                is_parked: pod.is_parked(),
+                is_unschedulable: pod.is_unschedulable(),
                 ..PodUpdate::watched(reference.clone(), membership, wants_cards)
             });
         } else {

@@ -54,6 +54,19 @@ async fn f18_victims_share_a_card_and_none_is_evicted_in_vain() {
 }
 
 #[tokio::test]
+async fn a_long_backlog_that_no_eviction_helps_does_not_starve_a_preemptor() {
+    let bed = testbed!([node("oak", 2, 16_000)]);
+    fill(&bed).await;
+    bed.set_policy("preemption: true").await;
+    let backlog = (0..180).map(|number| urgent(&format!("huge-{number}"), slice(17_000)));
+    for pod in bed.create_all(backlog.chain([urgent("vip", slice(16_000))])).await {
+        bed.extender.expect_refusal(&pod, "oak", "memory").await;
+    }
+    bed.api.expect_event("vip", "Preempting").await;
+    bed.finish().await;
+}
+
+#[tokio::test]
 async fn preempt_drops_a_node_whose_victims_would_not_help() {
     let bed = testbed!([node("oak", 2, 16_000)]);
     fill(&bed).await;

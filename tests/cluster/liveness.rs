@@ -166,6 +166,40 @@ async fn a_gang_that_waits_for_quota_is_not_planned_when_other_pods_end() {
 }
 
 #[tokio::test]
+async fn a_gang_that_waits_for_room_is_planned_once_for_all_its_members() {
+    let bed = testbed!([node("oak", 8, 20_000)]);
+    bed.place(pod("other", whole(1)), "oak").await;
+    let gang = bed.create_all((0..12).map(|rank| member("red", rank, 12, whole(1)))).await;
+    for pod in &gang {
+        bed.wait_until_pod_is_seen(name(pod)).await;
+    }
+    for pod in &gang {
+        bed.extender.expect_refusal(pod, "oak", "do not all fit").await;
+    }
+    // The end of the other pod's hand-over may count as freed room, once.
+    assert!((1..=2).contains(&bed.extender.metric("toposched_gang_plans_total").await));
+    bed.finish().await;
+}
+
+#[tokio::test]
+async fn a_retry_that_a_policy_denies_is_sent_again() {
+    let mut bed = testbed!([node("oak", 1, 20_000)]);
+    bed.place(pod("ant", whole(1)), "oak").await;
+    bed.start_scheduler();
+    bed.create(pod("bee", whole(1))).await;
+    bed.api.expect_event("bee", "FailedScheduling").await;
+    bed.deny_writes_to("bee", &["pods", "pods/binding"]).await;
+    bed.delete("ant").await;
+    eventually("the denial", async || {
+        bed.extender.process.log().contains("cannot have the pod retried")
+    })
+    .await;
+    bed.api.delete_all(&format!("{ADMISSION}/validatingadmissionpolicybindings")).await;
+    bed.running("bee").await;
+    bed.finish().await;
+}
+
+#[tokio::test]
 async fn hyper_nodes_that_keep_changing_cause_no_list_of_the_nodes() {
     let bed = testbed!([node("oak", 1, 20_000), node("elm", 1, 20_000)], Setup::proxied());
     let hyper_nodes = bed.define(HYPER_NODES).await;

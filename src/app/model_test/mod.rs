@@ -148,6 +148,8 @@ async fn compare_with_fresh_engine(world: &World, Process { app, .. }: &Process)
         let expected = verdicts(&fresh);
         assert!(expected.iter().all(Option::is_some), "{pod} fits and still waits: {expected:?}");
         assert_eq!(verdicts(&live), expected, "a fresh engine says otherwise of {pod}");
+        let cached = app.engine.filter(&pod, &request, &nodes);
+        assert!(cached.is_ok_and(|it| it.iter().all(Option::is_some)), "a cache lets {pod} pass");
         let preemption = fresh.plan_preemption(&pod, &request, &Offered::of(&nodes), &|_| true);
         assert!(preemption.is_none(), "{pod} could preempt and still waits");
     }

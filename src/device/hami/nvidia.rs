@@ -110,7 +110,7 @@ impl Nvidia {
                 (found.links, found.measured) = (scores.links(found.inventory.cards()), true)
             }
             Some(Err(why)) => {
-                found.complaint =
+                found.data_error =
                     Some(format!("{PAIR_SCORES} is unreadable, so links follow NUMA ids: {why}"))
             }
             None => {}

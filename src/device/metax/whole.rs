@@ -36,7 +36,7 @@ impl WholeCards {
         let mut found = Registration::new(Inventory::new(PLUGIN.kind(""), cards.collect())?);
         let mut table = |key| {
             let read = node.annotation(key).map(objects::json::<BTreeMap<usize, f64>>).transpose();
-            read.inspect_err(|why| found.complaint = Some(format!("{key} is unreadable: {why}")))
+            read.inspect_err(|why| found.data_error = Some(format!("{key} is unreadable: {why}")))
                 .ok()
                 .flatten()
                 .unwrap_or_default()

@@ -125,7 +125,7 @@ fn annotations_of_pods_and_nodes_are_read_or_refused() {
             (0..rounds).map(|_| json!({"toposched.io/gang": "a", key: mutate(seed, &mut dice)}))
         {
             let reading = node(annotations.clone());
-            assert!(reading.node.closed.is_none() || reading.complaint.is_some(), "{annotations}");
+            assert!(reading.node.closed.is_none() || reading.data_error.is_some(), "{annotations}");
             for resource in [
                 "nvidia.com/gpu",
                 "huawei.com/Ascend910",

@@ -36,7 +36,7 @@ fn a_junk_registration_closes_the_node_and_says_why() {
     ] {
         let reading = node(json!({"hami.io/node-nvidia-register": text}));
         assert_eq!(reading.node.closed, Some(ClosedReason::UnreadableInventory));
-        assert!(reading.complaint.as_ref().unwrap().contains(cause), "{:?}", reading.complaint);
+        assert!(reading.data_error.as_ref().unwrap().contains(cause), "{:?}", reading.data_error);
     }
 }
 
@@ -49,7 +49,7 @@ fn links_come_from_pair_scores_else_from_numa_ids() {
         );
         (
             reading.links.pairs().map(|(.., link)| link).collect::<Vec<_>>(),
-            reading.complaint.is_some(),
+            reading.data_error.is_some(),
         )
     };
     let scores = r#"[{"uuid":"a","score":{"b":50,"c":410}},{"uuid":"b","score":{"a":50,"c":0}}]"#;

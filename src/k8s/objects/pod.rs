@@ -175,7 +175,7 @@ impl Pod {
     }
 
     /// The scheduler has tried the pod and set it aside.
-    pub fn is_parked(&self) -> bool {
+    pub fn is_unschedulable(&self) -> bool {
         self.status.conditions.iter().any(|condition| condition.reason == "Unschedulable")
     }
 }

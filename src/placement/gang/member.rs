@@ -20,12 +20,23 @@ pub struct GangMember {
 }
 
 /// Ranks `0..pods` stay in one group of the level, as do the next so many.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Run {
     pub pods: u32,
     /// `None` for the narrowest.
     pub level: Option<SmolStr>,
     pub soft: bool,
+}
+
+/// Members with the same key pose the same problem to the planner.
+#[derive(PartialEq, Eq, Hash)]
+pub struct PlanKey {
+    gang: Arc<str>,
+    shape: usize,
+    required: Option<SmolStr>,
+    runs: Vec<Run>,
+    /// Above its minimum, a gang can grow by the pod's own run alone.
+    own_run: Option<u32>,
 }
 
 impl GangMember {
@@ -70,6 +81,22 @@ impl GangMember {
     pub fn shape(&self) -> usize {
         let members = &self.gang.members;
         members.binary_search_by_key(&self.id.rank, |it| it.rank).map_or(0, |at| members[at].shape)
+    }
+
+    pub fn plan_key(&self) -> PlanKey {
+        let is_elastic = self.gang.declared.is_some_and(|least| least < self.gang.members.len());
+        PlanKey {
+            gang: self.gang.name.clone(),
+            shape: self.shape(),
+            required: self.required.clone(),
+            runs: self.runs.clone(),
+            own_run: (is_elastic && self.has_bounds_by_rank())
+                .then(|| self.id.rank / self.longest_hard_run()),
+        }
+    }
+
+    pub(super) fn longest_hard_run(&self) -> u32 {
+        self.runs.iter().filter(|run| !run.soft).map(|run| run.pods).max().unwrap_or(1)
     }
 
     pub fn has_bounds(&self) -> bool {

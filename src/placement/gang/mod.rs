@@ -8,7 +8,7 @@ mod tree;
 
 use std::collections::{BTreeMap, HashMap};
 
-pub use member::{Bounds, GangMember};
+pub use member::{Bounds, GangMember, PlanKey};
 pub(super) use room::room_alone;
 
 use super::{CycleState, NodeInfoRef};
@@ -61,7 +61,7 @@ pub fn plan(
         shapes: shapes.collect::<Result<_, _>>()?,
         rooms: HashMap::new(),
     };
-    let run = member.runs.iter().filter(|run| !run.soft).map(|run| run.pods).max().unwrap_or(1);
+    let run = member.longest_hard_run();
     let mut members = missing.to_vec();
     let (own, own_run) = (member.id.rank, member.id.rank / run);
     members.sort_by_key(|it| ((it.rank / run).abs_diff(own_run), it.rank / run, it.rank != own));
@@ -157,7 +157,7 @@ impl<'a> Planner<'a, '_> {
         floors.into_iter().find_map(|floor| {
             let spots =
                 rooms.iter().enumerate().map(|(node, room)| self.spot(node, room, floor, &[]));
-            // A node with no room for this squad may be the only place for another.
+            // A node with no room for this shape may be the only place for another.
             let mut tree =
                 self.tree(spots.filter(|spot| spot.matters() || !others.is_empty()), constraints);
             let mut scopes = tree.scopes(ranks.len());

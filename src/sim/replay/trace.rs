@@ -148,13 +148,13 @@ impl Row<'_> {
         let number = text.parse::<f64>().ok().filter(|number| {
             !is_ambiguous && number.fract() == 0.0 && (0.0..=most.into()).contains(number)
         });
-        let complaint = || {
+        let data_error = || {
             format!(
                 "{column} is {}; write a whole number from 0 to {most}, with no separators",
                 quoted(text)
             )
         };
-        number.map(|number| number as u32).with_context(complaint)
+        number.map(|number| number as u32).with_context(data_error)
     }
 }
 

@@ -6,7 +6,7 @@ use super::Time;
 const USUAL_SECONDS: f32 = 2.0;
 
 #[derive(Clone)]
-pub(super) struct Pace {
+pub(super) struct HandOverTime {
     /// The median of three hand-overs in a row. Fewer prove nothing, since a rate limit lets the
     /// first through at once.
     settled: f32,
@@ -16,13 +16,13 @@ pub(super) struct Pace {
     current: Option<(Time, f32)>,
 }
 
-impl Default for Pace {
+impl Default for HandOverTime {
     fn default() -> Self {
         Self { settled: USUAL_SECONDS, samples: Vec::new(), current: None }
     }
 }
 
-impl Pace {
+impl HandOverTime {
     /// A hand-over begins, which ends the one before.
     pub fn begin(&mut self, now: Time, work: f32) {
         self.samples.extend(self.elapsed(now));
@@ -58,28 +58,28 @@ impl Pace {
 mod tests {
     use super::*;
 
-    /// The pace after hand-overs of one container that begin at these seconds, and a rest.
-    fn after(pace: &mut Pace, starts: &[f32]) -> f32 {
-        starts.iter().for_each(|&at| pace.begin(Time::from_secs_f32(at), 1.0));
-        pace.interrupt();
-        pace.seconds(Time::from_secs(1000))
+    /// The time after hand-overs of one container that begin at these seconds, and a rest.
+    fn after(time: &mut HandOverTime, starts: &[f32]) -> f32 {
+        starts.iter().for_each(|&at| time.begin(Time::from_secs_f32(at), 1.0));
+        time.interrupt();
+        time.seconds(Time::from_secs(1000))
     }
 
     #[test]
     fn only_a_run_of_quick_hand_overs_makes_a_plugin_count_as_quick() {
-        let pace = &mut Pace::default();
+        let time = &mut HandOverTime::default();
         for start in [0.0, 10.0, 20.0, 30.0] {
-            assert_eq!(after(pace, &[start, start + 0.25]), 2.0);
+            assert_eq!(after(time, &[start, start + 0.25]), 2.0);
         }
-        assert_eq!(after(pace, &[40.0, 40.25, 42.25, 44.25]), 2.0);
-        assert_eq!(after(pace, &[50.0, 50.25, 50.5, 60.0]), 0.25, "one stall is an accident");
-        assert_eq!(after(pace, &[70.0, 75.0, 80.0, 85.0]), 5.0);
+        assert_eq!(after(time, &[40.0, 40.25, 42.25, 44.25]), 2.0);
+        assert_eq!(after(time, &[50.0, 50.25, 50.5, 60.0]), 0.25, "one stall is an accident");
+        assert_eq!(after(time, &[70.0, 75.0, 80.0, 85.0]), 5.0);
     }
 
     #[test]
     fn a_hand_over_that_drags_on_counts_before_it_ends() {
-        let mut pace = Pace::default();
-        pace.begin(Time::ZERO, 2.0);
-        assert_eq!([1, 12].map(|now| pace.seconds(Time::from_secs(now))), [2.0, 6.0]);
+        let mut time = HandOverTime::default();
+        time.begin(Time::ZERO, 2.0);
+        assert_eq!([1, 12].map(|now| time.seconds(Time::from_secs(now))), [2.0, 6.0]);
     }
 }
