@@ -51,6 +51,9 @@ async fn measure(plane: &ControlPlane, burst: &Burst, contender: &Contender) -> 
     api.create_all(PODS, replicas(burst.pods, slice(2000)).map(steer)).await;
 
     let scheduler = contender.start_scheduler(plane, &running);
+    // Every run appends to the same log.
+    let failures = || scheduler.log().matches("Error scheduling pod").count();
+    let earlier_failures = failures();
     let tick = || tokio::time::sleep(Duration::from_millis(10));
     while kubelet.is_idle() && kubelet.mounts().is_empty() {
         tick().await;
@@ -63,6 +66,5 @@ async fn measure(plane: &ControlPlane, burst: &Burst, contender: &Contender) -> 
     if *contender == Contender::Toposched {
         checker::check(&api, &kubelet.mounts()).await;
     }
-    let failed = scheduler.log().matches("Error scheduling pod").count();
-    [served / seconds, served, seconds, failed as f64]
+    [served / seconds, served, seconds, (failures() - earlier_failures) as f64]
 }
