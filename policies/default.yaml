@@ -18,6 +18,9 @@ cards: leastWaste
 # The toposched.io/group-cards of gangs that name none. 0 for none.
 atomicGpuGroupSize: 0
 
+# How many nodes of each super-pod a gang with sp-block leaves free, if it can.
+reserveNodes: 0
+
 # Whether pods of lower priority are evicted for a pod that finds no cards.
 preemption: false
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::device::Tors;
 use crate::device::faults::{self, Source};
 use crate::device::hami::DeviceConfig;
 use crate::k8s::objects::LabelSelector;
@@ -45,6 +46,7 @@ pub enum Role<'n> {
     Policy,
     DeviceConfig,
     Topology,
+    Tors,
     Faults(Source<'n>),
 }
 
@@ -55,7 +57,7 @@ impl Role<'_> {
             Self::Policy => Some(policy::KEY),
             Self::DeviceConfig => Some(DeviceConfig::KEY),
             Self::Topology => Some(topology::KEY),
-            Self::Faults(_) => None,
+            Self::Tors | Self::Faults(_) => None,
         }
     }
 }
@@ -74,6 +76,7 @@ impl Options {
                 Some(Role::DeviceConfig)
             }
             TOPOLOGY_NAME if ours => Some(Role::Topology),
+            Tors::NAME if namespace == Tors::NAMESPACE => Some(Role::Tors),
             _ => Source::of(namespace, name).map(Role::Faults),
         }
     }

@@ -53,7 +53,9 @@ pub async fn run(Args { pod, filename, namespace, output, source }: Args) -> any
         explanation
     };
     if let Some((path, objects)) = manifest {
-        let explained = explain::manifest(&*Sandbox::still(snapshot).await?, objects, &namespace);
+        let runtimes = snapshot.training_runtimes();
+        let explained =
+            explain::manifest(&*Sandbox::still(snapshot).await?, objects, runtimes, &namespace);
         let explained =
             explained.map_err(anyhow::Error::msg).with_context(|| path.display().to_string())?;
         let explained: Vec<Explanation> = explained.into_iter().map(annotate).collect();

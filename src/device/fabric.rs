@@ -1,13 +1,14 @@
 //! Finds a node's place in the fabric from what others have published.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{DynamicObject, Selector, SelectorExt};
 use regex::{Regex, RegexBuilder};
 use serde::Deserialize;
 
-use super::NodeData;
+use super::{NodeData, Tors};
 use crate::k8s::objects::{Node, Object};
 use crate::model::{Address, Domain};
 use crate::topology::Topology;
@@ -47,18 +48,38 @@ const LABELS: [&[(&str, &str)]; 6] = [
     &[("clique", "nvidia.com/gpu.clique")],
 ];
 
+/// The objects beside the nodes that say which nodes are close.
+#[derive(Clone, Default)]
+pub struct Switches {
+    pub hyper_nodes: Arc<HyperNodes>,
+    pub tors: Arc<Tors>,
+}
+
 /// What the operator's topology says wins over what is discovered.
-pub fn locate(data: NodeData, topology: &Topology, hyper_nodes: &HyperNodes) -> Address {
-    topology.fabric.address(data.node.name(), data.node.labels(), discover(data, hyper_nodes))
+pub fn locate(data: NodeData, topology: &Topology, switches: &Switches) -> Address {
+    topology.fabric.address(data.node.name(), data.node.labels(), discover(data, switches))
 }
 
 /// Ascend's ids come first: hccl.json is built from them, whatever HyperNodes were derived.
-pub fn discover(data: NodeData, hyper_nodes: &HyperNodes) -> Address {
+fn discover(data: NodeData, switches: &Switches) -> Address {
+    let in_super_pod = super_pod(data);
+    if !in_super_pod.is_empty() {
+        return in_super_pod;
+    }
     let by_labels = LABELS.iter().map(|levels| {
         address(levels.iter().map(|&(level, key)| (level, data.node.label(key).map(Into::into))))
     });
-    let sources = [super_pod(data), hyper_nodes.address(data.node)];
-    sources.into_iter().chain(by_labels).find(|address| !address.is_empty()).unwrap_or_default()
+    let mut sources = [switches.hyper_nodes.address(data.node)].into_iter().chain(by_labels);
+    let mut found = sources.find(|address| !address.is_empty()).unwrap_or_default();
+    if let Some(tor) = switches
+        .tors
+        .switch_of(data.node)
+        .filter(|_| found.iter().all(|it| it.level != Domain::TOR))
+    {
+        found.iter_mut().for_each(|domain| domain.tier = (domain.tier + 1).min(254));
+        found.push(Domain::new(Domain::TOR, tor, 1));
+    }
+    found
 }
 
 fn address<'a>(levels: impl ExactSizeIterator<Item = (&'a str, Option<String>)>) -> Address {

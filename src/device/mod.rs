@@ -13,6 +13,7 @@ mod metax;
 mod mindcluster;
 #[cfg(test)]
 mod tests;
+mod tor;
 
 use std::time::Duration;
 
@@ -21,7 +22,8 @@ use k8s_openapi::jiff::Timestamp;
 pub use amendment::Amendment;
 pub use codec::{Allocation, Flaw, NodeData, Totals};
 pub use metax::unreadiness;
-pub use mindcluster::DeviceInfo;
+pub use mindcluster::{DeviceInfo, RESOURCES as ASCEND_RESOURCES};
+pub use tor::Tors;
 
 use crate::k8s::objects::{self, Object, Pod, Resources, Strings};
 use crate::model::{
@@ -57,7 +59,15 @@ impl NodeReading {
 
     /// Adds what the node has whatever its cards.
     pub fn with_host(mut self, node: &objects::Node) -> Self {
-        self.node.allocatable = workload::host_share(&node.status.allocatable);
+        let is_of_cards = |resource: &str| {
+            let counts = |cards: &Inventory| {
+                cards.advertised.as_ref().is_some_and(|it| *it.resource == *resource)
+                    || !cards.of_pool(Some(resource)).is_empty()
+            };
+            self.totals.contains_key(resource) || self.node.inventory.as_ref().is_some_and(counts)
+        };
+        (self.node.allocatable, self.node.scalars) =
+            workload::allocatable(&node.status.allocatable, is_of_cards);
         self.node.labels = Labels::of(node.labels());
         self.node.taints = node.hard_taints();
         self
@@ -98,7 +108,7 @@ impl Codecs {
         &self,
         data: NodeData,
         topology: &Topology,
-        hyper_nodes: &fabric::HyperNodes,
+        switches: &fabric::Switches,
     ) -> NodeReading {
         let mut claims =
             self.0.iter().filter_map(|codec| Some((codec.plugin(), codec.inventory(data)?)));
@@ -131,7 +141,7 @@ impl Codecs {
                 NodeReading { node, links, totals, data_error: data_error.or(passed_over), matrix }
             }
         };
-        reading.node.address = fabric::locate(data, topology, hyper_nodes);
+        reading.node.address = fabric::locate(data, topology, switches);
         reading.with_host(data.node)
     }
 
@@ -159,10 +169,12 @@ impl Codecs {
 
     /// `None` for a pod with no node.
     pub fn bound(&self, pod: &Pod, now: Timestamp) -> Option<PodReading> {
+        let (node, (host, scalars)) = (pod.node()?.into(), workload::requested(pod));
         let mut bound = BoundPod {
-            node: pod.node()?.into(),
+            node,
             pod: pod.reference(),
-            host: workload::host_request(pod),
+            host,
+            scalars,
             records: Vec::new(),
             reported: false,
             admission: Admission::Served,
@@ -253,9 +265,8 @@ impl Codecs {
     pub fn hand_over(&self, order: &Allocation) -> Strings {
         let mut annotations =
             self.of(order).map(|codec| codec.hand_over(order)).unwrap_or_default();
-        if order.decision.rank_matters {
-            annotations.insert(workload::OWN_RANK.into(), order.decision.rank.to_string());
-        }
+        let rank = order.decision.rank.filter(|_| order.decision.rank_matters);
+        annotations.extend(rank.map(|rank| (workload::OWN_RANK.into(), rank.to_string())));
         annotations
     }
 

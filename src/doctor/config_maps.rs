@@ -29,6 +29,7 @@ pub fn check(context: &Context) -> Vec<Finding> {
                 }
                 None => (Check::InvalidFaultReport, "restart the component that writes it"),
             },
+            Role::Tors => (Check::InvalidTopology, "correct its tor_info, or generate it again"),
             Role::Policy => {
                 (Check::InvalidPolicy, "correct it; `toposched policy check` tries a file first")
             }

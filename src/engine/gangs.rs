@@ -1,10 +1,10 @@
 //! Keeps a gang's plan up to date, and applies it to the gang's members.
 
-use super::planning::{FailedPlans, Scheduled};
+use super::planning::{FailedPlans, Plan, Scheduled};
 use super::ranking::Evaluation;
 use super::{ClusterState, Engine, Statement};
-use crate::ledger::{ClusterEvent, Hold, Operation, Owner, PlanBasis, ScheduleError, Trials};
-use crate::model::{Address, NodeName, Reason, Refusal, Uid, closeness};
+use crate::ledger::{ClusterEvent, Hold, Operation, Owner, PlanBasis, ScheduleError, Time, Trials};
+use crate::model::{Address, GangRank, NodeName, Reason, Refusal, Uid, closeness};
 use crate::placement::CycleState;
 use crate::placement::gang::Bounds;
 
@@ -73,7 +73,15 @@ impl Statement {
         nodes: &[&str],
         failed: Option<&FailedPlans>,
     ) -> bool {
-        let pre_filter = self.pre_filter_with(uid, cycle, nodes, Trials::Ignored, failed);
+        let has_plan = |view: &ClusterState| {
+            cycle.gang_rank().is_some_and(|it| view.ledger.gang_plan(&it.gang).is_some())
+        };
+        let had_plan = has_plan(&self);
+        let mut pre_filter = self.pre_filter_with(uid, cycle, nodes, Trials::Ignored, failed);
+        // It takes a call to make the plan for which the other members are asked again.
+        pre_filter.refusal.take_if(|it| {
+            matches!(it.reason, Reason::GangWaiting(_)) && !had_plan && has_plan(&self)
+        });
         let passes =
             |node: &&str| self.evaluate(uid, cycle, &pre_filter, Trials::Ignored, node).is_ok();
         pre_filter.refusal.is_none() && nodes.iter().any(passes)
@@ -92,10 +100,14 @@ impl Statement {
             Some(pod) if !self.has_good_plan(pod) => self.replan(pod, failed),
             _ => Ok(()),
         };
+        let outcome = outcome.and_then(|()| {
+            let since = |pod: &Scheduled| Some(self.ledger.gang_plan(&pod.member.gang.name)?.since);
+            pod.as_ref().map_or(Ok(()), |pod| self.ensure_all_seen(pod, since(pod)))
+        });
         let rank = cycle.gang_rank().filter(|_| outcome.is_ok());
-        let planned = rank.and_then(|rank| Some(self.ledger.hold(&Owner::Rank(rank.clone()))?.0));
+        let planned = rank.and_then(|id| self.ledger.planned_node(&id.gang, id.rank));
         let planned =
-            planned.or(self.ledger.nominated_node(uid)).and_then(|node| self.ledger.node(node));
+            self.ledger.nominated_node(uid).or(planned).and_then(|node| self.ledger.node(node));
         // The pod waits for a busy node, or it would take a place that is planned for another.
         let busy = || planned.filter(|_| trials == Trials::Ignored)?.ensure_not_busy(cycle).err();
         PreFilter {
@@ -110,39 +122,48 @@ impl Statement {
 
     fn replan(&mut self, pod: &Scheduled, failed: Option<&FailedPlans>) -> Result<(), Refusal> {
         let gang = &pod.member.gang;
-        let basis = PlanBasis {
-            generation: self.ledger.log.generation(),
-            members: gang.members.len(),
-            shapes: gang.shapes.len(),
-        };
+        let (generation, has_begun) = (self.ledger.log.generation(), self.has_begun(gang, pod.uid));
         let planned = match failed {
             Some(failed) => failed.plan(self, pod),
             None => self.plan_gang(pod),
         };
-        let has_begun =
-            || gang.members.iter().any(|it| self.ledger.node_of_member(it, pod.uid).is_some());
+        // A member that the scheduler has never shown us may fit nowhere, so nothing is held yet.
+        let planned = planned.and_then(|plan| self.ensure_all_seen(pod, None).map(|()| plan));
         match &planned {
-            Ok(_) => {
+            Ok(Plan { unplanned, .. }) => {
+                let (members, shapes, unplanned) =
+                    (gang.members.len(), gang.shapes.len(), *unplanned);
+                let starts_in_order = pod.cycle.request.membership.starts_in_order;
+                let basis = PlanBasis {
+                    generation,
+                    members,
+                    shapes,
+                    unplanned,
+                    has_begun,
+                    starts_in_order,
+                };
                 self.apply(Operation::StartPlan { gang: gang.name.clone(), hard: pod.hard, basis })
             }
             Err(_) if self.ledger.gang_plan(&gang.name).is_none() => {}
             // A gang that has begun keeps its holds, so that it can finish when the obstacle is gone.
-            Err(_) if pod.hard && has_begun() => self.release_unoffered(pod),
+            Err(_) if pod.hard && has_begun => self.release_unoffered(pod),
             Err(_) => self.apply(Operation::DropPlan(gang.name.clone())),
         }
-        planned?.into_iter().for_each(|(node, hold)| self.place(&node, hold));
+        let Plan { holds, displaced, .. } = planned?;
+        displaced.into_iter().for_each(|rank| self.apply(Operation::Release(Owner::Rank(rank))));
+        holds.into_iter().for_each(|(node, hold)| self.place(&node, hold));
         Ok(())
     }
 
     /// Planned holds for pods like this one are of no use where the scheduler would not put it.
     fn release_unoffered(&mut self, pod: &Scheduled) {
         let offered: foldhash::HashSet<&str> = pod.offered.iter().copied().collect();
-        for rank in self.ledger.planned_ranks(&pod.member.gang.name).collect::<Vec<_>>() {
-            let is_useless = |(node, hold): (&NodeName, &Hold)| {
-                !offered.contains(node.as_str()) && pod.is_like(hold)
-            };
-            if self.ledger.hold(&rank).is_some_and(is_useless) {
-                self.apply(Operation::Release(rank));
+        let gang = &pod.member.gang;
+        for member in gang.members.iter().filter(|it| it.signature() == Some(pod.signature())) {
+            let node = self.ledger.planned_node(&gang.name, member.rank);
+            if node.is_some_and(|node| !offered.contains(node.as_str())) {
+                let rank = GangRank { gang: gang.name.clone(), rank: member.rank };
+                self.apply(Operation::Release(Owner::Rank(rank)));
             }
         }
     }
@@ -153,7 +174,7 @@ impl ClusterState {
     fn has_good_plan(&self, pod: &Scheduled) -> bool {
         let (ledger, gang) = (&self.ledger, &pod.member.gang);
         let is_current = ledger.gang_plan(&gang.name).is_some_and(|plan| {
-            let PlanBasis { generation, members, shapes } = plan.basis;
+            let PlanBasis { generation, members, shapes, .. } = plan.basis;
             plan.hard == pod.hard
                 && ledger.log.latest(&ClusterEvent::HardwareChanged) <= generation
                 && members >= gang.members.len()
@@ -167,7 +188,14 @@ impl ClusterState {
                         && info.place(pod.uid, pod.cycle, pod.trials).is_ok()
                 })
         };
-        is_current && ledger.hold(&Owner::Rank(pod.member.id.clone())).is_some_and(is_good)
+        is_current
+            && ledger.hold(&Owner::Rank(pod.member.id.clone())).is_some_and(is_good)
+            && (!pod.hard || self.verdict_backs_plan(pod))
+    }
+
+    fn ensure_all_seen(&self, pod: &Scheduled, since: Option<Time>) -> Result<(), Refusal> {
+        self.awaited_pod(pod, since)
+            .map_or(Ok(()), |name| Err(Reason::GangWaiting(name.into()).unresolvable()))
     }
 
     /// What the pod would get on the node, within what its gang allows.

@@ -21,6 +21,7 @@ mod statement;
 #[cfg(test)]
 mod tests;
 mod trials;
+mod verdicts;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};

@@ -16,6 +16,7 @@ impl Engine {
     pub fn tick(&self, now: Time) {
         self.failed_plans.forget_changed_gangs();
         let mut state = self.lock();
+        state.drop_unconfirmed_verdicts(now);
         state.ledger.tick(now, self.in_round.swap(false, Ordering::Relaxed));
         state.pods.expired(now).iter().for_each(|uid| state.drop_from_table(uid));
     }
@@ -24,6 +25,13 @@ impl Engine {
         let mut state = self.lock();
         if state.policies != policies {
             state.policies = policies;
+            state.ledger.log.record(ClusterEvent::SettingsChanged);
+        }
+    }
+
+    pub fn set_single_tor_layer(&self, is_single: bool) {
+        let mut state = self.lock();
+        if std::mem::replace(&mut state.is_single_tor_layer, is_single) != is_single {
             state.ledger.log.record(ClusterEvent::SettingsChanged);
         }
     }

@@ -8,11 +8,19 @@ pub struct Offered(Arc<[u32]>);
 
 impl Offered {
     pub fn of(nodes: &[&str]) -> Self {
-        Self::sorted(nodes.iter().map(|node| hash(node)).collect())
+        Self::sorted(nodes.iter().map(|node| Self::digest(node)).collect())
     }
 
     pub fn contains(&self, node: &str) -> bool {
-        self.0.binary_search(&hash(node)).is_ok()
+        self.has(Self::digest(node))
+    }
+
+    pub fn has(&self, digest: u32) -> bool {
+        self.0.binary_search(&digest).is_ok()
+    }
+
+    pub fn digest(node: &str) -> u32 {
+        foldhash::quality::FixedState::default().hash_one(node) as u32
     }
 
     pub fn union(&self, other: &Self) -> Self {
@@ -24,8 +32,4 @@ impl Offered {
         hashes.dedup();
         Self(hashes.into())
     }
-}
-
-fn hash(node: &str) -> u32 {
-    foldhash::quality::FixedState::default().hash_one(node) as u32
 }

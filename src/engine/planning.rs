@@ -1,6 +1,6 @@
 //! Runs the gang planner on the cluster as the gang would find it, without its own planned holds.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::hash::BuildHasher;
 use std::sync::{Arc, Weak};
 
@@ -10,7 +10,7 @@ use super::ClusterState;
 use crate::ledger::{Choice, ClusterEvent, Generation, Hold, NodeInfo, Owner, Trials};
 use crate::model::{
     Allowance, Amounts, CardRequest, CardSet, Gang, GangRank, Labels, Lifetime, Member, NodeName,
-    Refusal, Share, Usage, amounts_of,
+    Reason, Refusal, Share, Usage, amounts_of,
 };
 use crate::placement::gang::{self, Candidate, GangMember, PlanKey, PlannedPod};
 use crate::placement::{CycleState, NodeInfoRef, grants_of};
@@ -46,12 +46,33 @@ impl<'a> Scheduled<'a> {
         self.hard || (self.trials == Trials::Ignored && self.member.has_bounds())
     }
 
+    pub fn signature(&self) -> u64 {
+        self.cycle.request.membership.constraints.signature
+    }
+
     pub fn is_like(&self, hold: &Hold) -> bool {
-        hold.choice.as_ref().is_some_and(|choice| choice.request.is_like(self.cycle.request))
+        hold.choice.as_ref().is_some_and(|choice| choice.request.has_shape_of(self.cycle.request))
     }
 }
 
-type Planned = Result<Vec<(NodeName, Hold)>, Refusal>;
+pub(super) struct Plan {
+    pub holds: Vec<(NodeName, Hold)>,
+    /// The planned holds of lower priority that are in its way.
+    pub displaced: Vec<GangRank>,
+    /// How many members it leaves without a place.
+    pub unplanned: usize,
+}
+
+type Planned = Result<Plan, Refusal>;
+
+/// Which planned holds of other gangs a plan keeps clear of.
+#[derive(Clone, Copy, PartialEq)]
+enum Avoid {
+    All,
+    Hard,
+    Unyielding,
+    None,
+}
 
 /// The hard gangs that did not fit, so that their other members need not each find that out.
 #[derive(Default)]
@@ -117,15 +138,34 @@ impl ClusterState {
         self.check_least_quota(pod).and_then(|()| self.lay_out(pod))
     }
 
-    /// A gang keeps out of other gangs' soft plans if it can.
+    /// A gang keeps out of other gangs' plans if it can.
     fn lay_out(&self, pod: &Scheduled) -> Planned {
         TELEMETRY.gang_plans.inc();
-        let has_others = self.ledger.has_soft_plans_besides(&pod.member.gang.name);
-        let aside = has_others.then(|| self.lay_out_among(pod, true).ok()).flatten();
-        aside.map_or_else(|| self.lay_out_among(pod, false), Ok)
+        let name = &pod.member.gang.name;
+        let attempt =
+            |is_worth_it: bool, avoid| is_worth_it.then(|| self.lay_out_among(pod, avoid).ok())?;
+        let aside = attempt(self.ledger.has_soft_plans_besides(name), Avoid::All);
+        aside.map_or_else(|| self.lay_out_among(pod, Avoid::Hard), Ok).or_else(|mut refusal| {
+            let Some(alone) =
+                attempt(pod.hard && self.ledger.has_hard_plans_besides(name), Avoid::None)
+            else {
+                return Err(refusal);
+            };
+            if let Reason::GangDoesNotFit { kept_for, .. } = &mut refusal.reason {
+                let holds = alone
+                    .holds
+                    .iter()
+                    .filter_map(|(node, _)| self.ledger.node(node))
+                    .flat_map(|it| &it.holds);
+                *kept_for = holds.filter_map(|hold| hold.rival_gang(pod.cycle)).min().cloned();
+            }
+            let mut holds = self.ledger.nodes().flat_map(|info| &info.holds);
+            attempt(holds.any(|hold| hold.yields_to(pod.cycle, pod.trials)), Avoid::Unyielding)
+                .ok_or(refusal)
+        })
     }
 
-    fn lay_out_among(&self, pod: &Scheduled, avoid_soft_plans: bool) -> Planned {
+    fn lay_out_among(&self, pod: &Scheduled, avoid: Avoid) -> Planned {
         let &Scheduled { uid, cycle, member, offered, trials, hard } = pod;
         let (gang, mut missing) = (&member.gang, Vec::new());
         let mut placed = HashMap::<&str, Vec<&Member>>::new();
@@ -135,6 +175,10 @@ impl ClusterState {
                 None => missing.push(member),
             }
         }
+        let (unplaced, bound) = (missing.len(), gang.members.len() - missing.len());
+        if bound > 0 && self.ledger.has_stalled(&gang.name) {
+            missing.retain(|member| member.pod.is_some());
+        }
         // The offered nodes come first and in their order, since ties go to the earliest.
         let order: foldhash::HashMap<&str, usize> = offered.iter().copied().zip(0..).collect();
         let position =
@@ -142,15 +186,23 @@ impl ClusterState {
         let mut nodes: Vec<_> = self.ledger.nodes().map(|info| (position(info), info)).collect();
         nodes.sort_unstable_by_key(|&(position, info)| (position, info.slot));
 
+        let nodes: Vec<_> = nodes.into_iter().map(|(at, info)| (at != usize::MAX, info)).collect();
+        let (classes, missing) = self.classify(pod, missing, &nodes);
+
         let counts = |hold: &Hold| {
             !matches!(&hold.owner, Owner::Rank(rank) if rank.gang == gang.name)
-                && (hold.blocks(uid, cycle, trials) || (avoid_soft_plans && hold.is_soft_plan()))
+                && match avoid {
+                    Avoid::All if hold.is_soft_plan() => true,
+                    Avoid::Unyielding if hold.yields_to(cycle, trials) => false,
+                    Avoid::None if hold.rival_gang(cycle).is_some() => false,
+                    _ => hold.blocks(uid, cycle, trials),
+                }
         };
         let recount =
             |info: &NodeInfo| info.has_tentative_holds.then(|| Box::new(info.tally(counts)));
         let usages: Vec<Option<Box<Usage>>> = nodes.iter().map(|(_, info)| recount(info)).collect();
         let unlabelled = Labels::default();
-        let candidates = nodes.iter().zip(&usages).map(|((position, info), usage)| {
+        let candidates = nodes.iter().zip(&usages).map(|((_, info), usage)| {
             let members = placed.get(info.name.as_str()).map_or(&[][..], |members| members);
             Candidate {
                 node: NodeInfoRef {
@@ -158,15 +210,20 @@ impl ClusterState {
                     ..info.to_ref()
                 },
                 labels: info.node.as_ref().map_or(&unlabelled, |node| &node.labels),
-                offered: *position != usize::MAX,
+                name: &info.name,
                 placed: members.iter().map(|member| member.rank).collect(),
                 taken: cards_of(info, members),
             }
         });
         let allowances = self.gang_allowances(pod);
         let accept = |planned: &[PlannedPod]| check_quota(&allowances, gang, planned);
-        let (candidates, whole) = (candidates.collect::<Vec<_>>(), hard || avoid_soft_plans);
-        let planned = gang::plan(&candidates, cycle, member, &missing, whole, &accept)?;
+        let (candidates, whole) = (candidates.collect::<Vec<_>>(), hard || avoid == Avoid::All);
+        let planned =
+            gang::plan(&candidates, cycle, member, (&classes, &missing), bound, whole, &accept)?;
+        let used: BTreeSet<usize> =
+            planned.iter().map(|it| it.node).filter(|_| avoid == Avoid::Unyielding).collect();
+        let displaced =
+            used.iter().flat_map(|&node| nodes[node].1.ranks_yielding_to(cycle, trials)).collect();
         let hold = |PlannedPod { rank, node, shape, alternative, assignment }| {
             let (rank, request) =
                 (GangRank { gang: gang.name.clone(), rank }, gang.shapes[shape].clone());
@@ -179,7 +236,11 @@ impl ClusterState {
             };
             (nodes[node].1.name.clone(), Hold::planned(rank, hard, Arc::new(choice)))
         };
-        Ok(planned.into_iter().map(hold).collect())
+        Ok(Plan {
+            unplanned: unplaced - planned.len(),
+            holds: planned.into_iter().map(hold).collect(),
+            displaced,
+        })
     }
 
     /// What the quota leaves for a new plan. A soft plan counts against no quota.
@@ -208,7 +269,10 @@ impl ClusterState {
         };
         let placed =
             gang.members.iter().filter_map(|it| self.ledger.node_of_member(it, pod.uid)).count();
-        let pods = gang.declared.unwrap_or(gang.members.len()).saturating_sub(placed).max(1) as u64;
+        let size = gang.declared.unwrap_or(gang.members.len());
+        let has_stalled = placed > 0 && self.ledger.has_stalled(&gang.name);
+        let size = if has_stalled { size.min(gang.ranks.len()) } else { size };
+        let pods = size.saturating_sub(placed).max(1) as u64;
         let each = |at: usize| least.iter().fold(first[at], |least, it| least.min(it.1[at]));
         Allowance::check(&allowances, kind, [0, 1].map(|at| each(at).saturating_mul(pods)))
     }

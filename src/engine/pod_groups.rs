@@ -7,7 +7,8 @@ use imbl::{HashMap, OrdMap, OrdSet};
 
 use super::pods::PodInfo;
 use super::ranks::{self, Sizing};
-use crate::model::{Gang, Size, Uid, Workload};
+use super::verdicts::Verdict;
+use crate::model::{Gang, Size, Uid, Workload, WorkloadKey};
 
 #[derive(Clone, Default)]
 pub struct PodGroups {
@@ -28,6 +29,8 @@ struct PodGroup {
     ranked: Arc<OnceLock<Ranked>>,
     /// Kept so that a pod with no rank of its own does not move when another leaves.
     earlier_ranks: Arc<Ranks<Uid, u32>>,
+    /// By the signature of its pods.
+    verdicts: HashMap<u64, Verdict>,
 }
 
 /// The gang, and the rank of every pod before those without cards are left out.
@@ -53,6 +56,26 @@ impl PodGroups {
     pub fn gang(&self, job: &Arc<str>) -> Option<Arc<Gang>> {
         let group = self.groups.get(job)?;
         Some(group.ranked.get_or_init(|| self.rank(job, group)).0.clone())
+    }
+
+    pub(super) fn verdict(&self, job: &str, signature: u64) -> Option<&Verdict> {
+        self.groups.get(job)?.verdicts.get(&signature)
+    }
+
+    /// Returns how many verdicts the job has now.
+    pub(super) fn set_verdict(&mut self, job: &str, signature: u64, verdict: Verdict) -> usize {
+        let Some(PodGroup { pods, verdicts, .. }) = self.groups.get_mut(job) else { return 0 };
+        if verdicts.len() > 2 * pods.len() {
+            let in_use: OrdSet<u64> =
+                pods.values().map(|it| it.membership.constraints.signature).collect();
+            verdicts.retain(|signature, _| in_use.contains(signature));
+        }
+        verdicts.insert(signature, verdict);
+        verdicts.len()
+    }
+
+    pub(super) fn retain_verdicts(&mut self, job: &str, keep: impl Fn(&Verdict) -> bool) {
+        self.groups.get_mut(job).into_iter().for_each(|it| it.verdicts.retain(|_, it| keep(it)));
     }
 
     /// A pending pod of each job that also has a bound one.
@@ -124,13 +147,31 @@ impl PodGroups {
         let pods: Vec<&PodInfo> = group.pods.values().map(Arc::as_ref).collect();
         let newest = pods.iter().max_by_key(|pod| (pod.wants_cards, pod.request.is_some()));
         let membership = newest.map(|pod| &pod.membership);
+        let unseen =
+            |kind| if self.kinds.contains(kind) { Sizing::Awaited } else { Sizing::Counted };
+        let summed;
         let sizing = match membership.map(|membership| &membership.size) {
             Some(Size::Declared(size)) => Sizing::Declared(*size),
-            Some(Size::Of { kind, name, copies }) => match self.workload(kind, name) {
-                Some(workload) => Sizing::Copies(workload, *copies),
-                None if self.kinds.contains(kind) => Sizing::Awaited,
-                None => Sizing::Counted,
+            Some(Size::WithCards(size)) => Sizing::WithCards(*size),
+            Some(Size::Of { kind, name, copies }) => {
+                self.workload(kind, name).map_or(unseen(kind), |it| Sizing::Copies(it, *copies))
+            }
+            Some(Size::OfRole { kind, name, role }) => match self.workload(kind, name) {
+                Some(workload) => {
+                    workload.roles.get(role).map_or(Sizing::Counted, |&size| Sizing::Declared(size))
+                }
+                None => unseen(kind),
             },
+            Some(Size::OfParts { whole: (kind, name), parts }) => {
+                let size = |(role, (kind, name)): &(_, WorkloadKey)| {
+                    Some((Clone::clone(role), self.workload(kind, name)?.size))
+                };
+                summed = Workload::of_roles(parts.iter().filter_map(size).collect());
+                let workload = self.workload(kind, name).or(Some(&summed).filter(|it| it.size > 0));
+                workload.map_or(unseen(&parts.first().map_or(*kind, |(_, part)| part.0)), |it| {
+                    Sizing::Copies(it, 1)
+                })
+            }
             Some(Size::Counted) | None => Sizing::Counted,
         };
         let owners = membership.into_iter().flat_map(|membership| &membership.workloads);

@@ -34,6 +34,7 @@ pub struct NodeScore {
     is_slow: bool,
     /// The node is the one that the pod's gang has planned for it.
     planned: bool,
+    displaces: bool,
 }
 
 impl From<&Placement> for NodeScore {
@@ -44,6 +45,7 @@ impl From<&Placement> for NodeScore {
             health: placement.terms.health,
             is_slow: placement.terms.queue < 0.0,
             planned: false,
+            displaces: placement.displaces,
         }
     }
 }
@@ -57,7 +59,9 @@ impl From<&Evaluation> for NodeScore {
 impl NodeScore {
     /// The better node is the greater.
     pub fn compare(&self, other: &Self) -> Ordering {
-        self.planned.cmp(&other.planned).then(self.score.total_cmp(&other.score))
+        (self.planned, !self.displaces)
+            .cmp(&(other.planned, !other.displaces))
+            .then(self.score.total_cmp(&other.score))
     }
 }
 
@@ -86,7 +90,11 @@ pub fn ranks(scores: &[Option<NodeScore>], request: &Request) -> Vec<Rank> {
     let worst = scores.iter().flatten().map(|own| own.score).fold(top.score, f32::min);
     let range = top.score - worst;
     let as_good = |own: &NodeScore| {
-        !top.planned && !own.is_slow && own.links >= top.links && own.health >= top.health
+        !top.planned
+            && !own.is_slow
+            && !own.displaces
+            && own.links >= top.links
+            && own.health >= top.health
     };
     (scores.iter().enumerate())
         .map(|(node, own)| match own {

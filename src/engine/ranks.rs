@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::pods::PodInfo;
-use crate::model::{Gang, Locality, MAX_GANG, MAX_SHAPES, Member, Request, Uid, Workload};
+use crate::model::{
+    AffinityTerm, Gang, Locality, MAX_GANG, MAX_SHAPES, Member, Request, TermBits, Uid, Workload,
+};
 
 /// The roles that come first in their job. The others follow by name.
 const LEADING_ROLES: [&str; 6] = ["launcher", "driver", "master", "chief", "leader", "head"];
@@ -17,6 +19,8 @@ pub enum Sizing<'a> {
     /// Its workload does not exist yet.
     Awaited,
     Declared(u32),
+    /// Not counting the pods without cards.
+    WithCards(u32),
     Copies(&'a Workload, u32),
 }
 
@@ -30,22 +34,27 @@ pub fn build_gang(
 ) -> (Gang, HashMap<Uid, u32>) {
     let (workload, declared) = match sizing {
         Sizing::Counted | Sizing::Awaited => (None, None),
-        Sizing::Declared(size) => (None, Some(size)),
+        Sizing::Declared(size) | Sizing::WithCards(size) => (None, Some(size)),
         Sizing::Copies(workload, copies) => {
             (Some(workload), Some(workload.size.saturating_mul(copies)))
         }
     };
     pods.sort_by_key(|pod| !pod.is_bound());
-    let job_ranks = give_ranks(&pods, earlier_ranks, workload);
+    // MindCluster gives a pod with no chips the same rank as the first worker.
+    let has_rank = |pod: &&PodInfo| pod.wants_cards || !pod.membership.ranks_skip_cardless;
+    let ranked: Vec<&PodInfo> = pods.iter().copied().filter(has_rank).collect();
+    let job_ranks = give_ranks(&ranked, earlier_ranks, workload);
     let job_rank = |pod: &PodInfo| job_ranks.get(&pod.pod.uid).copied().unwrap_or(0);
 
     // We do not place pods without cards, so the gang's ranks close up over them.
     let (with_cards, without): (Vec<&PodInfo>, Vec<_>) =
         pods.into_iter().partition(|pod| pod.wants_cards);
-    let mut skipped: Vec<u32> = without.iter().map(|pod| job_rank(pod)).collect();
+    let mut skipped: Vec<u32> = without.iter().copied().filter(has_rank).map(job_rank).collect();
     skipped.sort_unstable();
     let is_in_size = |pod: &PodInfo| {
-        workload.and_then(|workload| workload.roles.get(&pod.membership.replica.role)) != Some(&0)
+        !matches!(sizing, Sizing::WithCards(_))
+            && workload.and_then(|workload| workload.roles.get(&pod.membership.replica.role))
+                != Some(&0)
     };
     let cardless = without.iter().filter(|pod| is_in_size(pod)).count();
     let finished = owners.iter().map(|owner| owner.finished as usize).max().unwrap_or(0);
@@ -53,12 +62,15 @@ pub fn build_gang(
         declared.map(|size| (size.min(MAX_GANG) as usize).saturating_sub(cardless + finished));
 
     let shapes = commonest_first(with_cards.iter().filter_map(|pod| pod.request.as_ref()));
+    let terms = terms_among(&with_cards);
     let member = |pod: &&PodInfo| {
-        let shape = |own: &Arc<Request>| shapes.iter().position(|shape| shape.is_like(own));
+        let shape = |own: &Arc<Request>| shapes.iter().position(|shape| shape.has_shape_of(own));
         Member {
             rank: job_rank(pod) - skipped.partition_point(|&other| other < job_rank(pod)) as u32,
             pod: Some(pod.pod.uid.clone()),
             shape: pod.request.as_ref().and_then(shape).unwrap_or(0),
+            request: pod.request.clone(),
+            terms: TermBits::of(&pod.membership.constraints, &terms),
         }
     };
     let mut members: Vec<Member> = with_cards.iter().map(member).collect();
@@ -68,13 +80,34 @@ pub fn build_gang(
     let to_come = (0..)
         .filter(|rank| !taken.contains(rank))
         .take(declared.unwrap_or(0).saturating_sub(members.len()));
-    members.extend(to_come.map(|rank| Member { rank, pod: None, shape: 0 }));
+    let usual = shapes.first();
+    let bits = usual.map(|it| TermBits::of(&it.membership.constraints, &terms)).unwrap_or_default();
+    members.extend(to_come.map(|rank| Member {
+        rank,
+        pod: None,
+        shape: 0,
+        request: usual.cloned(),
+        terms: bits,
+    }));
     members.sort_by_key(|member| member.rank);
     let unset = Ok(Locality::default());
     let locality = owners.iter().map(|owner| &owner.locality).find(|own| **own != unset);
     let (name, locality) = (name.clone(), locality.unwrap_or(&unset).clone());
     let awaits_workload = matches!(sizing, Sizing::Awaited);
-    (Gang { name, members, ranks, declared, awaits_workload, shapes, locality }, job_ranks)
+    (Gang { name, members, ranks, declared, awaits_workload, shapes, terms, locality }, job_ranks)
+}
+
+/// The terms that one of these pods has and that select one. The scheduler's verdicts cover the rest.
+fn terms_among(pods: &[&PodInfo]) -> Vec<AffinityTerm> {
+    let constraints = || pods.iter().map(|pod| &pod.membership.constraints);
+    let mut terms = Vec::new();
+    for term in constraints().flat_map(|it| &it.terms) {
+        if terms.len() < TermBits::MAX_TERMS && !terms.contains(term) {
+            terms.push(term.clone());
+        }
+    }
+    terms.retain(|term| constraints().any(|it| term.selects(&it.labels)));
+    terms
 }
 
 /// A rank that the pod states comes first, then one that follows from its replica index, then the
@@ -121,7 +154,7 @@ fn give_ranks(
 fn commonest_first<'a>(requests: impl Iterator<Item = &'a Arc<Request>>) -> Vec<Arc<Request>> {
     let mut shapes: Vec<(&Arc<Request>, usize)> = Vec::new();
     for request in requests {
-        match shapes.iter().position(|(shape, _)| shape.is_like(request)) {
+        match shapes.iter().position(|(shape, _)| shape.has_shape_of(request)) {
             Some(known) => shapes[known].1 += 1,
             None if shapes.len() > MAX_SHAPES => break,
             None => shapes.push((request, 1)),

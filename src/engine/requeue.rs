@@ -87,6 +87,9 @@ impl Round<'_> {
             return None;
         }
         let cycle = view.cycle(&info.pod, info.request.as_ref()?).ok()?;
+        if cycle.member.as_ref().is_some_and(|member| view.is_awaited(uid, member)) {
+            return Some(true);
+        }
         let is_offered =
             |node: &&str| refused.ever_offered.as_ref().is_none_or(|it| it.contains(node));
         let all = || view.ledger.nodes().map(|info| info.name.as_str()).filter(is_offered);

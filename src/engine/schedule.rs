@@ -17,7 +17,12 @@ impl Engine {
         request: &Request,
         nodes: &[&str],
     ) -> Result<Vec<Option<Refusal>>, ScheduleError> {
-        let view = self.start_cycle(pod, request, true)?;
+        let mut view = self.start_cycle(pod, request, true)?;
+        if let Some(offered) = request.membership.job.as_ref().map(|_| Offered::of(nodes)) {
+            let mut state = self.lock();
+            state.note_verdict(request, offered);
+            view = state.clone();
+        }
         // Whatever changes from here on comes later in the log, so the requeuer will see it.
         let generation = view.ledger.log.generation();
         let outcome = view.cycle(pod, request).map_err(ScheduleError::from).and_then(|cycle| {

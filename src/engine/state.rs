@@ -17,6 +17,8 @@ pub struct ClusterState {
     pub ledger: Ledger,
     pub pods: PodTable,
     pub policies: Policies,
+    /// The top-of-rack switches are not linked to one another.
+    pub(super) is_single_tor_layer: bool,
     /// The optional kinds that the API server fails to list.
     pub(super) unreadable: OrdMap<&'static str, Dependency>,
 }
@@ -39,7 +41,8 @@ impl ClusterState {
         if let Some((gang, rank)) = self.pods.gang_of(&pod.uid)
             && self.pods.get(&pod.uid).is_some_and(|info| info.request.is_some())
         {
-            cycle.member = GangMember::new(gang, rank, request, &cycle.policy)?;
+            cycle.member =
+                GangMember::new(gang, rank, request, &cycle.policy, self.is_single_tor_layer)?;
         }
         if let Some(kind) = self.missing_kind(&cycle) {
             let name = kind.split('/').next().unwrap_or(kind).trim_end_matches('.');
@@ -60,7 +63,7 @@ impl ClusterState {
         let has_others = gang.as_ref().is_some_and(|(gang, _)| gang.members.len() > 1);
         let cycle = CycleState::new(request, &self.policies, membership.several || has_others)?;
         let rank = membership.rank.or(gang.map(|(_, rank)| rank)).or(membership.replica.index);
-        Ok(CycleState { rank: rank.unwrap_or(0), ..cycle })
+        Ok(CycleState { rank, ..cycle })
     }
 
     fn missing_kind(&self, cycle: &CycleState) -> Option<&'static str> {
@@ -106,8 +109,7 @@ impl ClusterState {
             if self.pods.groups.contains(&gang) {
                 self.ledger.log.record(ClusterEvent::GangChanged(gang));
             } else {
-                self.ledger.drop_plan(&gang);
-                self.ledger.log.forget(&ClusterEvent::GangChanged(gang));
+                self.ledger.forget_gang(&gang);
             }
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Engine, Offered, PodUpdate, Requeuer, Statement};
+use super::{Engine, Offered, PodUpdate, Rank, Requeuer, Statement};
 use crate::device::{Codecs, NodeData};
 use crate::k8s::objects::Pod;
 use crate::ledger::{Departure, ScheduleError, Time, Trials};
@@ -38,7 +38,11 @@ fn manifest(name: &str) -> Value {
 
 /// A pod that the watch shows as pending. Those named `red…` are a gang of two.
 fn pending(engine: &Engine, name: &str) -> (PodRef, Request) {
-    let pod: Pod = serde_json::from_value(manifest(name)).unwrap();
+    watched(engine, manifest(name))
+}
+
+fn watched(engine: &Engine, pod: Value) -> (PodRef, Request) {
+    let pod: Pod = serde_json::from_value(pod).unwrap();
     let (reference, request) = (pod.reference(), Codecs::default().request(&pod).unwrap());
     engine.set_pending(PodUpdate {
         is_confirmed: true,
@@ -135,4 +139,54 @@ fn a_preemption_for_a_pod_that_was_deleted_meanwhile_is_not_committed() {
     assert_eq!(engine.commit(statement.clone()), Ok(()));
     engine.remove_pod(&vip.uid, Departure::Ended);
     assert_eq!(engine.commit(statement), Err(ScheduleError::Conflict));
+}
+
+/// A member of a gang that declares `size` pods, each of which takes a quarter of a card.
+fn quarter(engine: &Engine, name: &str, size: &str, cpu: u32) -> (PodRef, Request) {
+    let mut pod = sim::pod(name, 1, 1000, 25);
+    pod["metadata"]["annotations"] =
+        json!({"toposched.io/gang": "red", "toposched.io/gang-size": size});
+    pod["spec"]["containers"][0]["resources"]["requests"] = json!({"cpu": cpu});
+    watched(engine, pod)
+}
+
+#[test]
+fn places_for_pods_that_never_come_lapse_although_a_member_keeps_being_replaced() {
+    let engine = &engine();
+    let start = |name: &str| {
+        let (pod, request) = quarter(engine, name, "8", 0);
+        engine.filter(&pod, &request, &NODES).unwrap();
+        let best = engine
+            .prioritize(&pod, &request, &NODES)
+            .unwrap()
+            .iter()
+            .position(|it| *it == Rank::Winner);
+        engine.assume(&pod, &request, NODES[best.unwrap()], Trials::Ignored).unwrap();
+        pod
+    };
+    let (_, mut restarting) = (start("steady"), start("first"));
+    let places = [25, 50, 75, 100].map(|second| {
+        engine.tick(Time::from_secs(second));
+        engine.remove_pod(&restarting.uid, Departure::Ended);
+        restarting = start(&format!("again-{second}"));
+        engine.view().ledger.planned_ranks(&"default/red".into()).count()
+    });
+    assert_eq!(places, [6, 6, 0, 0]);
+}
+
+#[test]
+fn an_old_verdict_is_asked_for_again_and_dropped_if_it_does_not_come() {
+    let (engine, requeuer) = (&engine(), &mut Requeuer::default());
+    let [ant, bee] = [("ant", 1), ("bee", 2)].map(|(name, cpu)| quarter(engine, name, "2", cpu));
+    let passes = |(pod, request): &(PodRef, Request)| {
+        engine.filter(pod, request, &NODES).unwrap().contains(&None)
+    };
+    let has_plan = || engine.view().ledger.gang_plan("default/red").is_some();
+    assert!(!passes(&ant) && !has_plan());
+    engine.tick(Time::from_secs(100));
+    assert!(!passes(&bee) && has_plan());
+    assert_eq!(due(requeuer, engine), ["ant".into()]);
+    engine.tick(Time::from_secs(161));
+    assert!(!passes(&bee) && !has_plan());
+    assert!(passes(&ant) && passes(&bee));
 }

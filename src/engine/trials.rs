@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering;
 use super::gangs::PreFilter;
 use super::ranking::{self, NodeScore};
 use super::{ClusterState, Engine, Rank};
-use crate::ledger::{ScheduleError, Trials};
-use crate::model::{PodRef, Request, Uid};
+use crate::ledger::{Hold, ScheduleError, Trials};
+use crate::model::{PodRef, Reason, Refusal, Request, Uid};
 
 impl Engine {
     /// Whether a trial on this node would succeed. Reserves nothing.
@@ -19,10 +19,27 @@ impl Engine {
     ) -> Result<(), ScheduleError> {
         let view = self.start_trial_cycle(pod, request)?;
         let cycle = view.cycle(pod, request)?;
-        let pre_filter =
-            PreFilter { bounds: view.ledger.bounds(&pod.uid, &cycle), ..PreFilter::default() };
-        view.evaluate(&pod.uid, &cycle, &pre_filter, Trials::Counted, node)?;
-        Ok(())
+        // Volcano takes one pod's refusal for that of all pods of its role, so no answer here may
+        // depend on which member asks. Scores steer each to its own place, and the trial checks it.
+        let bounds = view.ledger.bounds_with(&pod.uid, &cycle, false);
+        let is_for_sibling = |hold: &Hold| {
+            hold.is_nominated()
+                && hold.gang().is_some_and(|it| Some(it) == request.membership.job.as_ref())
+        };
+        match view.evaluate(
+            &pod.uid,
+            &cycle,
+            &PreFilter { bounds, ..PreFilter::default() },
+            Trials::Counted,
+            node,
+        ) {
+            Err(Refusal { reason: Reason::KeptForPod(_), .. })
+                if view.ledger.node(node).is_some_and(|it| it.holds.iter().any(is_for_sibling)) =>
+            {
+                Ok(())
+            }
+            verdict => Ok(verdict.map(drop)?),
+        }
     }
 
     /// Reserves nothing: the scheduler will say which node it tries. A gang is planned on these

@@ -58,10 +58,7 @@ impl Ledger {
                 }
                 self.put(node, Hold::clone(hold));
             }
-            Operation::Release(Owner::Rank(id)) => {
-                self.mark_planned(id, false);
-                self.remove(&Owner::Rank(id.clone()));
-            }
+            Operation::Release(Owner::Rank(id)) => self.release_rank(id),
             Operation::Release(Owner::Pod(uid)) => self.withdraw_nomination(uid),
             Operation::StartPlan { gang, hard, basis } => self.start_plan(gang, *hard, *basis),
             Operation::DropPlan(gang) => self.drop_plan(gang),

@@ -4,11 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Choice, Departure, HandOver, Hold, Ledger, NodeInfo, Stage, Trials};
-use crate::model::{Decision, Grant, NodeName, PodRef, Queue, Reason, Refusal, Uid};
+use crate::model::{Decision, GangRank, Grant, NodeName, PodRef, Queue, Reason, Refusal, Uid};
 use crate::placement::{self, CycleState, NodeInfoRef};
 
 /// How long the cards on the winning node wait for the pod's bind.
 const RESERVATION_TTL: Duration = Duration::from_secs(15);
+
+/// How long the cards of a member whose Binding was denied wait for Volcano to try it again.
+const RETRY_TTL: Duration = Duration::from_secs(60);
 
 /// The right to bind one pod to one node, once.
 #[derive(Clone, Debug)]
@@ -16,6 +19,14 @@ pub struct AssumedPod {
     pub pod: PodRef,
     pub node: NodeName,
     ticket: u64,
+    /// Its scheduler binds its siblings meanwhile, and no plan of ours would keep its place.
+    is_from_volcano: bool,
+}
+
+impl AssumedPod {
+    pub fn sent_by_volcano(self) -> Self {
+        Self { is_from_volcano: true, ..self }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -76,7 +87,7 @@ impl Ledger {
         let ticket = self.log.generation();
         self.grant(pod, cycle, node, Stage::Binding { ticket, sent: None }, trials)
             .inspect_err(|_| self.give_up(&(&pod.uid).into()))?;
-        Ok(AssumedPod { pod: pod.clone(), node: node.into(), ticket })
+        Ok(AssumedPod { pod: pod.clone(), node: node.into(), ticket, is_from_volcano: false })
     }
 
     /// Checks the cards one last time and starts the pod's hand-over. From here on a Binding may
@@ -86,7 +97,7 @@ impl Ledger {
         assumed: &AssumedPod,
         cycle: &CycleState,
     ) -> Result<Decision, ScheduleError> {
-        let AssumedPod { pod, node, ticket } = assumed;
+        let AssumedPod { pod, node, ticket, .. } = assumed;
         if !self.is_assumed(assumed) {
             return Err(ScheduleError::Overtaken);
         }
@@ -113,15 +124,29 @@ impl Ledger {
             rings: choice.assignment.iter().map(ring).collect(),
             multi_pod: cycle.multi_pod,
             rank: cycle.rank,
+            super_pod: self.super_pod_of(node).map(|domain| domain.name.clone()),
+            super_pod_rank: self
+                .super_pod_of(node)
+                .and(cycle.rank)
+                .and_then(|_| self.super_pod_rank(cycle)),
             rank_matters: membership.rank.or(membership.replica.index).is_none()
                 && cycle.member.as_ref().is_some_and(|member| !member.runs.is_empty()),
         })
     }
 
-    /// Frees the cards, unless the watch or a newer bind has taken the hold over.
+    /// Ends the bind, unless the watch or a newer bind has taken the hold over. The cards are
+    /// freed, or kept for the retry of a gang's member.
     pub fn forget(&mut self, assumed: &AssumedPod) {
-        if self.is_assumed(assumed) {
-            self.give_up(&(&assumed.pod.uid).into());
+        let uid = &assumed.pod.uid;
+        let Some((_, hold)) = self.hold_of_pod(uid).filter(|_| self.is_assumed(assumed)) else {
+            return;
+        };
+        if assumed.is_from_volcano && hold.choice.as_ref().is_some_and(|choice| choice.multi_pod) {
+            let stage = Stage::Nominated { until: self.now + RETRY_TTL };
+            self.put(&assumed.node, Hold { stage, ..hold.clone() });
+            self.forget_trials(uid);
+        } else {
+            self.give_up(&uid.into());
         }
     }
 
@@ -143,9 +168,12 @@ impl Ledger {
         let nodes = self.timed.iter().filter_map(|node| self.nodes.get(node));
         let holds = nodes.flat_map(|info| info.holds.iter().map(|hold| (&info.name, hold)));
         let overdue = |(node, hold): (&NodeName, &Hold)| match hold.stage {
-            Stage::Binding { ticket, sent: Some(at) } if at + age <= self.now => {
-                Some(AssumedPod { pod: hold.pod.clone(), node: node.clone(), ticket })
-            }
+            Stage::Binding { ticket, sent: Some(at) } if at + age <= self.now => Some(AssumedPod {
+                pod: hold.pod.clone(),
+                node: node.clone(),
+                ticket,
+                is_from_volcano: false,
+            }),
             _ => None,
         };
         holds.filter_map(overdue).collect()
@@ -154,7 +182,7 @@ impl Ledger {
     /// The node on which cards are kept for this preemptor.
     pub fn nominated_node(&self, uid: &Uid) -> Option<&NodeName> {
         let (node, hold) = self.hold_of_pod(uid)?;
-        matches!(hold.stage, Stage::Nominated { .. }).then_some(node)
+        hold.is_nominated().then_some(node)
     }
 
     pub fn withdraw_nomination(&mut self, uid: &Uid) {
@@ -182,12 +210,19 @@ impl Ledger {
     ) -> Result<Arc<Choice>, ScheduleError> {
         let info = self.node(node).ok_or(Reason::UnknownNode.unresolvable())?;
         self.bounds(&pod.uid, cycle).admit(node, info.to_ref().address)?;
+        let mut displaced = Vec::new();
         let choice = Arc::new(match info.earlier_choice(&pod.uid, cycle, trials) {
             Some(earlier) => Choice::of(cycle, earlier.alternative, earlier.assignment.clone()),
-            None => Choice::new(&info.place(&pod.uid, cycle, trials)?, info.to_ref(), cycle),
+            None => {
+                let placement = info.place(&pod.uid, cycle, trials)?;
+                displaced
+                    .extend(info.ranks_yielding_to(cycle, trials).filter(|_| placement.displaces));
+                Choice::new(&placement, info.to_ref(), cycle)
+            }
         });
         let hold = Hold::new(pod.clone(), stage, choice.clone());
         self.check_quota(&hold)?;
+        displaced.iter().for_each(|rank| self.release_rank(rank));
         if let Some(rank) = cycle.gang_rank() {
             self.take_over(rank, &hold.stage);
         }
@@ -197,6 +232,15 @@ impl Ledger {
 }
 
 impl NodeInfo {
+    pub fn ranks_yielding_to(
+        &self,
+        cycle: &CycleState,
+        trials: Trials,
+    ) -> impl Iterator<Item = GangRank> {
+        let yielding = self.holds.iter().filter(move |hold| hold.yields_to(cycle, trials));
+        yielding.filter_map(|hold| hold.choice.as_ref()?.rank.clone())
+    }
+
     /// The cards that the pod or its rank has here, if they may still be handed over.
     fn earlier_choice(&self, uid: &str, cycle: &CycleState, trials: Trials) -> Option<&Choice> {
         let own = self.holds.iter().find(|hold| hold.is_for(uid, cycle))?;

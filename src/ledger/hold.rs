@@ -4,7 +4,7 @@ use super::hand_over::ReportWait;
 use super::{Awaiting, Time};
 use crate::model::{
     Amounts, Assignment, CardType, DevicePlugin, GangRank, Grant, HostShare, Lifecycle, PodRef,
-    Request, Uid, amounts_of,
+    Request, Scalars, Uid, amounts_of,
 };
 use crate::placement::{self, CycleState, NodeInfoRef, Placement};
 
@@ -19,6 +19,7 @@ pub struct Hold {
     /// The most that the pod uses of each card at any moment.
     pub grants: Vec<Grant>,
     pub host: HostShare,
+    pub scalars: Scalars,
     /// The type under whose quota the grants count.
     pub(super) card_type: Option<CardType>,
     /// Kept until the pod is bound. From then on its annotations say what it has.
@@ -64,7 +65,8 @@ pub struct Choice {
 pub enum Stage {
     /// The place of a gang's member that has not been scheduled yet: see [`super::gang_plans`].
     Planned { hard: bool },
-    /// The cards are kept for a preemptor. Until its victims are gone, they hold them too.
+    /// The cards are kept for a preemptor, whose victims hold them too until they are gone; or for
+    /// a member of a Volcano gang whose Binding was denied.
     Nominated { until: Time },
     /// Volcano is trying the pod here, and may never bind it: see [`super::trial`].
     Trial { until: Time, hard: bool, round_over: bool },
@@ -124,6 +126,7 @@ impl Hold {
             priority: request.priority,
             grants: placement::grants_of(request, *alternative, assignment),
             host: request.host,
+            scalars: request.scalars.clone(),
             card_type: request.cards.get(*alternative).map(|cards| cards.kind.clone()),
             choice: Some(choice),
         }
@@ -140,6 +143,23 @@ impl Hold {
     pub fn blocks(&self, uid: &str, cycle: &CycleState, trials: Trials) -> bool {
         let counts = self.is_hard() || (trials == Trials::Counted && self.is_soft_trial());
         counts && !self.is_for(uid, cycle)
+    }
+
+    /// The gang for which it keeps room, unless that is the gang of the pod of `cycle`.
+    pub fn rival_gang(&self, cycle: &CycleState) -> Option<&Arc<str>> {
+        let is_rival = |gang: &&Arc<str>| cycle.gang_rank().is_none_or(|own| own.gang != **gang);
+        self.gang().filter(|_| self.stage == Stage::Planned { hard: true }).filter(is_rival)
+    }
+
+    /// A planned hold gives way to a pod of higher priority, but not to a mere trial of one.
+    pub fn yields_to(&self, cycle: &CycleState, trials: Trials) -> bool {
+        trials == Trials::Ignored
+            && self.priority < cycle.request.priority
+            && self.rival_gang(cycle).is_some()
+    }
+
+    pub fn is_nominated(&self) -> bool {
+        matches!(self.stage, Stage::Nominated { .. })
     }
 
     /// Whether it is the pod's own hold, or the one that is planned for the pod's rank.

@@ -51,6 +51,7 @@ pub struct Ledger {
     timed: OrdSet<NodeName>,
     rounds: trial::Rounds,
     gang_plans: HashMap<Arc<str>, GangPlan>,
+    gang_progress: HashMap<Arc<str>, gang_plans::Progress>,
     quotas: quota::Quotas,
     forecast: forecast::Forecast,
     /// Set on a clone whose reservations will never be bound, and so join no node's queue.
@@ -102,7 +103,7 @@ impl Ledger {
     pub fn tick(&mut self, now: Time, in_round: bool) {
         self.now = now;
         self.age_trials(in_round);
-        self.expire_gang_plans();
+        self.expired_plans(now).iter().for_each(|(gang, _)| self.drop_plan(gang));
         for node in self.timed.clone() {
             self.give_up_where(&node, |hold| hold.has_expired(now));
             self.update(&node, |_| ());

@@ -4,7 +4,7 @@ use super::hand_over::{History, ReportWait};
 use super::{HandOver, Hold, Mismatch, Owner, Stage, Time, Trials};
 use crate::model::{
     CardRequest, ClosedReason, FaultReport, Grant, Inventory, LinkMatrix, Node, NodeName, Queue,
-    Refusal, Usage,
+    Reason, Refusal, Scalars, Usage,
 };
 use crate::placement::{self, CycleState, NodeInfoRef, Placement, WasteModel};
 use crate::topology::Links;
@@ -57,6 +57,7 @@ impl NodeInfo {
     pub fn to_ref(&self) -> NodeInfoRef<'_> {
         static NO_LINKS: LazyLock<Links> = LazyLock::new(|| Links::new(LinkMatrix::default()));
         static NO_WASTE: LazyLock<WasteModel> = LazyLock::new(|| WasteModel::new(&[], 0.0));
+        static NO_SCALARS: LazyLock<Scalars> = LazyLock::new(Scalars::default);
         NodeInfoRef {
             waste_model: self.waste_model.as_deref().unwrap_or_else(|| &NO_WASTE),
             inventory: self.inventory(),
@@ -65,6 +66,7 @@ impl NodeInfo {
             links: self.links.as_deref().unwrap_or_else(|| &NO_LINKS),
             usage: &self.usage,
             allocatable: self.node.as_ref().map(|node| node.allocatable).unwrap_or_default(),
+            scalars: self.node.as_ref().map_or_else(|| &*NO_SCALARS, |node| &node.scalars),
             address: self.node.as_ref().map_or(&[], |node| &node.address),
             queue: self.queue,
         }
@@ -77,10 +79,29 @@ impl NodeInfo {
         cycle: &CycleState,
         trials: Trials,
     ) -> Result<Placement, Refusal> {
-        match self.has_tentative_holds {
-            true => self.place_beside(cycle, |hold| hold.blocks(uid, cycle, trials)),
-            false => placement::place(self.to_ref(), cycle),
+        if !self.has_tentative_holds {
+            return placement::place(self.to_ref(), cycle);
         }
+        let blocks = |hold: &Hold| hold.blocks(uid, cycle, trials);
+        self.place_beside(cycle, blocks).or_else(|refusal| {
+            let without = |goes: &dyn Fn(&Hold) -> bool| {
+                self.holds.iter().any(|hold| blocks(hold) && goes(hold)).then_some(())?;
+                self.place_beside(cycle, |hold| blocks(hold) && !goes(hold)).ok()
+            };
+            if let Some(placement) = without(&|hold| hold.yields_to(cycle, trials)) {
+                return Ok(Placement { displaces: true, ..placement });
+            }
+            // Room that is kept for a pod to come looks free to everyone else, so name that pod.
+            let is_kept = |hold: &Hold| hold.is_nominated() || hold.rival_gang(cycle).is_some();
+            let kept = self.holds.iter().filter(|hold| blocks(hold) && is_kept(hold));
+            let reason = without(&is_kept)
+                .and(kept.max_by_key(|hold| (hold.priority, &hold.pod)))
+                .map(|hold| match hold.rival_gang(cycle) {
+                    Some(gang) => Reason::KeptForGang(gang.clone()),
+                    None => Reason::KeptForPod(hold.pod.to_string().into()),
+                });
+            Err(Refusal { reason: reason.unwrap_or(refusal.reason), ..refusal })
+        })
     }
 
     /// Places the pod as if the holds that `go`, and the pods that are leaving, were gone.
@@ -105,7 +126,7 @@ impl NodeInfo {
 
     /// The usage without nominations, which alone may overlap other holds.
     pub fn promised(&self) -> Usage {
-        self.tally(|hold| hold.is_hard() && !matches!(hold.stage, Stage::Nominated { .. }))
+        self.tally(|hold| hold.is_hard() && !hold.is_nominated())
     }
 
     /// What an operator should look at here: why the node is closed, if it is, and the details.
@@ -138,11 +159,14 @@ impl NodeInfo {
     /// The sum of the holds that count.
     pub fn tally(&self, counts: impl Fn(&Hold) -> bool) -> Usage {
         let holds = self.holds.iter().filter(|hold| counts(hold));
-        let awaits_gang = holds.clone().any(|hold| hold.stage == Stage::Planned { hard: true });
-        Usage {
-            awaits_gang,
-            ..Usage::tally(self.inventory(), holds.map(|hold| (hold.host, &hold.grants[..])))
+        let mut usage =
+            Usage::tally(self.inventory(), holds.clone().map(|hold| (hold.host, &hold.grants[..])));
+        let planned = holds.clone().filter(|hold| hold.stage == Stage::Planned { hard: true });
+        usage.awaits_gang = planned.filter_map(Hold::gang).min().cloned();
+        if let Some(node) = &self.node {
+            holds.for_each(|hold| usage.scalars.add(&hold.scalars, &node.scalars));
         }
+        usage
     }
 
     pub(super) fn recount(&mut self, now: Time) {

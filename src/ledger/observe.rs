@@ -82,8 +82,17 @@ impl Ledger {
 
     /// Makes the pod hold what its record says. Returns whether it was not yet known as bound.
     pub fn set_bound(&mut self, bound: BoundPod) -> bool {
-        let BoundPod { pod, node, host, priority, lifecycle, mut reported, mut card_type, .. } =
-            bound;
+        let BoundPod {
+            pod,
+            node,
+            host,
+            scalars,
+            priority,
+            lifecycle,
+            mut reported,
+            mut card_type,
+            ..
+        } = bound;
         let (mut grants, mut records) = (Vec::new(), Vec::with_capacity(bound.records.len()));
         for (plugin, record) in bound.records {
             match record {
@@ -115,7 +124,7 @@ impl Ledger {
         let owner = Owner::Pod(pod.uid.clone());
         self.put(
             &node,
-            Hold { owner, pod, stage, priority, grants, host, card_type, choice: None },
+            Hold { owner, pod, stage, priority, grants, host, scalars, card_type, choice: None },
         );
         is_new
     }

@@ -49,6 +49,11 @@ impl Ledger {
         self.grant(pod, cycle, node, stage, Trials::Counted).map(drop)
     }
 
+    /// The pod's next trial is hard, as if it were its first.
+    pub(super) fn forget_trials(&mut self, uid: &Uid) {
+        self.rounds.tried.remove(uid);
+    }
+
     pub fn discard_trial(&mut self, uid: &Uid) {
         if self.hold_of_pod(uid).is_some_and(|(_, hold)| matches!(hold.stage, Stage::Trial { .. }))
         {

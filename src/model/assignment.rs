@@ -1,6 +1,7 @@
 use std::fmt;
 
 use serde::Serialize;
+use smol_str::SmolStr;
 
 use super::{CardId, CardRequest, Inventory, Lifetime, Link, Share, Sharing};
 
@@ -32,7 +33,11 @@ pub struct Decision {
     pub rings: Vec<Option<Link>>,
     /// The pod's job has other pods with cards.
     pub multi_pod: bool,
-    pub rank: u32,
+    pub rank: Option<u32>,
+    /// The name of the node's super-pod.
+    pub super_pod: Option<SmolStr>,
+    /// The number of the pod's run of ranks there, counted over the whole job.
+    pub super_pod_rank: Option<u32>,
     /// We made the rank up and the gang's layout rests on it, so it must outlast a restart.
     pub rank_matters: bool,
 }

@@ -24,6 +24,7 @@ impl Domain {
     pub const NODE: &str = "node";
     pub const SUPER_POD: &str = "superpod";
     pub const RACK: &str = "rack";
+    pub const TOR: &str = "tor";
 
     pub fn new(level: &str, name: &str, tier: u8) -> Self {
         Self { level: level.to_lowercase().into(), name: name.into(), tier, dragonfly: false }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smol_str::SmolStr;
 
-use super::{Request, Uid};
+use super::{AffinityTerm, PodConstraints, Request, TermBits, Uid};
 
 /// The most pods of one job that are planned together.
 pub const MAX_GANG: u32 = 10_000;
@@ -24,23 +24,38 @@ pub struct Membership {
     pub several: bool,
     /// In the whole job. It wins over the replica index.
     pub rank: Option<u32>,
+    /// That rank counts only the pods with cards.
+    pub ranks_skip_cardless: bool,
     pub replica: ReplicaIndex,
     pub all_or_nothing: bool,
+    /// No member is placed until the declared number of pods exists.
+    pub awaits_minimum: bool,
+    /// Its controller may create the last pods only once the first ones are ready.
+    pub starts_in_order: bool,
     /// Its pods are placed together, but need not depend on one another.
     pub loose: bool,
     pub locality: Locality,
+    pub constraints: PodConstraints,
 }
 
 impl Membership {
     /// The kind and name of every [`Workload`] that can change the pod's gang.
     pub fn dependencies(&self) -> impl Iterator<Item = (&'static str, Arc<str>)> {
         let sizing = match &self.size {
-            Size::Of { kind, name, .. } => Some((*kind, name.clone())),
-            _ => None,
+            Size::Of { kind, name, .. } | Size::OfRole { kind, name, .. } => {
+                vec![(*kind, name.clone())]
+            }
+            Size::OfParts { whole, parts } => {
+                parts.iter().map(|(_, part)| part).chain([whole]).cloned().collect()
+            }
+            _ => Vec::new(),
         };
         self.workloads.iter().cloned().chain(sizing)
     }
 }
+
+/// The kind and name of a [`Workload`].
+pub type WorkloadKey = (&'static str, Arc<str>);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Size {
@@ -48,11 +63,24 @@ pub enum Size {
     #[default]
     Counted,
     Declared(u32),
+    /// So many pods, not counting those without cards.
+    WithCards(u32),
     /// So many copies of the [`Workload`] of this kind and name.
     Of {
         kind: &'static str,
         name: Arc<str>,
         copies: u32,
+    },
+    /// One of the roles of that [`Workload`].
+    OfRole {
+        kind: &'static str,
+        name: Arc<str>,
+        role: SmolStr,
+    },
+    /// The size of the `whole`. Where we cannot see that, the sum of its parts, one for each role.
+    OfParts {
+        whole: WorkloadKey,
+        parts: Vec<(SmolStr, WorkloadKey)>,
     },
 }
 
@@ -71,6 +99,16 @@ pub struct Locality {
     pub required: Option<SmolStr>,
     pub preferred: Option<SmolStr>,
     pub blocks: Vec<Block>,
+    pub tor: Option<TorAffinity>,
+    /// The gang takes the super-pod with the most room, and not the least.
+    pub idlest: bool,
+}
+
+/// How much a job wants to stay under one top-of-rack switch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TorAffinity {
+    Normal,
+    LargeModel,
 }
 
 /// Each run of consecutive ranks with this many cards stays in one group.
@@ -95,6 +133,13 @@ pub struct Workload {
     pub locality: Result<Locality, String>,
 }
 
+impl Workload {
+    pub fn of_roles(roles: BTreeMap<SmolStr, u32>) -> Self {
+        let size = roles.values().fold(0, |sum: u32, &count| sum.saturating_add(count));
+        Self { size, roles, finished: 0, locality: Ok(Locality::default()) }
+    }
+}
+
 /// The pods of one job that want cards, including those that do not exist yet.
 #[derive(Debug)]
 pub struct Gang {
@@ -108,6 +153,8 @@ pub struct Gang {
     pub awaits_workload: bool,
     /// The different requests of its unbound pods, commonest first.
     pub shapes: Vec<Arc<Request>>,
+    /// The affinity terms that one of its members has and that select one.
+    pub terms: Vec<AffinityTerm>,
     pub locality: Result<Locality, String>,
 }
 
@@ -117,6 +164,16 @@ pub struct Member {
     pub pod: Option<Uid>,
     /// Its place in [`Gang::shapes`]. A pod that does not exist yet is taken to be like most.
     pub shape: usize,
+    /// `None` once it is bound.
+    pub request: Option<Arc<Request>>,
+    pub terms: TermBits,
+}
+
+impl Member {
+    /// See [`PodConstraints::signature`].
+    pub fn signature(&self) -> Option<u64> {
+        Some(self.request.as_ref()?.membership.constraints.signature)
+    }
 }
 
 /// A place in a gang, whether or not a pod exists for it.
@@ -127,6 +184,10 @@ pub struct GangRank {
 }
 
 impl Gang {
+    pub fn member(&self, rank: u32) -> Option<&Member> {
+        self.members.get(self.members.binary_search_by_key(&rank, |it| it.rank).ok()?)
+    }
+
     pub fn namespace(&self) -> &str {
         self.name.split('/').next().unwrap_or_default()
     }

@@ -1,5 +1,6 @@
 //! The vocabulary that every other layer shares. It knows nothing of Kubernetes or of any vendor.
 
+mod affinity;
 mod assignment;
 mod card;
 mod card_set;
@@ -16,10 +17,12 @@ mod quota;
 mod refusal;
 mod request;
 mod rules;
+mod scalars;
 mod usage;
 
 use std::collections::BTreeMap;
 
+pub use affinity::{AffinityTerm, LabelRequirement, PodConstraints, TermBits};
 pub use assignment::{Assignment, Decision, Grant, footprint, widen};
 pub use card::{Card, CardId, Outage, Share, Sharing};
 pub use card_set::{CardSet, MAX_CARDS};
@@ -28,7 +31,7 @@ pub use fabric::{Address, Domain, closeness};
 pub use fault::{Fault, FaultLevel, FaultReport, FaultScope};
 pub use gang::{
     Block, Gang, GangRank, Locality, MAX_GANG, MAX_SHAPES, Member, Membership, ReplicaIndex, Size,
-    Workload,
+    TorAffinity, Workload, WorkloadKey,
 };
 pub use inventory::{Advertised, Estimate, Inventory};
 pub use link::{Link, LinkMatrix};
@@ -41,6 +44,7 @@ pub use request::{
     CardRequest, ContainerRequest, FillWeights, Lifetime, Memory, Packing, Request, Selector,
 };
 pub use rules::{Jobs, Layout, Rule, RuleSet, Rules};
+pub use scalars::{Scalar, Scalars};
 pub use usage::{Load, Usage, WHOLE, WasteSummary};
 
 pub type Strings = BTreeMap<String, String>;

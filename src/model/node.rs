@@ -4,7 +4,7 @@ use foldhash::quality::FixedState;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
-use super::{Address, Inventory, Strings};
+use super::{Address, Inventory, Scalars, Strings};
 
 /// Short names are stored in place, which saves a cache miss on every lookup.
 pub type NodeName = SmolStr;
@@ -32,6 +32,12 @@ impl HostShare {
         }
     }
 
+    /// How many times this request fits in what is `left`.
+    pub fn copies(self, left: Self) -> u64 {
+        let copies = |left: u64, each| left.checked_div(each).unwrap_or(u64::MAX);
+        copies(left.cpu_milli, self.cpu_milli).min(copies(left.memory_bytes, self.memory_bytes))
+    }
+
     pub fn max(self, other: Self) -> Self {
         Self {
             cpu_milli: self.cpu_milli.max(other.cpu_milli),
@@ -48,6 +54,7 @@ impl HostShare {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {
     pub allocatable: HostShare,
+    pub scalars: Scalars,
     pub inventory: Option<Inventory>,
     pub closed: Option<ClosedReason>,
     pub address: Address,
@@ -113,12 +120,16 @@ impl Labels {
     pub fn has(&self, key: &str, value: Option<&str>) -> bool {
         match value {
             Some(value) => self.0.binary_search(&(digest(key), digest(value))).is_ok(),
-            None => self.0.binary_search_by_key(&digest(key), |&(key, _)| key).is_ok(),
+            None => self.value_digest(key).is_some(),
         }
+    }
+
+    pub fn value_digest(&self, key: &str) -> Option<u32> {
+        Some(self.0[self.0.binary_search_by_key(&digest(key), |&(key, _)| key).ok()?].1)
     }
 }
 
-fn digest(text: &str) -> u32 {
+pub(super) fn digest(text: &str) -> u32 {
     FixedState::default().hash_one(text) as u32
 }
 

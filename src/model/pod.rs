@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{CardType, DevicePlugin, Grant, HostShare, NodeName};
+use super::{CardType, DevicePlugin, Grant, HostShare, NodeName, Scalars};
 
 pub type Uid = Arc<str>;
 
@@ -41,6 +41,7 @@ pub struct BoundPod {
     pub pod: PodRef,
     pub node: NodeName,
     pub host: HostShare,
+    pub scalars: Scalars,
     /// One for each plugin that could have served the pod; its node's plugin decides.
     pub records: Vec<(Arc<DevicePlugin>, Record)>,
     /// The type under whose quota its cards count, by its record alone.

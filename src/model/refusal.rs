@@ -51,8 +51,10 @@ pub enum Reason {
     NotAllocatable(Arc<str>),
     /// The pod fits, but its bind would time out behind those that are waiting.
     PluginBusy,
-    /// The CPU or memory that is left is kept for a gang.
-    KeptForGang,
+    /// The pod would fit, were it not for the planned holds of this gang.
+    KeptForGang(Arc<str>),
+    /// The pod would fit, were it not for the nomination of this pod.
+    KeptForPod(Arc<str>),
     NoSuchLevel(SmolStr),
     /// The group of this level, or the narrowest, in which the pod must join others of its gang.
     OutsideGroup(Option<SmolStr>),
@@ -61,7 +63,15 @@ pub enum Reason {
         level: Option<SmolStr>,
         /// The size of the runs of ranks that must stay together, or 1.
         run: u32,
+        /// It would fit, were it not for the planned holds of this gang and perhaps of others.
+        kept_for: Option<Arc<str>>,
     },
+    GangIncomplete {
+        present: usize,
+        needed: usize,
+    },
+    /// The scheduler has yet to say which nodes suit this other member.
+    GangWaiting(Arc<str>),
     GangSizeUnknown,
     /// The API server fails to list this kind, which may say something about the pod.
     UnreadableKind(&'static str),
@@ -139,7 +149,10 @@ impl fmt::Display for Reason {
                 write!(f, "the kubelet has too few allocatable {resource} left")
             }
             Self::PluginBusy => f.write_str("node's device plugin is busy with earlier pods"),
-            Self::KeptForGang => f.write_str("the node's free CPU or memory is kept for a gang"),
+            Self::KeptForGang(gang) => {
+                write!(f, "the node's free room is kept for a gang, {}", quoted(gang))
+            }
+            Self::KeptForPod(pod) => write!(f, "the node's free room is kept for pod {pod}"),
             Self::NoSuchLevel(level) => {
                 write!(f, "node is in no group of the level {}", quoted(level))
             }
@@ -147,11 +160,24 @@ impl fmt::Display for Reason {
                 let level = level.as_deref().map_or("group".into(), printable);
                 write!(f, "node is outside the {level} in which the pod must join its gang")
             }
-            Self::GangDoesNotFit { pods, level, run } => {
+            Self::GangDoesNotFit { pods, level, run, kept_for } => {
                 write!(f, "the {pods} pods of the gang that need a place do not all fit")?;
                 level.iter().try_for_each(|level| write!(f, " in one {}", printable(level)))?;
-                if *run > 1 { write!(f, " with each {run} ranks in one group") } else { Ok(()) }
+                if *run > 1 {
+                    write!(f, " with each {run} ranks in one group")?;
+                }
+                kept_for.iter().try_for_each(|gang| {
+                    write!(f, " while room is kept for the gang {}", quoted(gang))
+                })
             }
+            Self::GangIncomplete { present, needed } => {
+                write!(f, "only {present} of the {needed} pods that the gang needs exist")
+            }
+            Self::GangWaiting(pod) => write!(
+                f,
+                "the gang waits for the scheduler to find nodes for its pod {}",
+                printable(pod)
+            ),
             Self::Quota { needed, left, unit } => {
                 write!(f, "needs {needed} {unit}, but the namespace's quota leaves {left}")
             }

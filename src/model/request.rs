@@ -2,7 +2,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Card, CardType, DevicePlugin, HostShare, Labels, Membership, Rules, Share, Strings};
+use super::{
+    Card, CardType, DevicePlugin, HostShare, Labels, Membership, Rules, Scalars, Share, Strings,
+};
 
 /// Everything that placement needs to know about a pod.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -17,12 +19,12 @@ pub struct Request {
     pub shuns_sub_health: bool,
     pub rdma: bool,
     pub host: HostShare,
+    pub scalars: Scalars,
     pub policy: Option<Arc<str>>,
     /// The pod's own preference for a fuller or an emptier node, which wins over its policy.
     pub node_packing: Option<Packing>,
     /// The pod has preferences that only the scheduler can weigh.
     pub soft_preferences: bool,
-    /// Members of a gang that differ in this may be offered different nodes.
     pub node_selector: Labels,
     /// The scheduler will not put two such pods on one node.
     pub one_per_node: bool,
@@ -38,11 +40,16 @@ impl Request {
 
     /// Whether two members of a gang can take each other's place.
     pub fn is_like(&self, other: &Self) -> bool {
+        self.node_selector == other.node_selector && self.has_shape_of(other)
+    }
+
+    /// Whether the two need the same of a node, wherever each may go.
+    pub fn has_shape_of(&self, other: &Self) -> bool {
         let same = |(ours, theirs): (&CardRequest, &CardRequest)| {
             ours.takes_the_same(theirs) && ours.accepts_the_same(theirs)
         };
-        (self.host, self.cards.len(), &self.node_selector, self.one_per_node)
-            == (other.host, other.cards.len(), &other.node_selector, other.one_per_node)
+        (self.host, self.cards.len(), &self.scalars, self.one_per_node)
+            == (other.host, other.cards.len(), &other.scalars, other.one_per_node)
             && (self.rdma, self.shuns_sub_health, &self.policy)
                 == (other.rdma, other.shuns_sub_health, &other.policy)
             && self.cards.iter().zip(&other.cards).all(same)

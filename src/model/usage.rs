@@ -1,6 +1,8 @@
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
-use super::{CardSet, FillWeights, Grant, HostShare, Inventory, Share, Sharing};
+use super::{CardSet, FillWeights, Grant, HostShare, Inventory, Scalars, Share, Sharing};
 
 /// A card, in thousandths.
 pub const WHOLE: usize = 1000;
@@ -76,8 +78,9 @@ pub struct Usage {
     /// The mean fill of the cards.
     pub fill: f32,
     pub host: HostShare,
-    /// Some of it is for pods that the scheduler does not know to be coming.
-    pub awaits_gang: bool,
+    pub scalars: Scalars,
+    /// Some of it is for pods of this gang, which the scheduler does not know to be coming.
+    pub awaits_gang: Option<Arc<str>>,
     /// Kept for speed, until the usage changes.
     pub waste_summary: Option<WasteSummary>,
 }
@@ -135,7 +138,8 @@ impl Usage {
                 && now.exclusive >= then.exclusive
         };
         earlier.host.within(self.host)
-            && self.awaits_gang >= earlier.awaits_gang
+            && earlier.scalars.within(&self.scalars)
+            && self.awaits_gang.is_some() >= earlier.awaits_gang.is_some()
             && self.cards.iter().zip(&earlier.cards).all(covers)
     }
 

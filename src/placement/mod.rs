@@ -30,7 +30,7 @@ pub use waste::WasteModel;
 
 use crate::model::{
     Allowance, Assignment, CardSet, ClosedReason, Domain, FaultReport, GangRank, Grant, HostShare,
-    Inventory, Queue, Reason, Refusal, Request, Sharing, Usage, amounts_of, footprint,
+    Inventory, Queue, Reason, Refusal, Request, Scalars, Sharing, Usage, amounts_of, footprint,
 };
 use crate::policy::{Policies, Policy, Weights};
 use crate::topology::{Links, Quality};
@@ -48,6 +48,7 @@ pub struct NodeInfoRef<'a> {
     pub waste_model: &'a WasteModel,
     pub usage: &'a Usage,
     pub allocatable: HostShare,
+    pub scalars: &'a Scalars,
     pub address: &'a [Domain],
     pub queue: Queue,
 }
@@ -63,7 +64,7 @@ pub struct CycleState<'a> {
     /// The pod's job has other pods with cards.
     pub multi_pod: bool,
     /// In its job.
-    pub rank: u32,
+    pub rank: Option<u32>,
     /// What its namespace's quotas leave.
     pub allowances: Vec<Allowance>,
 }
@@ -80,7 +81,7 @@ impl<'a> CycleState<'a> {
             policies: policies.clone(),
             policy: policy.clone(),
             member: None,
-            rank: 0,
+            rank: None,
             allowances: Vec::new(),
             weights: score::weights_for(policy.weights, request.node_packing),
             multi_pod,
@@ -112,6 +113,8 @@ pub struct Placement {
     pub choices: Choices,
     pub terms: Terms,
     pub score: f32,
+    /// It takes room that is planned for a gang of lower priority.
+    pub displaces: bool,
 }
 
 /// The best cards for `cycle` on `node`, or why there are none.
@@ -123,9 +126,12 @@ pub fn place(node: NodeInfoRef, cycle: &CycleState) -> Result<Placement, Refusal
     for alternative in 0..cycle.request.cards.len() {
         match EligibleCards::survey(node, cycle, alternative).map(|eligible| place_at(&eligible?)) {
             Some(Err(latest)) => refusal = Some(latest),
-            // The scheduler counts CPU and memory itself, but not those of pods to come.
-            Some(Ok(_)) if node.usage.awaits_gang && !has_host_room(node, cycle) => {
-                return Err(Reason::KeptForGang.unresolvable());
+            // The scheduler counts the node's own resources itself, but not those of pods to come.
+            Some(Ok(_))
+                if node.usage.awaits_gang.is_some() && host_room(node, cycle.request) == 0 =>
+            {
+                let gang = node.usage.awaits_gang.clone().unwrap_or_default();
+                return Err(Reason::KeptForGang(gang).unresolvable());
             }
             Some(Ok(placed)) if !cycle.allowances.is_empty() => {
                 let needed = amounts_of(&grants_of(
@@ -183,8 +189,10 @@ fn place_among(eligible: &EligibleCards, allowed: CardSet) -> Option<Placement> 
     Some(healthier.filter(|other| other.score >= best.score).unwrap_or(best))
 }
 
-fn has_host_room(node: NodeInfoRef, cycle: &CycleState) -> bool {
-    node.usage.host.plus(cycle.request.host).within(node.allocatable)
+/// How many such pods the node's own resources would do for.
+fn host_room(node: NodeInfoRef, request: &Request) -> u64 {
+    let by_host = request.host.copies(node.allocatable.minus(node.usage.host));
+    by_host.min(request.scalars.copies(&node.usage.scalars, node.scalars))
 }
 
 /// The code of a fault that a running pod must mind, on its node or on these cards that it has.

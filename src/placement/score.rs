@@ -43,12 +43,19 @@ pub fn with_cards(eligible: &EligibleCards, choices: Choices) -> Placement {
         choices,
         terms,
         score: weigh(terms, eligible.cycle),
+        displaces: false,
     }
 }
 
 pub fn without_cards(node: NodeInfoRef, cycle: &CycleState, health: &Health) -> Placement {
     let terms = node_terms(node, health, CardSet::EMPTY);
-    Placement { alternative: 0, choices: Choices::new(), terms, score: weigh(terms, cycle) }
+    Placement {
+        alternative: 0,
+        choices: Choices::new(),
+        terms,
+        score: weigh(terms, cycle),
+        displaces: false,
+    }
 }
 
 fn node_terms(node: NodeInfoRef, health: &Health, cards: CardSet) -> Terms {

@@ -33,6 +33,8 @@ struct Document {
     cards: Maybe<Packing>,
     /// The group-cards of gangs that name none; 0 for none.
     atomic_gpu_group_size: Option<u32>,
+    /// How many nodes of each super-pod a gang with sp-block leaves free, if it can.
+    reserve_nodes: Option<u32>,
     /// Evict pods of lower priority for a pod that finds no cards.
     preemption: Option<bool>,
     faults: Maybe<FaultChanges>,
@@ -49,6 +51,8 @@ pub struct Changes {
     cards: Maybe<Packing>,
     /// The group-cards of gangs that name none; 0 for none.
     atomic_gpu_group_size: Option<u32>,
+    /// How many nodes of each super-pod a gang with sp-block leaves free, if it can.
+    reserve_nodes: Option<u32>,
     /// Evict pods of lower priority for a pod that finds no cards.
     preemption: Option<bool>,
     faults: Maybe<FaultChanges>,
@@ -94,6 +98,7 @@ impl File {
             weights,
             cards,
             atomic_gpu_group_size,
+            reserve_nodes,
             preemption,
             faults,
             policies,
@@ -108,7 +113,14 @@ impl File {
             }
         }
         Ok(Self {
-            top: Changes { weights, cards, atomic_gpu_group_size, preemption, faults },
+            top: Changes {
+                weights,
+                cards,
+                atomic_gpu_group_size,
+                reserve_nodes,
+                preemption,
+                faults,
+            },
             variants,
         })
     }
@@ -136,6 +148,7 @@ impl Changes {
         set(&mut policy.cards, self.cards);
         set(&mut policy.preemption, self.preemption.map(AnyCase));
         set(&mut policy.atomic_gpu_group_size, self.atomic_gpu_group_size.map(AnyCase));
+        set(&mut policy.reserve_nodes, self.reserve_nodes.map(AnyCase));
         if let Some(AnyCase(changes)) = &self.faults {
             let rules = &mut policy.faults;
             set(&mut rules.evict, changes.evict.map(AnyCase));

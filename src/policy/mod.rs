@@ -35,6 +35,8 @@ pub struct Policy {
     pub cards: Packing,
     /// For gangs that name no `group-cards`. 0 for none.
     pub atomic_gpu_group_size: u32,
+    /// The nodes of each super-pod that a gang with blocks there leaves free, if it can.
+    pub reserve_nodes: u32,
     /// Pods under this policy may have others of lower priority evicted.
     pub preemption: bool,
     pub faults: FaultRules,

@@ -10,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::jiff::Timestamp;
 use kube::core::DynamicObject;
+use serde_json::{Value, json};
 
 pub use programs::{Installed, Program};
 pub use settings::Settings;
@@ -17,6 +18,7 @@ pub use settings::Settings;
 use crate::k8s::objects::{ConfigMap, Node, Object, Pod};
 use crate::options::{Options, TOPOLOGY_NAME};
 use crate::sync::optional_kinds;
+use crate::workload::train_job::{CLUSTER_RUNTIMES, RUNTIMES};
 
 pub const DAEMON_SETS: &str = "daemonsets.apps/v1";
 pub const DEPLOYMENTS: &str = "deployments.apps/v1";
@@ -40,7 +42,14 @@ pub struct Snapshot {
 
 /// Each is `<plural>.<group>/<version>`.
 fn other_kinds() -> impl Iterator<Item = &'static str> {
-    optional_kinds().chain([DAEMON_SETS, DEPLOYMENTS, WEBHOOKS, NPU_POLICIES])
+    optional_kinds().chain([
+        DAEMON_SETS,
+        DEPLOYMENTS,
+        WEBHOOKS,
+        NPU_POLICIES,
+        RUNTIMES,
+        CLUSTER_RUNTIMES,
+    ])
 }
 
 impl Snapshot {
@@ -50,6 +59,16 @@ impl Snapshot {
 
     pub fn objects(&self, kind: &str) -> &[DynamicObject] {
         self.others.get(kind).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn training_runtimes(&self) -> Vec<Value> {
+        let kinds = [(RUNTIMES, "TrainingRuntime"), (CLUSTER_RUNTIMES, "ClusterTrainingRuntime")];
+        let of_kind = |(resource, kind)| {
+            self.objects(resource).iter().map(
+                move |it| json!({"kind": kind, "metadata": it.metadata, "spec": it.data["spec"]}),
+            )
+        };
+        kinds.into_iter().flat_map(of_kind).collect()
     }
 
     pub fn set_topology(&mut self, text: String) -> anyhow::Result<()> {

@@ -2,6 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::DynamicObject;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::programs::{self, Program};
@@ -12,7 +13,7 @@ use crate::k8s::objects::{ConfigMap, Object, Pod, annotations};
 use crate::options::Options;
 use crate::sync::{QUOTAS, original_of};
 use crate::text::{glob, without_secrets};
-use crate::workload::{self, kinds};
+use crate::workload::{self, kinds, train_job};
 use crate::yaml;
 
 const WEBHOOK_FIELDS: [&str; 8] = [
@@ -83,7 +84,15 @@ fn pod(pod: &mut Pod) {
         }
     }
     pod.spec.volumes.retain(|volume| is_program && volume.config_map.is_some());
-    pod.status.conditions.retain(|condition| condition.status != "True");
+    pod.status
+        .conditions
+        .retain(|condition| condition.status != "True" || condition.is_infeasible_resize());
+    // The statuses say something only while the pod is being resized.
+    let (requested, mut plain) = (workload::requested(pod), pod.clone());
+    (plain.status.init_container_statuses, plain.status.container_statuses) = Default::default();
+    if workload::requested(&plain) == requested {
+        *pod = plain;
+    }
     for condition in &mut pod.status.conditions {
         let is_shown = condition.r#type == "PodScheduled";
         condition.message =
@@ -114,6 +123,7 @@ fn other(kind: &str, object: &mut DynamicObject) -> Option<()> {
             "status/componentStatuses/*/name",
             "status/componentStatuses/*/state",
         ]),
+        train_job::RUNTIMES | train_job::CLUSTER_RUNTIMES => runtime(&object.data),
         QUOTAS => only(&["spec/hard"]),
         fabric::HYPER_NODES => only(&["spec"]),
         _ => only(&kinds::FIELDS),
@@ -121,6 +131,26 @@ fn other(kind: &str, object: &mut DynamicObject) -> Option<()> {
     object.types = None;
     metadata(&mut object.metadata);
     Some(())
+}
+
+/// Its pod templates are redacted as pods are.
+fn runtime(whole: &Value) -> Value {
+    const JOBS: &str = "/spec/template/spec/replicatedJobs";
+    let mut kept = pick(whole, &train_job::FIELDS);
+    let jobs = kept.pointer_mut(JOBS).and_then(Value::as_array_mut).into_iter().flatten();
+    for (job, whole) in
+        jobs.zip(whole.pointer(JOBS).and_then(Value::as_array).into_iter().flatten())
+    {
+        let mut template =
+            Pod::deserialize(&whole["template"]["spec"]["template"]).unwrap_or_default();
+        pod(&mut template);
+        let labels = &whole["template"]["metadata"]["labels"];
+        json_patch::merge(
+            job,
+            &json!({"template": {"metadata": {"labels": labels}, "spec": {"template": super::file::compact(&template)}}}),
+        );
+    }
+    kept
 }
 
 /// Returns whether the ConfigMap is one of ours, a scheduler's or a device plugin's.

@@ -8,6 +8,7 @@ use kube::Resource;
 
 use super::last_good::LastGood;
 use super::{Syncer, TopologyConfig};
+use crate::device::Tors;
 use crate::device::faults::NodeReport;
 use crate::device::hami::DeviceConfig;
 use crate::k8s::objects::{ConfigMap, Object, Strings};
@@ -114,6 +115,14 @@ impl<'a> Settings<'a> {
                     .set_policies(policies.unwrap_or_else(|| syncer.options.policies.clone()));
             }
             Role::Topology => self.apply_topology(document("InvalidTopology")).await,
+            Role::Tors => {
+                let tors = self
+                    .read(document("InvalidTopology"), Tors::parse, |_| true)
+                    .0
+                    .unwrap_or_default();
+                syncer.engine.set_single_tor_layer(tors.is_single_layer);
+                syncer.topology.send_modify(|it| it.switches.tors = Arc::new(tors));
+            }
             Role::DeviceConfig => {
                 let (config, _) = self.read_yaml(
                     document("InvalidDeviceConfig"),

@@ -60,9 +60,9 @@ impl Syncer {
             if was_listed && std::mem::take(&mut is_changed) {
                 match kind {
                     QUOTAS => self.apply_quotas(),
-                    _ => self
-                        .topology
-                        .send_modify(|it| it.hyper_nodes = Arc::new(HyperNodes::new(&hyper_nodes))),
+                    _ => self.topology.send_modify(|it| {
+                        it.switches.hyper_nodes = Arc::new(HyperNodes::new(&hyper_nodes))
+                    }),
                 }
             }
             if let Some(outcome) = outcome {

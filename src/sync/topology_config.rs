@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 
-use crate::device::fabric::{self, HyperNodes};
+use crate::device::fabric::{self, Switches};
 use crate::device::{Codecs, NodeData, NodeReading};
 use crate::k8s::objects::Node;
 use crate::model::Address;
@@ -17,16 +17,16 @@ pub struct TopologyConfig {
     pub topology: Arc<Topology>,
     /// The ConfigMap that the topology came from.
     pub source: ObjectReference,
-    pub hyper_nodes: Arc<HyperNodes>,
+    pub switches: Switches,
 }
 
 impl TopologyConfig {
     pub fn read(&self, codecs: &Codecs, data: NodeData) -> NodeReading {
-        codecs.node(data, &self.topology, &self.hyper_nodes)
+        codecs.node(data, &self.topology, &self.switches)
     }
 
     pub fn address(&self, data: NodeData) -> Address {
-        fabric::locate(data, &self.topology, &self.hyper_nodes)
+        fabric::locate(data, &self.topology, &self.switches)
     }
 
     /// A matrix that fits none of its nodes is a mistake. One that fits some is not: a node may

@@ -1,15 +1,16 @@
 //! The pods that a workload's controller would make, with the markers that it would put on them.
 
+use k8s_openapi::api::core::v1::Toleration;
 use kube::core::DynamicObject;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::kinds::{self, JOB, VOLCANO, VOLCANO_GROUP};
+use super::RANK;
+use super::kinds::{self, ASCEND_JOB, JOB, JOB_SET, RAY_CLUSTER, VOLCANO, VOLCANO_GROUP};
 use crate::model::{MAX_GANG, Strings, Workload};
 
 /// Other kinds have a `template` too, and not always of a pod.
-const REPLICATORS: [&str; 5] =
-    ["deployment", "statefulset", "daemonset", "replicaset", "replicationcontroller"];
+const REPLICATORS: [&str; 4] = ["deployment", "statefulset", "replicaset", "replicationcontroller"];
 
 /// What one object of a manifest comes to.
 #[derive(Default)]
@@ -37,17 +38,20 @@ impl ExpandedWorkload {
             ("job", _) if spec["tasks"].is_array() => expanded.add_volcano_job(object, name)?,
             ("job", _) => expanded.add_job(object, name, &json!({}))?,
             ("cronjob", _) => expanded.add_job(&spec["jobTemplate"], name, &json!({}))?,
-            ("jobset", _) => expanded.add_job_set(spec, name)?,
+            ("jobset", _) => expanded.add_job_set(object, name)?,
             ("leaderworkerset", _) => expanded.add_leader_workers(spec, name)?,
-            ("raycluster", _) => expanded.add_ray_cluster(spec)?,
+            ("raycluster", _) => expanded.add_ray_cluster(object, spec, name)?,
             ("rayjob", _) if spec["rayClusterSpec"].is_object() => {
-                expanded.add_ray_cluster(&spec["rayClusterSpec"])?
+                expanded.add_ray_cluster(object, &spec["rayClusterSpec"], name)?
             }
-            ("rayservice", _) => expanded.add_ray_cluster(&spec["rayClusterConfig"])?,
+            ("rayservice", _) => {
+                expanded.add_ray_cluster(object, &spec["rayClusterConfig"], name)?
+            }
             ("podgroup", _) => {
                 let own_name = object["metadata"]["name"].as_str().unwrap_or_default();
                 known.map_or(Ok(()), |kind| expanded.declare(kind, own_name, object).map(drop))?;
             }
+            ("daemonset", _) => expanded.add(&spec["template"], 1, |_| json!({}))?,
             (_, Some((_, roles))) => {
                 for (role, replicas) in roles.as_object().into_iter().flatten() {
                     expanded.add(
@@ -63,7 +67,11 @@ impl ExpandedWorkload {
                         },
                     )?;
                 }
-                known.map_or(Ok(()), |kind| expanded.declare(kind, name, object).map(drop))?;
+                match known {
+                    Some(ASCEND_JOB) => expanded.complete_ascend_job(object, name)?,
+                    Some(kind) => drop(expanded.declare(kind, name, object)?),
+                    None => {}
+                }
             }
             _ if REPLICATORS.contains(&&*kind)
                 || spec["template"]["spec"]["containers"].is_array() =>
@@ -139,8 +147,9 @@ impl ExpandedWorkload {
         })
     }
 
-    fn add_job_set(&mut self, spec: &Value, name: &str) -> Result<(), String> {
-        for part in spec["replicatedJobs"].as_array().into_iter().flatten() {
+    fn add_job_set(&mut self, set: &Value, name: &str) -> Result<(), String> {
+        self.declare(JOB_SET, name, set)?;
+        for part in set["spec"]["replicatedJobs"].as_array().into_iter().flatten() {
             let (part_name, copies) =
                 (part["name"].as_str().unwrap_or_default(), count(&part["replicas"])?);
             for copy in 0..copies {
@@ -175,17 +184,57 @@ impl ExpandedWorkload {
         Ok(())
     }
 
-    fn add_ray_cluster(&mut self, spec: &Value) -> Result<(), String> {
+    fn add_ray_cluster(&mut self, owner: &Value, spec: &Value, name: &str) -> Result<(), String> {
+        self.declare(
+            RAY_CLUSTER,
+            name,
+            &json!({"metadata": owner.get("metadata").unwrap_or(&json!({})), "spec": spec}),
+        )?;
         self.add(&spec["headGroupSpec"]["template"], 1, |_| json!({}))?;
-        let groups = spec["workerGroupSpecs"].as_array().into_iter().flatten();
-        for group in groups.filter(|group| group["suspend"] != true) {
-            let given = |key| group.get(key).map_or(Ok(0), count);
-            let most = group["maxReplicas"].as_u64().and_then(|most| u32::try_from(most).ok());
-            let replicas =
-                given("replicas")?.max(given("minReplicas")?).min(most.unwrap_or(u32::MAX));
-            self.add(&group["template"], replicas * count(&group["numOfHosts"])?, |_| json!({}))?;
+        for (position, group) in
+            spec["workerGroupSpecs"].as_array().into_iter().flatten().enumerate()
+        {
+            ["replicas", "minReplicas", "numOfHosts"]
+                .iter()
+                .try_for_each(|key| count(&group[key]).map(drop))?;
+            let (replicas, hosts) = kinds::ray_group_size(group);
+            let group_name = group["groupName"].as_str().map_or(position.to_string(), Into::into);
+            for replica in 0..replicas {
+                self.add(&group["template"], hosts, |host| {
+                    json!({
+                        "ray.io/cluster": name,
+                        "ray.io/group": group_name,
+                        "ray.io/worker-group-replica-index": replica.to_string(),
+                        "ray.io/worker-group-replica-name": (hosts > 1).then(|| format!("{group_name}-{replica}")),
+                        "ray.io/replica-host-index": (hosts > 1).then_some(host),
+                    })
+                })?;
+            }
         }
         Ok(())
+    }
+
+    /// MindCluster's operator ranks the pods, and copies the job's own keys to a Volcano PodGroup.
+    fn complete_ascend_job(&mut self, job: &Value, name: &str) -> Result<(), String> {
+        let roles = self.declare(ASCEND_JOB, name, job)?.0.roles;
+        let first_worker =
+            u32::from(roles.iter().any(|(role, &pods)| role != "worker" && pods > 0));
+        for pod in &mut self.pods {
+            let label = |key: &str| {
+                pod["metadata"]["labels"][format!("training.kubeflow.org/replica-{key}")].as_str()
+            };
+            let index: u32 = label("index").and_then(|index| index.parse().ok()).unwrap_or(0);
+            let rank = if label("type") == Some("worker") { index + first_worker } else { index };
+            json_patch::merge(
+                pod,
+                &json!({"metadata": {"annotations": {RANK: rank.to_string(), VOLCANO_GROUP: name}}}),
+            );
+        }
+        self.add_volcano_group(
+            job,
+            &job["spec"]["runPolicy"]["schedulingPolicy"]["minAvailable"],
+            name,
+        )
     }
 
     fn add_volcano_job(&mut self, job: &Value, name: &str) -> Result<(), String> {
@@ -200,14 +249,16 @@ impl ExpandedWorkload {
                 })
             })?;
         }
-        let least = spec["minAvailable"]
-            .as_u64()
-            .filter(|&least| least > 0)
-            .unwrap_or(self.pods.len() as u64);
+        self.add_volcano_group(job, &spec["minAvailable"], name)
+    }
+
+    fn add_volcano_group(&mut self, job: &Value, least: &Value, name: &str) -> Result<(), String> {
+        let least = least.as_u64().filter(|&least| least > 0).unwrap_or(self.pods.len() as u64);
         self.quorum = least.try_into().ok();
         let group = json!({"metadata": job.get("metadata").unwrap_or(&json!({})), "spec": {"minMember": least}});
         let (_, inherited) = self.declare(VOLCANO, name, &group)?;
-        let scheduler = spec["schedulerName"].as_str().unwrap_or(crate::device::VOLCANO_SCHEDULER);
+        let scheduler =
+            job["spec"]["schedulerName"].as_str().unwrap_or(crate::device::VOLCANO_SCHEDULER);
         for pod in &mut self.pods {
             let mut heir =
                 json!({"metadata": {"labels": inherited}, "spec": {"schedulerName": scheduler}});
@@ -216,6 +267,23 @@ impl ExpandedWorkload {
         }
         Ok(())
     }
+}
+
+/// The tolerations that the DaemonSet controller gives every pod.
+pub fn daemon_tolerations() -> impl Iterator<Item = Toleration> {
+    let states = [
+        "not-ready",
+        "unreachable",
+        "disk-pressure",
+        "memory-pressure",
+        "pid-pressure",
+        "unschedulable",
+    ];
+    states.into_iter().map(|state| Toleration {
+        key: Some(format!("node.kubernetes.io/{state}")),
+        operator: Some("Exists".into()),
+        ..Toleration::default()
+    })
 }
 
 /// A number of replicas, which is 1 if it is not given.

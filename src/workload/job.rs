@@ -4,11 +4,17 @@ use std::sync::Arc;
 
 use smol_str::SmolStr;
 
-use super::kinds::{self, COSCHEDULING, JOB, KUBEFLOW, VOLCANO};
+use super::constraints::constraints;
+use super::kinds::{
+    self, ASCEND_JOB, COSCHEDULING, JOB, JOB_SET, KUBEFLOW, MPI_ROLES, RAY_CLUSTER, VOLCANO,
+};
 use super::pod::containers;
+use crate::device::ASCEND_RESOURCES;
 use crate::k8s::objects::{JobHints, Object, Pod};
-use crate::model::{Block, Domain, Locality, MAX_GANG, Membership, ReplicaIndex, Size};
-use crate::text::quoted;
+use crate::model::{
+    Block, Domain, Locality, MAX_GANG, Membership, ReplicaIndex, Size, TorAffinity,
+};
+use crate::text::{quoted, unknown};
 
 pub const RANK: &str = "hccl/rankIndex";
 pub const DISTRIBUTED: &str = "distributed-job";
@@ -17,10 +23,13 @@ pub const OWN_RANK: &str = "toposched.io/rank";
 const COMPLETION_INDEX: &str = "batch.kubernetes.io/job-completion-index";
 
 /// One system's way of saying that pods belong together.
+#[derive(Default)]
 struct Marker {
     name: String,
     size: Size,
     all_or_nothing: bool,
+    awaits_minimum: bool,
+    starts_in_order: bool,
     loose: bool,
 }
 
@@ -38,12 +47,16 @@ pub fn membership(pod: &Pod) -> Result<Membership, String> {
     let size = markers.iter().map(|marker| marker.size.clone()).find(|size| *size != Size::Counted);
     let size = own_size.map(Size::Declared).or(size);
     Ok(Membership {
+        constraints: name.as_ref().map(|_| constraints(pod)).unwrap_or_default(),
         job: name.map(|name| format!("{}/{name}", pod.namespace_name()).into()),
         size: size.unwrap_or_default(),
         workloads: if markers.is_empty() { Vec::new() } else { owners(pod) },
         several: pod.annotation(DISTRIBUTED) == Some("true"),
         rank: lenient(pod, RANK).or(number(pod, OWN_RANK, 0, MAX_GANG - 1)?),
+        ranks_skip_cardless: lenient(pod, RANK).is_some(),
         replica: replica(pod),
+        awaits_minimum: markers.first().is_some_and(|marker| marker.awaits_minimum),
+        starts_in_order: markers.iter().any(|marker| marker.starts_in_order),
         all_or_nothing: all_or_nothing == Some(true) || own_size.is_some(),
         loose: markers.first().is_some_and(|marker| marker.loose),
         locality,
@@ -56,6 +69,8 @@ fn owners(pod: &Pod) -> Vec<(&'static str, Arc<str>)> {
         (COSCHEDULING, "scheduling.x-k8s.io/pod-group"),
         (VOLCANO, kinds::VOLCANO_GROUP),
         (JOB, "batch.kubernetes.io/job-name"),
+        (JOB_SET, "jobset.sigs.k8s.io/jobset-name"),
+        (RAY_CLUSTER, "ray.io/cluster"),
     ];
     let keys = keys
         .into_iter()
@@ -79,8 +94,12 @@ fn markers(pod: &Pod, want_closeness: bool) -> Vec<Marker> {
         name: kinds::key(pod.namespace_name(), name),
         copies,
     };
-    let marker =
-        |name: String, size, all_or_nothing| Marker { name, size, all_or_nothing, loose: false };
+    let marker = |name: String, size, all_or_nothing| Marker {
+        name,
+        size,
+        all_or_nothing,
+        ..Marker::default()
+    };
     let job = text("batch.kubernetes.io/job-name").or(text("job-name"));
 
     let own = text("toposched.io/gang").map(|name| marker(name.into(), Size::Counted, true));
@@ -89,7 +108,7 @@ fn markers(pod: &Pod, want_closeness: bool) -> Vec<Marker> {
         .map(|name| {
             let size = declared("pod-group.scheduling.sigs.k8s.io/min-available")
                 .unwrap_or_else(|| of(COSCHEDULING, name, 1));
-            marker(format!("pod-group/{name}"), size, true)
+            Marker { awaits_minimum: true, ..marker(format!("pod-group/{name}"), size, true) }
         });
     let volcano = text(kinds::VOLCANO_GROUP)
         .map(|name| marker(format!("volcano/{name}"), of(VOLCANO, name, 1), false));
@@ -102,9 +121,15 @@ fn markers(pod: &Pod, want_closeness: bool) -> Vec<Marker> {
         let group = text("leaderworkerset.sigs.k8s.io/group-index")
             .or(text("leaderworkerset.sigs.k8s.io/group-key"));
         let size = declared("leaderworkerset.sigs.k8s.io/size").unwrap_or_default();
-        marker(format!("leader-worker/{name}/{}", group.unwrap_or_default()), size, false)
+        Marker {
+            starts_in_order: true,
+            ..marker(format!("leader-worker/{name}/{}", group.unwrap_or_default()), size, true)
+        }
     });
     let job_set = text("jobset.sigs.k8s.io/jobset-name").map(|name| {
+        if mpi_role(pod).is_some() {
+            return mpi_job_set(pod, name);
+        }
         let copies = lenient(pod, "jobset.sigs.k8s.io/replicatedjob-replicas").unwrap_or(1);
         let part = text("jobset.sigs.k8s.io/replicatedjob-name").unwrap_or_default();
         marker(
@@ -115,30 +140,92 @@ fn markers(pod: &Pod, want_closeness: bool) -> Vec<Marker> {
     });
     let kubeflow = text("training.kubeflow.org/job-name").map(|name| {
         let (kind, hints) = (kubeflow_kind(pod), job_hints(pod));
-        let size = hints.nodes.map(Size::Declared).or(kind.map(|kind| of(kind, name, 1)));
+        let counted = if kind == Some(ASCEND_JOB) { Size::WithCards } else { Size::Declared };
+        let size = hints.nodes.map(counted).or(kind.map(|kind| of(kind, name, 1)));
         marker(
             format!("kubeflow/{name}"),
             size.or(hints.processes.map(Size::Declared)).unwrap_or_default(),
             false,
         )
     });
+    // Kueue also makes such a group of a StatefulSet, whose pods start one by one.
+    let kueue = text("kueue.x-k8s.io/pod-group-name").map(|name| {
+        let size = declared("kueue.x-k8s.io/pod-group-total-count").unwrap_or_default();
+        let loose = text("kueue.x-k8s.io/pod-group-serving") == Some("true");
+        Marker { loose, ..marker(format!("kueue/{name}"), size, !loose) }
+    });
     let indexed = job.filter(|_| want_closeness || text(COMPLETION_INDEX).is_some()).map(|name| {
         Marker { loose: true, ..marker(format!("job/{name}"), of(JOB, name, 1), false) }
     });
-    [own, coscheduling, volcano, leader_worker, job_set, kubeflow, indexed, made_up]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        own,
+        coscheduling,
+        volcano,
+        leader_worker,
+        job_set,
+        kubeflow,
+        ray(pod),
+        kueue,
+        indexed,
+        made_up,
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
+}
+
+/// The launcher and the nodes of a JobSet are one gang, as in Kubeflow Trainer's MPI runtimes.
+fn mpi_job_set(pod: &Pod, name: &str) -> Marker {
+    let key = |name: &str| kinds::key(pod.namespace_name(), name);
+    let parts = MPI_ROLES.map(|role| (role.into(), (JOB, key(&format!("{name}-{role}-0")))));
+    let size = Size::OfParts { whole: (JOB_SET, key(name)), parts: parts.into() };
+    Marker {
+        name: format!("job-set/{name}/node"),
+        size,
+        starts_in_order: true,
+        ..Marker::default()
+    }
+}
+
+fn mpi_role(pod: &Pod) -> Option<&str> {
+    let is_single = lenient(pod, "jobset.sigs.k8s.io/replicatedjob-replicas").unwrap_or(1) == 1;
+    pod.marker("jobset.sigs.k8s.io/replicatedjob-name")
+        .filter(|it| is_single && MPI_ROLES.contains(it))
+}
+
+/// A replica of several hosts is of use only whole. Otherwise a group's workers just stay close.
+fn ray(pod: &Pod) -> Option<Marker> {
+    let (cluster, group) = (pod.marker("ray.io/cluster")?, pod.marker("ray.io/group")?);
+    pod.marker("ray.io/node-type").is_none_or(|it| it == "worker").then_some(())?;
+    let replica = pod.marker("ray.io/worker-group-replica-name");
+    let role =
+        replica.map_or(group.into(), |_| kinds::ray_replica_role(group)).to_lowercase().into();
+    Some(Marker {
+        name: format!("ray/{cluster}/{}", replica.unwrap_or(group)),
+        size: Size::OfRole {
+            kind: RAY_CLUSTER,
+            name: kinds::key(pod.namespace_name(), cluster),
+            role,
+        },
+        all_or_nothing: replica.is_some(),
+        loose: replica.is_none(),
+        ..Marker::default()
+    })
 }
 
 fn replica(pod: &Pod) -> ReplicaIndex {
-    let role =
-        pod.marker("training.kubeflow.org/replica-type").or(pod.marker("volcano.sh/task-spec"));
+    let role = pod
+        .marker("training.kubeflow.org/replica-type")
+        .or(pod.marker("volcano.sh/task-spec"))
+        .or(mpi_role(pod));
     let indices = [
         "leaderworkerset.sigs.k8s.io/worker-index",
         COMPLETION_INDEX,
         "training.kubeflow.org/replica-index",
         "volcano.sh/task-index",
+        "ray.io/replica-host-index",
+        "ray.io/worker-group-replica-index",
+        "kueue.x-k8s.io/pod-group-pod-index",
     ];
     let ordinal =
         || pod.label("statefulset.kubernetes.io/pod-name")?.rsplit_once('-')?.1.parse().ok();
@@ -174,7 +261,21 @@ pub fn locality(object: &impl Object) -> Result<Locality, String> {
         let cards = key.map(|key| number(object, key, 0, 1_000_000)).transpose()?.flatten();
         blocks.extend(cards.map(|cards| Block { cards, level: level.map(Into::into), soft }));
     }
+    let tor = match level("tor-affinity").as_deref() {
+        None | Some("null") => None,
+        Some("normal-schema") => Some(TorAffinity::Normal),
+        Some("large-model-schema") => Some(TorAffinity::LargeModel),
+        Some(other) => {
+            return Err(unknown(
+                "tor-affinity",
+                other,
+                ["normal-schema", "large-model-schema", "null"],
+            ));
+        }
+    };
     Ok(Locality {
+        tor,
+        idlest: level("sp-fit").as_deref() == Some("idlest"),
         required: level("toposched.io/required-level"),
         preferred: level("toposched.io/preferred-level"),
         blocks,
@@ -197,11 +298,36 @@ fn lenient(pod: &Pod, key: &str) -> Option<u32> {
 }
 
 pub fn job_hints(pod: &Pod) -> JobHints {
+    let nodes = match kubeflow_kind(pod) {
+        Some(ASCEND_JOB) => pods_with_chips(pod),
+        _ => variable(pod, "PET_NNODES"),
+    };
+    // An earlier release's snapshot has an AscendJob's chips among its processes.
+    let stored = || {
+        ascend_pods(pod, pod.job_hints.processes?, None)
+            .filter(|_| kubeflow_kind(pod) == Some(ASCEND_JOB))
+    };
     JobHints {
-        nodes: variable(pod, "PET_NNODES").or(pod.job_hints.nodes),
+        nodes: nodes.or(pod.job_hints.nodes).or_else(stored),
         processes: variable(pod, "WORLD_SIZE").or(pod.job_hints.processes),
         index: task_index(pod),
     }
+}
+
+/// An AscendJob tells each framework how many chips the job has, and how many each pod.
+fn pods_with_chips(pod: &Pod) -> Option<u32> {
+    let names = [
+        ("WORLD_SIZE", "LOCAL_WORLD_SIZE"),
+        ("MS_WORKER_NUM", "MS_LOCAL_WORKER"),
+        ("CM_WORKER_SIZE", "CM_LOCAL_WORKER"),
+    ];
+    names.iter().find_map(|(all, each)| ascend_pods(pod, variable(pod, all)?, variable(pod, each)))
+}
+
+fn ascend_pods(pod: &Pod, all: u32, each: Option<u32>) -> Option<u32> {
+    let mut amounts =
+        containers(pod).flat_map(|(_, it)| ASCEND_RESOURCES.map(|name| it.amount(name))).flatten();
+    all.checked_div(each.or_else(|| amounts.next()?.lenient(0).try_into().ok())?)
 }
 
 fn task_index(pod: &Pod) -> Option<u32> {

@@ -14,7 +14,12 @@ use crate::model::{Strings, Workload};
 pub const VOLCANO: &str = "podgroups.scheduling.volcano.sh/v1beta1";
 pub const COSCHEDULING: &str = "podgroups.scheduling.x-k8s.io/v1alpha1";
 pub const JOB: &str = "jobs.batch/v1";
-pub const KUBEFLOW: [&str; 6] = [
+pub const JOB_SET: &str = "jobsets.jobset.x-k8s.io/v1alpha2";
+pub const RAY_CLUSTER: &str = "rayclusters.ray.io/v1";
+pub const ASCEND_JOB: &str = "ascendjobs.mindxdl.gitee.com/v1";
+/// The kinds whose controllers are built on Kubeflow's, and label their pods alike.
+pub const KUBEFLOW: [&str; 7] = [
+    ASCEND_JOB,
     "pytorchjobs.kubeflow.org/v1",
     "tfjobs.kubeflow.org/v1",
     "paddlejobs.kubeflow.org/v1",
@@ -22,6 +27,9 @@ pub const KUBEFLOW: [&str; 6] = [
     "jaxjobs.kubeflow.org/v1",
     "mpijobs.kubeflow.org/v2beta1",
 ];
+
+/// The two replicated jobs of Kubeflow Trainer's MPI runtimes, which work as one.
+pub const MPI_ROLES: [&str; 2] = ["launcher", "node"];
 
 /// MindCluster's users write these on the job, whose controller copies them only to the PodGroup.
 const INHERITED: [&str; 13] = [
@@ -43,18 +51,30 @@ const INHERITED: [&str; 13] = [
 pub const VOLCANO_GROUP: &str = "scheduling.k8s.io/group-name";
 
 /// All that [`read`] looks at, beside the metadata.
-pub const FIELDS: [&str; 7] = [
+pub const FIELDS: [&str; 19] = [
     "spec/minMember",
     "spec/minTaskMember",
     "spec/parallelism",
     "spec/completions",
     "spec/*ReplicaSpecs/*/replicas",
     "spec/*ReplicaSpecs/*/template/spec/containers/*/resources/limits",
+    "spec/replicaSpecs/*/replicas",
+    "spec/replicaSpecs/*/template/spec/containers/*/resources/limits",
+    "spec/replicatedJobs/*/name",
+    "spec/replicatedJobs/*/replicas",
+    "spec/replicatedJobs/*/template/spec/parallelism",
+    "spec/replicatedJobs/*/template/spec/completions",
+    "spec/replicatedJobs/*/template/spec/template/spec/containers/*/resources/limits",
+    "spec/workerGroupSpecs/*/groupName",
+    "spec/workerGroupSpecs/*/numOfHosts",
+    "spec/workerGroupSpecs/*/replicas",
+    "spec/workerGroupSpecs/*/m*Replicas",
+    "spec/workerGroupSpecs/*/suspend",
     "status/succeeded",
 ];
 
 pub fn all() -> impl Iterator<Item = &'static str> {
-    [VOLCANO, COSCHEDULING, JOB].into_iter().chain(KUBEFLOW)
+    [VOLCANO, COSCHEDULING, JOB, JOB_SET, RAY_CLUSTER].into_iter().chain(KUBEFLOW)
 }
 
 pub fn key(namespace: &str, name: &str) -> Arc<str> {
@@ -63,8 +83,10 @@ pub fn key(namespace: &str, name: &str) -> Arc<str> {
 
 pub fn read(kind: &str, object: &DynamicObject) -> Workload {
     let spec = &object.data["spec"];
-    let count = |value: &Value| value.as_u64().map(|count| count.try_into().unwrap_or(u32::MAX));
-    let role = |name: &String, count| (name.to_lowercase().into(), count);
+    let role = |name: &str, count| (name.to_lowercase().into(), count);
+    let sum = |roles: BTreeMap<_, u32>| {
+        (roles.values().fold(0, |sum: u32, &it| sum.saturating_add(it)), roles)
+    };
     let (size, roles): (u32, BTreeMap<_, u32>) = match kind {
         VOLCANO | COSCHEDULING => {
             let tasks = spec["minTaskMember"].as_object().into_iter().flatten();
@@ -73,16 +95,32 @@ pub fn read(kind: &str, object: &DynamicObject) -> Workload {
             });
             (count(&spec["minMember"]).unwrap_or(1), roles.collect())
         }
-        JOB => {
-            let at_once = count(&spec["parallelism"]).unwrap_or(1);
-            (at_once.min(count(&spec["completions"]).unwrap_or(at_once)), BTreeMap::new())
+        JOB => (job_size(spec), BTreeMap::new()),
+        JOB_SET => {
+            let jobs = spec["replicatedJobs"].as_array().into_iter().flatten();
+            let size = |job: &Value| if wants_devices(job) { job_size(job) } else { 0 };
+            let mpi_role = |job: &Value| {
+                let name = job["name"].as_str().filter(|name| MPI_ROLES.contains(name))?;
+                (count(&job["replicas"]).unwrap_or(1) == 1)
+                    .then(|| role(name, size(&job["template"]["spec"])))
+            };
+            sum(jobs.filter_map(mpi_role).collect())
+        }
+        RAY_CLUSTER => {
+            let groups = spec["workerGroupSpecs"].as_array().into_iter().flatten();
+            let sizes = |group: &Value| {
+                let (name, (replicas, hosts)) =
+                    (group["groupName"].as_str().unwrap_or_default(), ray_group_size(group));
+                [role(name, replicas.saturating_mul(hosts)), role(&ray_replica_role(name), hosts)]
+            };
+            (0, groups.flat_map(sizes).collect())
         }
         _ => {
             let specs = spec
                 .as_object()
                 .into_iter()
                 .flatten()
-                .filter(|(key, _)| key.ends_with("ReplicaSpecs"));
+                .filter(|(key, _)| key.to_lowercase().ends_with("replicaspecs"));
             let replicas = |replica: &Value| {
                 if wants_devices(replica) { count(&replica["replicas"]).unwrap_or(1) } else { 0 }
             };
@@ -91,7 +129,7 @@ pub fn read(kind: &str, object: &DynamicObject) -> Workload {
                 .flatten()
                 .map(|(name, replica)| role(name, replicas(replica)))
                 .collect();
-            (roles.values().fold(0, |sum, &count| sum.saturating_add(count)), roles)
+            sum(roles)
         }
     };
     let to_do = count(&spec["completions"])
@@ -99,6 +137,27 @@ pub fn read(kind: &str, object: &DynamicObject) -> Workload {
     let finished = to_do.map_or(0, |to_do| size.saturating_sub(to_do));
     let locality = job::locality(object).map_err(|why| format!("on {}: {why}", object.name()));
     Workload { size, roles, finished, locality }
+}
+
+/// The replicas of a group of Ray's workers, and the pods of each replica.
+pub fn ray_group_size(group: &Value) -> (u32, u32) {
+    let wanted = count(&group["replicas"]).max(count(&group["minReplicas"])).unwrap_or(0);
+    let most = if group["suspend"] == true { Some(0) } else { count(&group["maxReplicas"]) };
+    (wanted.min(most.unwrap_or(u32::MAX)), count(&group["numOfHosts"]).unwrap_or(1))
+}
+
+/// The role whose size is that of one replica of the group.
+pub fn ray_replica_role(group: &str) -> String {
+    format!("{group}/replica")
+}
+
+fn job_size(spec: &Value) -> u32 {
+    let at_once = count(&spec["parallelism"]).unwrap_or(1);
+    at_once.min(count(&spec["completions"]).unwrap_or(at_once))
+}
+
+fn count(value: &Value) -> Option<u32> {
+    value.as_u64().map(|count| count.try_into().unwrap_or(u32::MAX))
 }
 
 /// The labels and annotations of a PodGroup that count as its pods' own.

@@ -1,9 +1,13 @@
 //! Reads what pods and their workloads say in Kubernetes' own terms and in ours, whatever the vendor.
 
+mod constraints;
 pub mod expand;
 mod job;
 pub mod kinds;
 mod pod;
+mod resources;
+pub mod train_job;
 
 pub use job::{DISTRIBUTED, OWN_RANK, RANK, is_in_volcano_gang, job_hints, membership};
-pub use pod::{containers, host_request, host_share, request};
+pub use pod::{containers, request};
+pub use resources::{allocatable, requested};

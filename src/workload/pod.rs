@@ -1,15 +1,10 @@
 //! What a pod says in Kubernetes' own terms and in ours, whatever its vendor.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use kube::core::{Selector, SelectorExt};
-use serde::Deserialize;
-use serde_json::Value;
-
-use super::membership;
+use super::{constraints, membership, resources};
 use crate::device::faults::dpuinfo;
 use crate::device::hami;
-use crate::k8s::objects::{Container, Object, Pod, Resources};
-use crate::model::{CardRequest, HostShare, Labels, Lifetime, Request};
+use crate::k8s::objects::{Container, Object, Pod};
+use crate::model::{CardRequest, Labels, Lifetime, Request};
 use crate::text;
 
 const POLICY: &str = "toposched.io/policy";
@@ -44,13 +39,15 @@ pub fn request(pod: &Pod, mut cards: Vec<CardRequest>) -> Result<Request, String
         container.amount(dpuinfo::RDMA).is_some_and(|units| units.lenient(0) > 0)
     };
     let strategy = pod.label("subHealthyStrategy");
+    let (host, scalars) = resources::requested(pod);
     Ok(Request {
         membership: if cards.is_empty() { Default::default() } else { membership(pod)? },
         cards,
         objections: Vec::new(),
         shuns_sub_health: matches!(strategy, Some("graceExit" | "forceExit" | "hotSwitch")),
         rdma: containers(pod).any(|(_, container)| wants_rdma(container)),
-        host: host_request(pod),
+        host,
+        scalars,
         policy: setting(POLICY).map(Into::into),
         node_packing: hami::node_packing(pod),
         soft_preferences: has_soft_preferences(pod),
@@ -72,23 +69,6 @@ pub fn containers(pod: &Pod) -> impl Iterator<Item = (Lifetime, &Container)> + C
     init.chain(pod.spec.containers.iter().map(|container| (Lifetime::Lasting, container)))
 }
 
-pub fn host_share(resources: &Resources) -> HostShare {
-    let amount = |name, digits| resources.get(name).map_or(0, |quantity| quantity.lenient(digits));
-    HostShare { cpu_milli: amount("cpu", 3), memory_bytes: amount("memory", 0) }
-}
-
-pub fn host_request(pod: &Pod) -> HostShare {
-    let (mut running, mut peak) = (HostShare::default(), HostShare::default());
-    for (lifetime, container) in containers(pod) {
-        let now = running.plus(host_share(&container.resources.requests));
-        peak = peak.max(now);
-        if lifetime == Lifetime::Lasting {
-            running = now;
-        }
-    }
-    peak.plus(host_share(&pod.spec.overhead))
-}
-
 fn has_soft_preferences(pod: &Pod) -> bool {
     let mut spreads = pod.spec.topology_spread_constraints.iter();
     pod.spec.affinity.values().flatten().any(|affinity| !affinity.preferred.is_empty())
@@ -97,19 +77,11 @@ fn has_soft_preferences(pod: &Pod) -> bool {
 
 /// It has a host port, or must not share a node with pods that are labelled as it is.
 fn is_one_per_node(pod: &Pod) -> bool {
-    let shuns_its_like = |term: &Value| {
-        let selector = LabelSelector::deserialize(&term["labelSelector"])
-            .ok()
-            .and_then(|selector| Selector::try_from(selector).ok());
-        term["topologyKey"] == "kubernetes.io/hostname"
-            && selector.is_some_and(|selector| selector.matches(pod.labels()))
-    };
-    let terms = pod
-        .spec
-        .affinity
-        .get("podAntiAffinity")
-        .and_then(|affinity| affinity.as_ref()?.required.as_array());
-    terms.is_some_and(|terms| terms.iter().any(shuns_its_like))
-        || containers(pod)
-            .any(|(_, container)| container.ports.iter().any(|port| port.host_port > 0))
+    let mut terms = constraints::terms(pod);
+    resources::host_ports(pod).next().is_some()
+        || terms.any(|it| {
+            it.is_anti
+                && it.topology_key == "kubernetes.io/hostname"
+                && it.selects(&Labels::of(pod.labels()))
+        })
 }

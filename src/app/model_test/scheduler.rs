@@ -13,7 +13,7 @@ use crate::engine::Rank;
 use crate::k8s::objects::{Object, Pod};
 use crate::ledger::ScheduleError;
 use crate::model::Uid;
-use crate::workload::host_request;
+use crate::workload::requested;
 
 const NODE_CPU_MILLI: u64 = 96_000;
 
@@ -25,7 +25,7 @@ pub struct Scheduler(HashMap<Uid, (String, Vec<&'static str>)>);
 pub fn offered(pods: &[Pod], pod: &Pod) -> Vec<&'static str> {
     let has_room = |node: &&str| {
         let there = pods.iter().filter(|it| it.node() == Some(node) && !it.has_finished());
-        there.chain([pod]).map(|pod| host_request(pod).cpu_milli).sum::<u64>() <= NODE_CPU_MILLI
+        there.chain([pod]).map(|pod| requested(pod).0.cpu_milli).sum::<u64>() <= NODE_CPU_MILLI
     };
     NODES.into_iter().filter(has_room).collect()
 }

@@ -53,9 +53,14 @@ pub fn write(order: &Allocation, resource: &str, chips: String) -> Strings {
     annotations.extend([
         (resource.into(), chips),
         (TIME.into(), order.now.as_nanosecond().to_string()),
-        (RANK.into(), decision.rank.to_string()),
         (DISTRIBUTED.into(), decision.multi_pod.to_string()),
     ]);
+    // MindCluster's operator fills in a missing rank, but keeps a wrong one.
+    let id = decision.super_pod.as_ref().and_then(|name| name.parse().ok());
+    let numbers =
+        [(RANK, decision.rank), ("super-pod-id", id), ("super-pod-rank", decision.super_pod_rank)];
+    annotations
+        .extend(numbers.into_iter().filter_map(|(key, it)| Some((key.into(), it?.to_string()))));
     annotations
 }
 

@@ -1,5 +1,5 @@
 use super::*;
-use crate::device::fabric::{HyperNode, HyperNodes};
+use crate::device::fabric::{HyperNode, HyperNodes, Switches};
 
 fn address(metadata: Value, topology: &str) -> String {
     let member = |kind: &str, selector: Value| json!({"type": kind, "selector": selector});
@@ -16,7 +16,11 @@ fn address(metadata: Value, topology: &str) -> String {
         device_info: None,
     };
     let address = Codecs::default()
-        .node(data, &Topology::parse(topology).unwrap(), &hyper_nodes)
+        .node(
+            data,
+            &Topology::parse(topology).unwrap(),
+            &Switches { hyper_nodes: hyper_nodes.into(), ..Switches::default() },
+        )
         .node
         .address;
     address

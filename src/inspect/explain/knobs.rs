@@ -230,12 +230,17 @@ fn slice_of_whole(simulator: &Simulator, pod: &Pod, request: &Request) -> Option
 
 /// What makes the pod one of its job, which is nobody's to give up.
 fn identity(membership: &Membership) -> Membership {
-    Membership { locality: Default::default(), ..membership.clone() }
+    Membership {
+        locality: Default::default(),
+        constraints: Default::default(),
+        ..membership.clone()
+    }
 }
 
 /// A request carries all the pod's labels, whether or not a rule looks at them.
 fn essence(request: &Request) -> Request {
     let mut request = request.clone();
     request.cards.iter_mut().for_each(|alternative| alternative.labels.clear());
+    request.membership.constraints = Default::default();
     request
 }

@@ -9,11 +9,11 @@ use super::remedies::Case;
 use super::simulator::Simulator;
 use super::{Explanation, Verdict};
 use crate::app::App;
-use crate::k8s::objects::{Pod, check_kind};
-use crate::model::MAX_GANG;
-use crate::text::{line, printable, some_of};
-use crate::workload::expand::ExpandedWorkload;
-use crate::workload::kinds;
+use crate::k8s::objects::{Constraints, Pod, check_kind};
+use crate::model::{MAX_GANG, NodeName};
+use crate::text::{line, printable, quoted, some_of};
+use crate::workload::expand::{ExpandedWorkload, daemon_tolerations};
+use crate::workload::{kinds, train_job};
 use crate::yaml;
 
 /// One object of the manifest, and the pods that it comes to.
@@ -27,24 +27,40 @@ struct Subject {
 }
 
 /// One explanation for each object that makes pods. Each finds the earlier ones placed.
+/// `runtimes` are those that the cluster has for TrainJobs.
 pub fn manifest(
     app: &App,
     objects: Vec<Value>,
+    runtimes: Vec<Value>,
     namespace: &str,
 ) -> Result<Vec<Explanation>, String> {
-    Simulator::run(app, |simulator| explain_objects(simulator, objects, namespace))
+    let (own, objects): (Vec<_>, _) =
+        objects.into_iter().flat_map(items).partition(train_job::is_runtime);
+    Simulator::run(app, |simulator| {
+        explain_objects(simulator, objects, &[own, runtimes].concat(), namespace)
+    })
 }
 
 fn explain_objects(
     mut simulator: Simulator,
     objects: Vec<Value>,
+    runtimes: &[Value],
     namespace: &str,
 ) -> Result<Vec<Explanation>, String> {
     let (mut subjects, mut unbound) = (Vec::new(), simulator.app.store.pending_pods());
     let (existing, mut left_out) = (unbound.len(), Vec::new());
-    for (position, object) in objects.into_iter().flat_map(items).enumerate() {
-        let subject = simulator.introduce(&object, position, namespace)?;
-        if subject.pods.is_empty() && looks_like_work(&object) {
+    for (position, object) in objects.into_iter().enumerate() {
+        let subject = simulator.introduce(&object, position, runtimes, namespace)?;
+        if let (true, Some(runtime)) =
+            (subject.pods.is_empty(), object["spec"]["runtimeRef"]["name"].as_str())
+        {
+            left_out.push(format!(
+                "{} {} (its runtime {} was not found)",
+                subject.kind,
+                subject.name,
+                quoted(runtime)
+            ));
+        } else if subject.pods.is_empty() && looks_like_work(&object) {
             left_out.push(format!("{} {}", subject.kind, subject.name));
         }
         unbound.extend(subject.pods.iter().cloned().map(Arc::new));
@@ -53,12 +69,15 @@ fn explain_objects(
         }
         subjects.extend(Some(subject).filter(|subject| !subject.pods.is_empty()));
     }
-    if subjects.is_empty() {
-        return Err("it has no pod, and no workload of a known kind with replicas".into());
-    }
     let caveat = (!left_out.is_empty()).then(|| {
         format!("Left out, as of an unknown kind or with no replicas: {}.", some_of(left_out, 4))
     });
+    if subjects.is_empty() {
+        let caveat = caveat.map(|caveat| format!(". {caveat}")).unwrap_or_default();
+        return Err(format!(
+            "it has no pod, and no workload of a known kind with replicas{caveat}"
+        ));
+    }
     let explain = |subject| {
         let mut explanation = simulator.try_out(subject, &unbound);
         explanation.notes.extend(caveat.clone());
@@ -96,6 +115,7 @@ impl Simulator<'_> {
         &mut self,
         object: &Value,
         position: usize,
+        runtimes: &[Value],
         usual_namespace: &str,
     ) -> Result<Subject, String> {
         let (meta, kind) =
@@ -106,8 +126,28 @@ impl Simulator<'_> {
         let blame = |why: String| format!("{kind} {name}: {}", line(&why));
         check_kind(object["kind"].as_str().unwrap_or_default()).map_err(blame)?;
         // Under a name of its own, so that it does not join a namesake that exists.
-        let expanded =
-            ExpandedWorkload::of(object, &format!("{name}.new-{position}")).map_err(blame)?;
+        let own_name = format!("{name}.new-{position}");
+        let runtime =
+            train_job::runtime(object, namespace, runtimes).filter(|_| kind == "TrainJob");
+        let parts =
+            runtime.map_or(vec![object.clone()], |it| train_job::objects(object, it, &own_name));
+        let mut expanded = ExpandedWorkload::default();
+        for part in &parts {
+            let part = ExpandedWorkload::of(part, &own_name).map_err(blame)?;
+            expanded = ExpandedWorkload {
+                workloads: [expanded.workloads, part.workloads].concat(),
+                ..part
+            };
+        }
+        let nodes = match expanded.pods.first().filter(|_| kind.eq_ignore_ascii_case("daemonset")) {
+            Some(template) => {
+                let nodes =
+                    self.daemon_nodes(template).map_err(|error| blame(error.to_string()))?;
+                expanded.pods = vec![template.clone(); nodes.len()];
+                nodes
+            }
+            None => Vec::new(),
+        };
         for (kind, name, workload) in expanded.workloads {
             self.statement.simulate().set_workload(
                 kind,
@@ -139,10 +179,26 @@ impl Simulator<'_> {
                     .chain(resources.requests.clone())
                     .collect();
             }
+            if let Some(node) = nodes.get(index) {
+                pod.spec.node_name = Some(node.to_string());
+                pod.spec.tolerations.extend(daemon_tolerations());
+            }
             self.apply(&pod);
             pods.push(pod);
         }
         Ok(Subject { kind, name, pods, quorum: expanded.quorum, denial })
+    }
+
+    /// The nodes for which a DaemonSet makes a pod, whether or not it fits there.
+    fn daemon_nodes(&self, template: &Value) -> serde_json::Result<Vec<NodeName>> {
+        let mut spec = Pod::deserialize(template)?.spec;
+        spec.tolerations.extend(daemon_tolerations());
+        let constraints = Constraints::of(&spec);
+        let is_eligible = |name: &&NodeName| {
+            let node = self.node(name).and_then(|info| info.node.as_ref());
+            node.is_some_and(|node| constraints.hurdle(name, &node.labels, &node.taints).is_none())
+        };
+        Ok(self.nodes.iter().filter(is_eligible).cloned().collect())
     }
 
     fn try_out(
@@ -176,10 +232,8 @@ impl Simulator<'_> {
         if let Some(quorum) = quorum.filter(|_| starts && explanation.plan.len() < pods.len()) {
             explanation.notes.push(format!("It would start, since its minAvailable is {quorum}."));
         }
-        if kind == "DaemonSet" {
-            explanation
-                .notes
-                .push("It would have a pod on each node, and this is about one of them.".into());
+        if pods.iter().any(|pod| pod.node().is_some()) && kind.eq_ignore_ascii_case("daemonset") {
+            explanation.notes.push("It has one pod for each node that it selects.".into());
         }
         Explanation { kind, name, ..explanation }
     }

@@ -194,6 +194,7 @@ impl Search<'_> {
         let ((room, size), verb) = match self.case.fitting {
             0 if is_whole => (simulator.gang_room(pod, cycle)?, "make the gang"),
             0 => return None,
+            _ if pod.node().is_some() => return None,
             fitting => ((fitting as u64, self.case.pods.len() as u64), "ask for"),
         };
         Some((

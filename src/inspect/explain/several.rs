@@ -47,7 +47,11 @@ impl<'a> Simulator<'a> {
         let (reference, request) = (pod.reference(), self.request(pod).ok()?);
         let cycle = self.statement.cycle(&reference, &request).ok()?;
         let list = shortlist.take().filter(|list| list.suits(pod, &request)).unwrap_or_else(|| {
-            let offered = self.screen(pod, &request).0;
+            let own = pod
+                .node()
+                .and_then(|node| self.nodes.binary_search_by(|it| it.as_str().cmp(node)).ok());
+            let nodes = own.map_or(self.nodes, |at| &self.nodes[at..=at]);
+            let offered = Simulator { nodes, ..self.clone() }.screen(pod, &request).0;
             let scores = offered.iter().map(|node| self.score(&cycle, node)).collect();
             Shortlist { sample: (pod, request.clone()), offered, scores, is_spent: false }
         });
@@ -114,6 +118,7 @@ impl Shortlist<'_, '_> {
         let affinity =
             |pod: &Pod| Some(pod.spec.affinity.get("nodeAffinity")?.as_ref()?.required.clone());
         known.is_like(request)
+            && sample.node() == pod.node()
             && sample.spec.tolerations == pod.spec.tolerations
             && affinity(sample) == affinity(pod)
     }

@@ -14,13 +14,13 @@ const PREFIXES: [&str; 6] = [
 ];
 
 /// By what stands before them.
-const KEYS: [(&str, &str); 12] = [
+const KEYS: [(&str, &str); 14] = [
     (
         "",
         "baseDeviceInfos distributed distributed-job duo fault-scheduling hami-vnpu-core hccl/rankIndex \
         job-name NodeHealthyStatus npu-310-strategy pod-rescheduling predicate-time ra-block rackID \
-        ring-controller.atlas serverIndex sp-block subHealthyStrategy super-pod-affinity superPodID \
-        vnpu-dvpp vnpu-level",
+        ring-controller.atlas serverIndex sp-block sp-fit subHealthyStrategy super-pod-affinity superPodID \
+        tor-affinity vnpu-dvpp vnpu-level",
     ),
     ("nvidia.com/", "nouse-gputype nouse-gpuuuid numa-bind use-gputype use-gpuuuid vgpu-mode"),
     ("huawei.com/", "npu npu-core npu.base-device-infos schedule_policy vnpu-mode"),
@@ -31,6 +31,14 @@ const KEYS: [(&str, &str); 12] = [
     ),
     ("batch.kubernetes.io/", "job-completion-index job-name"),
     ("jobset.sigs.k8s.io/", "job-index jobset-name replicatedjob-name replicatedjob-replicas"),
+    (
+        "kueue.x-k8s.io/",
+        "pod-group-name pod-group-pod-index pod-group-serving pod-group-total-count",
+    ),
+    (
+        "ray.io/",
+        "cluster group node-type replica-host-index worker-group-replica-index worker-group-replica-name",
+    ),
     ("leaderworkerset.sigs.k8s.io/", "group-index group-key name size worker-index"),
     ("pod-group.scheduling.sigs.k8s.io/", "min-available name"),
     ("scheduling.k8s.io/", "group-name"),

@@ -40,6 +40,10 @@ pub struct PodSpec {
     pub init_containers: Vec<Container>,
     pub containers: Vec<Container>,
     pub overhead: Resources,
+    pub resources: Requirements,
+    /// A snapshot has no use for them.
+    #[serde(skip_serializing)]
+    pub resource_claims: Vec<Value>,
     pub affinity: BTreeMap<String, Option<Affinity>>,
     pub tolerations: Vec<Toleration>,
     pub topology_spread_constraints: Vec<SpreadConstraint>,
@@ -71,12 +75,16 @@ pub struct Named {
 #[serde(default, rename_all = "camelCase")]
 pub struct Volume {
     pub config_map: Option<Named>,
+    pub persistent_volume_claim: Option<Value>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Port {
     pub host_port: u32,
+    #[serde(rename = "hostIP")]
+    pub host_ip: Option<String>,
+    pub protocol: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -113,6 +121,8 @@ pub struct Affinity {
 #[serde(default, rename_all = "camelCase")]
 pub struct SpreadConstraint {
     pub when_unsatisfiable: String,
+    pub topology_key: String,
+    pub max_skew: i32,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -126,6 +136,17 @@ pub struct PodStatus {
     pub message: String,
     pub start_time: Option<String>,
     pub conditions: Vec<PodCondition>,
+    pub init_container_statuses: Vec<ContainerStatus>,
+    pub container_statuses: Vec<ContainerStatus>,
+}
+
+/// What a container has now, which differs from its spec during a resize.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ContainerStatus {
+    pub name: String,
+    pub resources: Option<Requirements>,
+    pub allocated_resources: Resources,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -174,9 +195,19 @@ impl Pod {
             .find(|condition| condition.r#type == name && condition.status == "False")
     }
 
+    pub fn has_infeasible_resize(&self) -> bool {
+        self.status.conditions.iter().any(PodCondition::is_infeasible_resize)
+    }
+
     /// The scheduler has tried the pod and set it aside.
     pub fn is_unschedulable(&self) -> bool {
         self.status.conditions.iter().any(|condition| condition.reason == "Unschedulable")
+    }
+}
+
+impl PodCondition {
+    pub fn is_infeasible_resize(&self) -> bool {
+        self.r#type == "PodResizePending" && self.reason == "Infeasible"
     }
 }
 

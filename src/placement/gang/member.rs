@@ -6,9 +6,12 @@ use smol_str::SmolStr;
 
 use crate::model::{
     Address, Block, Domain, Gang, GangRank, Lifetime, MAX_SHAPES, NodeName, Reason, Refusal,
-    Request,
+    Request, TorAffinity,
 };
 use crate::policy::Policy;
+
+/// A smaller job of a large model stays under one switch, as it does under MindCluster.
+const LEAST_PODS_ACROSS_TORS: usize = 4;
 
 pub struct GangMember {
     pub gang: Arc<Gang>,
@@ -17,6 +20,9 @@ pub struct GangMember {
     pub required: Option<SmolStr>,
     pub preferred: Option<SmolStr>,
     pub runs: Vec<Run>,
+    /// The pods of each block that stays in one super-pod, even if that is a single pod.
+    pub super_pod_block: Option<Run>,
+    pub idlest: bool,
 }
 
 /// Ranks `0..pods` stay in one group of the level, as do the next so many.
@@ -26,6 +32,16 @@ pub struct Run {
     /// `None` for the narrowest.
     pub level: Option<SmolStr>,
     pub soft: bool,
+}
+
+impl Run {
+    fn of(block: &Block, cards_per_pod: u32) -> Self {
+        Self {
+            pods: (block.cards / cards_per_pod).max(1),
+            level: block.level.clone(),
+            soft: block.soft,
+        }
+    }
 }
 
 /// Members with the same key pose the same problem to the planner.
@@ -46,23 +62,45 @@ impl GangMember {
         rank: u32,
         request: &Request,
         policy: &Policy,
+        is_single_tor_layer: bool,
     ) -> Result<Option<Self>, Refusal> {
         let own = &request.membership.locality;
         let shared =
             gang.locality.as_ref().map_err(|why| Reason::invalid(why.clone()).unresolvable())?;
-        let required = own.required.as_ref().or(shared.required.as_ref()).cloned();
-        let preferred = own.preferred.as_ref().or(shared.preferred.as_ref()).cloned();
+        let size = gang.declared.unwrap_or(gang.members.len());
+        let (is_gang, tor) = (size > 1, own.tor.or(shared.tor).filter(|_| size > 1));
+        let needs_one = |tor: &TorAffinity| {
+            is_single_tor_layer
+                || (*tor == TorAffinity::LargeModel && size < LEAST_PODS_ACROSS_TORS)
+        };
+        let level = |own: &Option<SmolStr>, shared: &Option<SmolStr>, tor: Option<TorAffinity>| {
+            own.clone().or(shared.clone()).or(tor.map(|_| Domain::TOR.into()))
+        };
+        let required = level(&own.required, &shared.required, tor.filter(needs_one));
+        let preferred = level(&own.preferred, &shared.preferred, tor);
         let all_or_nothing = request.membership.all_or_nothing || required.is_some();
         if all_or_nothing && gang.awaits_workload {
             return Err(Reason::GangSizeUnknown.unresolvable());
         }
+        if request.membership.awaits_minimum
+            && gang.ranks.len() < size
+            && gang.members.iter().all(|it| it.request.is_some())
+        {
+            return Err(
+                Reason::GangIncomplete { present: gang.ranks.len(), needed: size }.unresolvable()
+            );
+        }
         let blocks = if own.blocks.is_empty() { &shared.blocks } else { &own.blocks };
-        let is_gang = gang.declared.unwrap_or(gang.members.len()) > 1;
+        let in_super_pod =
+            blocks.iter().find(|it| it.cards > 0 && it.level.as_deref() == Some(Domain::SUPER_POD));
+        let super_pod_block = in_super_pod.map(|block| Run::of(block, cards_per_pod(request)));
+        let idlest = own.idlest || shared.idlest;
         let default_block = if is_gang { policy.atomic_gpu_group_size } else { 0 };
         let runs = runs(blocks, default_block, cards_per_pod(request))
             .map_err(|why| Reason::invalid(why).unresolvable())?;
         let has_constraints = required.is_some() || preferred.is_some() || !runs.is_empty();
-        if !(has_constraints || is_gang && (all_or_nothing || policy.weights.fabric > 0)) {
+        let wants_plan = all_or_nothing || policy.weights.fabric > 0 || super_pod_block.is_some();
+        if !(has_constraints || idlest || is_gang && wants_plan) {
             return Ok(None);
         }
         if gang.shapes.len() > MAX_SHAPES {
@@ -74,13 +112,21 @@ impl GangMember {
             };
         }
         let id = GangRank { gang: gang.name.clone(), rank };
-        Ok(Some(Self { gang, id, all_or_nothing, required, preferred, runs }))
+        Ok(Some(Self {
+            gang,
+            id,
+            all_or_nothing,
+            required,
+            preferred,
+            runs,
+            super_pod_block,
+            idlest,
+        }))
     }
 
     /// The position of the pod's request in [`Gang::shapes`].
     pub fn shape(&self) -> usize {
-        let members = &self.gang.members;
-        members.binary_search_by_key(&self.id.rank, |it| it.rank).map_or(0, |at| members[at].shape)
+        self.gang.member(self.id.rank).map_or(0, |member| member.shape)
     }
 
     pub fn plan_key(&self) -> PlanKey {
@@ -107,12 +153,20 @@ impl GangMember {
         self.runs.iter().any(|run| !run.soft)
     }
 
-    /// `anchor` finds a node that the gang has among the ranks that pass its test.
-    pub fn bounds(&self, anchor: impl Fn(&dyn Fn(u32) -> bool) -> Option<Anchor>) -> Bounds {
+    /// `anchor` finds a node that the gang has among the ranks that pass its test. Without `by_rank`,
+    /// the bounds are the same for every member.
+    pub fn bounds(
+        &self,
+        by_rank: bool,
+        anchor: impl Fn(&dyn Fn(u32) -> bool) -> Option<Anchor>,
+    ) -> Bounds {
         let whole = self.required.iter().map(|level| (Some(level.clone()), anchor(&|_| true)));
         let hard = self.runs.iter().filter(|run| !run.soft);
         let runs = hard.map(|run| {
-            (run.level.clone(), anchor(&|rank| rank / run.pods == self.id.rank / run.pods))
+            (
+                run.level.clone(),
+                anchor(&|rank| by_rank && rank / run.pods == self.id.rank / run.pods),
+            )
         });
         Bounds(whole.chain(runs).collect())
     }
@@ -133,12 +187,8 @@ fn runs(blocks: &[Block], default_cards: u32, per_pod: u32) -> Result<Vec<Run>, 
     }
     let default = [Block { cards: default_cards, level: None, soft: false }];
     let blocks = if blocks.is_empty() { &default } else { blocks };
-    let run = |block: &Block| Run {
-        pods: block.cards / per_pod,
-        level: block.level.clone(),
-        soft: block.soft,
-    };
-    let mut runs: Vec<Run> = blocks.iter().map(run).filter(|run| run.pods > 1).collect();
+    let mut runs: Vec<Run> =
+        blocks.iter().map(|block| Run::of(block, per_pod)).filter(|run| run.pods > 1).collect();
     runs.sort_by_key(|run| run.pods);
     match runs.windows(2).find(|pair| pair[1].pods % pair[0].pods != 0) {
         Some(pair) => Err(format!(
@@ -174,7 +224,7 @@ impl Bounds {
 }
 
 /// The path to the node's group of this level, and the node's name if it is that group.
-fn group_of<'a>(
+pub(super) fn group_of<'a>(
     node: &'a str,
     address: &'a [Domain],
     level: Option<&str>,

@@ -1,34 +1,55 @@
 //! Places a gang as a whole: which nodes could take how many members, and who goes where.
 
+mod affinity;
 mod member;
 mod room;
+mod search;
 #[cfg(test)]
 mod tests;
 mod tree;
 
 use std::collections::{BTreeMap, HashMap};
 
+use rayon::prelude::*;
+
 pub use member::{Bounds, GangMember, PlanKey};
 pub(super) use room::room_alone;
 
 use super::{CycleState, NodeInfoRef};
-use crate::model::{Assignment, CardSet, Labels, Member, Reason, Refusal, Request};
+use crate::model::{Assignment, CardSet, Domain, Labels, MAX_SHAPES, Member, Reason, Refusal};
+use affinity::Affinities;
 use member::Run;
 use room::{DraftNode, Room};
 use tree::{Demand, Spot, Tree};
 
 /// How many groups are tried for a gang whose members differ, before only the widest is.
 const MAX_SCOPES: usize = 32;
+/// Fewer nodes than this are not worth another thread.
+const MIN_NODES_PER_TASK: usize = 256;
 
 /// A node, without anything that is only planned for this gang.
 pub struct Candidate<'a> {
+    pub name: &'a str,
     pub node: NodeInfoRef<'a>,
     pub labels: &'a Labels,
-    /// The scheduler would put the arriving pod here.
-    pub offered: bool,
     /// The ranks of the members that are here already, and their cards.
     pub placed: Vec<u32>,
     pub taken: CardSet,
+}
+
+/// Members that need the same, and that may go to the same nodes.
+#[derive(PartialEq)]
+pub struct Class {
+    pub shape: usize,
+    /// By candidate: whether the scheduler would put such a member there.
+    pub nodes: Vec<bool>,
+}
+
+/// A member that needs a place.
+#[derive(Clone, Copy)]
+pub struct Missing<'a> {
+    pub member: &'a Member,
+    pub class: usize,
 }
 
 /// One member's place.
@@ -48,7 +69,8 @@ pub fn plan(
     candidates: &[Candidate],
     cycle: &CycleState,
     member: &GangMember,
-    missing: &[&Member],
+    (classes, missing): (&[Class], &[Missing]),
+    placed: usize,
     whole: bool,
     accept: &dyn Fn(&[PlannedPod]) -> Result<(), Refusal>,
 ) -> Result<Vec<PlannedPod>, Refusal> {
@@ -56,7 +78,13 @@ pub fn plan(
         member.gang.shapes.iter().map(|request| CycleState::new(request, &cycle.policies, true));
     let mut planner = Planner {
         candidates,
-        own: cycle.request,
+        classes,
+        reserve_nodes: member
+            .super_pod_block
+            .as_ref()
+            .map_or(0, |_| cycle.policy.reserve_nodes as usize),
+        affinities: (!member.gang.terms.is_empty())
+            .then(|| Affinities::new(member, candidates, false)),
         member,
         shapes: shapes.collect::<Result<_, _>>()?,
         rooms: HashMap::new(),
@@ -64,18 +92,19 @@ pub fn plan(
     let run = member.longest_hard_run();
     let mut members = missing.to_vec();
     let (own, own_run) = (member.id.rank, member.id.rank / run);
-    members.sort_by_key(|it| ((it.rank / run).abs_diff(own_run), it.rank / run, it.rank != own));
-    let own_run = members.iter().take_while(|it| it.rank / run == own_run).count();
-    let placed = member.gang.members.len() - missing.len();
+    members.sort_by_key(|Missing { member: it, .. }| {
+        ((it.rank / run).abs_diff(own_run), it.rank / run, it.rank != own)
+    });
+    let own_run = members.iter().take_while(|it| it.member.rank / run == own_run).count();
     let quorum =
         member.gang.declared.map_or(missing.len(), |declared| declared.saturating_sub(placed));
     let least = if whole || member.required.is_some() { quorum.max(own_run) } else { own_run }
         .min(members.len());
     loop {
         let level = member.required.clone();
-        let planned = planner
-            .plan(&members)
-            .ok_or(Reason::GangDoesNotFit { pods: least, level, run }.unresolvable());
+        let planned = planner.plan(&members).ok_or(
+            Reason::GangDoesNotFit { pods: least, level, run, kept_for: None }.unresolvable(),
+        );
         let planned = planned.and_then(|planned| accept(&planned).map(|()| planned));
         if planned.is_ok() || members.len() <= least.max(1) {
             return planned;
@@ -86,10 +115,14 @@ pub fn plan(
 
 struct Planner<'a, 'c> {
     candidates: &'c [Candidate<'c>],
-    own: &'a Request,
+    classes: &'c [Class],
+    /// How many nodes of each super-pod to leave free, if possible.
+    reserve_nodes: usize,
+    /// `None` if the gang has no terms.
+    affinities: Option<Affinities<'a>>,
     member: &'a GangMember,
     shapes: Vec<CycleState<'a>>,
-    /// By shape and by whether members may share cards: each candidate's room before any planned hold.
+    /// By class and by whether members may share cards: each candidate's room before any planned hold.
     rooms: HashMap<(usize, bool), Vec<Room>>,
 }
 
@@ -99,35 +132,48 @@ struct Constraints<'a> {
     share_cards: bool,
     level: Option<&'a str>,
     runs: &'a [Run],
+    reserve_nodes: usize,
 }
 
 /// The nodes that the planned holds so far have changed, with the ranks that they gained.
 type Draft = BTreeMap<usize, (DraftNode, Vec<u32>)>;
 
 impl<'a> Planner<'a, '_> {
-    /// Gives up preferences one by one: the preferred level, soft runs, and last a card for each member.
-    fn plan(&mut self, members: &[&Member]) -> Option<Vec<PlannedPod>> {
-        let member = self.member;
-        let mut by_shape = BTreeMap::<usize, Vec<u32>>::new();
-        for member in members {
-            by_shape.entry(member.shape).or_default().push(member.rank);
+    fn plan(&mut self, members: &[Missing]) -> Option<Vec<PlannedPod>> {
+        let mut by_class = BTreeMap::<usize, Vec<u32>>::new();
+        for Missing { member, class } in members {
+            by_class.entry(*class).or_default().push(member.rank);
         }
-        by_shape.values_mut().for_each(|ranks| ranks.sort_unstable());
-        let mut by_shape: Vec<(usize, Vec<u32>)> = by_shape.into_iter().collect();
+        by_class.values_mut().for_each(|ranks| ranks.sort_unstable());
+        let mut by_class: Vec<(usize, Vec<u32>)> = by_class.into_iter().collect();
         // The largest pods first: small ones fit in what they leave.
-        by_shape.sort_by_key(|(shape, _)| {
-            std::cmp::Reverse(member::cards_per_pod(self.shapes[*shape].request))
+        by_class.sort_by_key(|(class, _)| {
+            let request = self.cycle(*class).request;
+            (std::cmp::Reverse(member::cards_per_pod(request)), self.classes[*class].shape)
         });
+        let is_exact = by_class.len() == 1
+            && self.affinities.is_none()
+            && !self.shapes.iter().any(|shape| shape.request.one_per_node);
+        let planned =
+            (by_class.len() <= MAX_SHAPES).then(|| self.plan_on_tree(&by_class)).flatten();
+        planned.or_else(|| (!is_exact).then(|| search::search(self, members))?)
+    }
 
+    /// Gives up preferences one by one: the preferred level, the reserve of nodes, soft runs, and
+    /// last a card for each member.
+    fn plan_on_tree(&mut self, by_class: &[(usize, Vec<u32>)]) -> Option<Vec<PlannedPod>> {
+        let member = self.member;
         let hard: Vec<Run> = member.runs.iter().filter(|run| !run.soft).cloned().collect();
         let run_sets = [Some(&member.runs), (hard.len() < member.runs.len()).then_some(&hard)];
+        let reserves = [Some(self.reserve_nodes), (self.reserve_nodes > 0).then_some(0)];
         let levels = [member.preferred.as_deref().map(Some), Some(None)];
         for share_cards in [false, true] {
             for runs in run_sets.into_iter().flatten() {
-                for level in levels.into_iter().flatten() {
-                    if let Some(planned) =
-                        self.attempt(&by_shape, Constraints { share_cards, level, runs })
-                    {
+                for reserve_nodes in reserves.into_iter().flatten() {
+                    let constraints =
+                        |level| Constraints { share_cards, level, runs, reserve_nodes };
+                    let mut attempts = levels.into_iter().flatten().map(constraints);
+                    if let Some(planned) = attempts.find_map(|it| self.attempt(by_class, it)) {
                         return Some(planned);
                     }
                 }
@@ -139,25 +185,28 @@ impl<'a> Planner<'a, '_> {
     /// Tries the best nodes alone first, then also the next best, and so on.
     fn attempt(
         &mut self,
-        by_shape: &[(usize, Vec<u32>)],
+        by_class: &[(usize, Vec<u32>)],
         constraints: Constraints,
     ) -> Option<Vec<PlannedPod>> {
-        let ((shape, ranks), others) = by_shape.split_first()?;
-        let key = (*shape, constraints.share_cards);
+        let ((class, ranks), others) = by_class.split_first()?;
+        let key = (*class, constraints.share_cards);
         if !self.rooms.contains_key(&key) {
             let rooms = (0..self.candidates.len())
-                .map(|node| self.room(node, *shape, constraints, &Draft::new()));
-            self.rooms.insert(key, rooms.collect());
+                .into_par_iter()
+                .with_min_len(MIN_NODES_PER_TASK)
+                .map(|node| self.room(node, *class, constraints, &Draft::new()));
+            let rooms = rooms.collect();
+            self.rooms.insert(key, rooms);
         }
         let rooms = &self.rooms[&key];
-        let mut floors = room::floors(rooms, self.shapes[*shape].policy.weights.fabric.into());
+        let mut floors = room::floors(rooms, self.cycle(*class).policy.weights.fabric.into());
         floors.retain(|&floor| {
             rooms.iter().map(|room| room.at_least(floor)).sum::<usize>() >= ranks.len()
         });
         floors.into_iter().find_map(|floor| {
             let spots =
                 rooms.iter().enumerate().map(|(node, room)| self.spot(node, room, floor, &[]));
-            // A node with no room for this shape may be the only place for another.
+            // A node with no room for this class may be the only place for another.
             let mut tree =
                 self.tree(spots.filter(|spot| spot.matters() || !others.is_empty()), constraints);
             let mut scopes = tree.scopes(ranks.len());
@@ -170,7 +219,7 @@ impl<'a> Planner<'a, '_> {
                 let (mut draft, mut planned) = (Draft::new(), Vec::new());
                 let layout =
                     tree.lay_out(scope, Demand { ranks, more_to_come: !others.is_empty() })?;
-                self.book(*shape, &layout, constraints, &mut draft, &mut planned)?;
+                self.book(*class, &layout, constraints, &mut draft, &mut planned)?;
                 if !others.is_empty() {
                     self.add_others(
                         others,
@@ -180,42 +229,53 @@ impl<'a> Planner<'a, '_> {
                         &mut planned,
                     )?;
                 }
-                Some(planned)
+                self.keeps_terms(&planned).then_some(planned)
+            })
+        })
+    }
+
+    fn cycle(&self, class: usize) -> &CycleState<'a> {
+        &self.shapes[self.classes[class].shape]
+    }
+
+    fn keeps_terms(&self, planned: &[PlannedPod]) -> bool {
+        self.affinities.clone().is_none_or(|mut affinities| {
+            planned.iter().all(|pod| {
+                let node = &self.candidates[pod.node];
+                let member =
+                    self.member.gang.member(pod.rank).filter(|it| affinities.admit(it, node));
+                member.inspect(|member| affinities.count(member, node, 1)).is_some()
             })
         })
     }
 
     fn add_others(
         &self,
-        by_shape: &[(usize, Vec<u32>)],
+        by_class: &[(usize, Vec<u32>)],
         nodes: &[usize],
         constraints: Constraints,
         draft: &mut Draft,
         planned: &mut Vec<PlannedPod>,
     ) -> Option<()> {
-        for (position, (shape, ranks)) in by_shape.iter().enumerate() {
+        for (position, (class, ranks)) in by_class.iter().enumerate() {
             let spot = |&node: &usize| {
                 let gained = draft.get(&node).map_or(&[][..], |(_, ranks)| ranks);
-                self.spot(node, &self.room(node, *shape, constraints, draft), f32::MIN, gained)
+                self.spot(node, &self.room(node, *class, constraints, draft), f32::MIN, gained)
             };
             let mut tree = self.tree(nodes.iter().map(spot).filter(Spot::matters), constraints);
-            let demand = Demand { ranks, more_to_come: position + 1 < by_shape.len() };
+            let demand = Demand { ranks, more_to_come: position + 1 < by_class.len() };
             let layout = tree
                 .scopes(ranks.len())
                 .into_iter()
                 .find_map(|scope| tree.lay_out(scope, demand))?;
-            self.book(*shape, &layout, constraints, draft, planned)?;
+            self.book(*class, &layout, constraints, draft, planned)?;
         }
         Some(())
     }
 
-    fn room(&self, node: usize, shape: usize, constraints: Constraints, draft: &Draft) -> Room {
-        let (candidate, cycle) = (&self.candidates[node], &self.shapes[shape]);
-        // The scheduler has said nothing of the nodes for pods that select other ones.
-        let selector = &cycle.request.node_selector;
-        if !candidate.labels.include(selector)
-            || (!candidate.offered && *selector == self.own.node_selector)
-        {
+    fn room(&self, node: usize, class: usize, constraints: Constraints, draft: &Draft) -> Room {
+        let (candidate, cycle) = (&self.candidates[node], self.cycle(class));
+        if !self.classes[class].nodes[node] {
             return Room::default();
         }
         let draft_node = draft
@@ -239,18 +299,32 @@ impl<'a> Planner<'a, '_> {
     fn tree<'s>(&self, spots: impl Iterator<Item = Spot<'s>>, constraints: Constraints) -> Tree {
         let levels: Vec<&str> =
             self.member.required.as_deref().into_iter().chain(constraints.level).collect();
-        Tree::new(spots, &levels, constraints.runs)
+        let mut reserved = HashMap::<&str, usize>::new();
+        let spots = spots.filter(|spot| {
+            let is_free = constraints.reserve_nodes > 0 && spot.room > 0 && spot.placed.is_empty();
+            let super_pod = spot.address.iter().find(|it| is_free && it.level == Domain::SUPER_POD);
+            super_pod.is_none_or(|super_pod| {
+                let count = reserved.entry(&super_pod.name).or_default();
+                *count += 1;
+                *count > constraints.reserve_nodes
+            })
+        });
+        let mut tree = Tree::new(spots, &levels, constraints.runs);
+        if self.member.idlest {
+            tree.prefer_idlest();
+        }
+        tree
     }
 
     fn book(
         &self,
-        shape: usize,
+        class: usize,
         layout: &[(u32, usize)],
         constraints: Constraints,
         draft: &mut Draft,
         planned: &mut Vec<PlannedPod>,
     ) -> Option<()> {
-        let cycle = &self.shapes[shape];
+        let cycle = self.cycle(class);
         for &(rank, node) in layout {
             let candidate = &self.candidates[node];
             let (draft_node, ranks) =
@@ -261,7 +335,7 @@ impl<'a> Planner<'a, '_> {
             planned.push(PlannedPod {
                 rank,
                 node,
-                shape,
+                shape: self.classes[class].shape,
                 alternative: placement.alternative,
                 assignment,
             });

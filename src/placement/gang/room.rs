@@ -6,7 +6,7 @@ use super::Candidate;
 use crate::model::{CardSet, ContainerRequest, HostShare, Queue, Sharing, Usage};
 use crate::placement::{
     CycleState, EligibleCards, NodeInfoRef, Placement, QUEUE_WEIGHT, allocatable, cards_of, fit,
-    grants_of, has_host_room, place_among,
+    grants_of, host_room, place_among,
 };
 
 /// More than the kubelet runs by default.
@@ -72,6 +72,11 @@ impl DraftNode {
         }
     }
 
+    /// How many more members the node could take, up to `most`.
+    pub fn count(mut self, node: NodeInfoRef, cycle: &CycleState, most: usize) -> usize {
+        std::iter::from_fn(|| self.place(node, cycle, true, true)).take(most).count()
+    }
+
     pub fn room(mut self, node: NodeInfoRef, cycle: &CycleState, share_cards: bool) -> Room {
         let quality = |earlier: usize, Placement { alternative, terms, .. }: &Placement| {
             // Slices could all go to one node, where their binds would time out. Pods with cards
@@ -83,8 +88,14 @@ impl DraftNode {
                 + f32::from(cycle.weights.health) * terms.health
                 + f32::from(QUEUE_WEIGHT) * queue
         };
-        let Some(first) = self.add(node, cycle, share_cards) else { return Room::default() };
+        let is_barred = cycle.request.one_per_node && self.occupied;
+        let Some(first) = self.add(node, cycle, share_cards).filter(|_| !is_barred) else {
+            return Room::default();
+        };
         let mut room = Room { qualities: smallvec![quality(0, &first)], score: first.score };
+        if cycle.request.one_per_node {
+            return room;
+        }
         if let Some(more) =
             self.single_cards_left(node, cycle, first.alternative).filter(|_| !share_cards)
         {
@@ -104,8 +115,7 @@ impl DraftNode {
         cycle: &CycleState,
         alternative: usize,
     ) -> Option<usize> {
-        let (request, is_plain) =
-            (cycle.request, node.faults.is_empty() && !cycle.request.one_per_node);
+        let request = cycle.request;
         let [only @ ContainerRequest { count: 1, .. }] = request.cards[alternative].containers[..]
         else {
             return None;
@@ -114,16 +124,13 @@ impl DraftNode {
             EligibleCards::survey(NodeInfoRef { usage: &self.usage, ..node }, cycle, alternative)?
                 .ok()
                 .filter(|eligible| {
-                    is_plain
+                    node.faults.is_empty()
                         && eligible.request.pool.is_none()
                         && !allocatable::is_limited(eligible)
                 })?;
         let cards = (eligible.allowed - self.taken)
             & fit::with_room(&self.usage.cards, eligible.request, &only);
-        let totals = std::iter::successors(Some(self.usage.host.plus(request.host)), |used| {
-            Some(used.plus(request.host))
-        });
-        Some(totals.take(cards.len()).take_while(|used| used.within(node.allocatable)).count())
+        Some(host_room(eligible.node, request).min(cards.len() as u64) as usize)
     }
 
     /// Places one more member: on cards that the gang does not have yet, if there are any.
@@ -144,7 +151,7 @@ impl DraftNode {
         rough: bool,
     ) -> Option<Placement> {
         let (request, now) = (cycle.request, NodeInfoRef { usage: &self.usage, ..node });
-        if !has_host_room(now, cycle) || (request.one_per_node && self.occupied) {
+        if host_room(now, request) == 0 {
             return None;
         }
         let placement = (0..request.cards.len()).find_map(|alternative| {
@@ -170,6 +177,7 @@ impl DraftNode {
             self.usage.add(node.inventory, [(HostShare::default(), &grants[..])]);
         }
         self.usage.host = self.usage.host.plus(request.host);
+        self.usage.scalars.add(&request.scalars, node.scalars);
         (self.taken, self.occupied) = (self.taken | cards, true);
         Some(placement)
     }

@@ -58,6 +58,9 @@ struct Group {
     /// What its children can take in whole runs.
     room_in_runs: usize,
     score: f32,
+    is_super_pod: bool,
+    /// The room of its super-pod, if the gang wants the idlest.
+    idleness: usize,
     /// In rising order.
     placed: Vec<u32>,
 }
@@ -104,6 +107,15 @@ impl Tree {
         tree
     }
 
+    /// From now on, of two groups the one in the super-pod with more room counts as the tighter.
+    pub fn prefer_idlest(&mut self) {
+        for id in 0..self.groups.len() {
+            let Group { is_super_pod, room, parent, .. } = self.groups[id];
+            self.groups[id].idleness =
+                if is_super_pod { room } else { self.groups[parent].idleness };
+        }
+    }
+
     fn add<'a>(
         &mut self,
         spot: Spot<'a>,
@@ -136,6 +148,7 @@ impl Tree {
                         parent,
                         tier: domain.tier,
                         confined,
+                        is_super_pod: domain.level == Domain::SUPER_POD,
                         run: run_at(Some(&domain.level)).unwrap_or(1),
                         ..Group::default()
                     })
@@ -185,9 +198,10 @@ impl Tree {
     }
 
     /// Less is tighter; the better node settles ties.
-    fn tightness(&self, id: usize) -> (usize, Reverse<u32>, usize) {
+    fn tightness(&self, id: usize) -> impl Ord + use<> {
+        let group = &self.groups[id];
         // Scores are never negative, so their bits are in their order.
-        (self.groups[id].room, Reverse(self.groups[id].score.to_bits()), id)
+        (Reverse(group.idleness), group.room, Reverse(group.score.to_bits()), id)
     }
 
     pub fn nodes(&self, scope: usize) -> Vec<usize> {

@@ -65,6 +65,7 @@ fn check(
             usage: &usage,
             waste_model: &waste_model,
             allocatable: HostShare::default(),
+            scalars: &Default::default(),
             address: &[],
             queue: Default::default(),
         };

@@ -88,6 +88,7 @@ impl Rig {
             usage: &usage,
             waste_model: &waste_model,
             allocatable: self.allocatable,
+            scalars: &Default::default(),
             address: &[],
             queue: Default::default(),
         };

@@ -150,6 +150,7 @@ impl Placer for Driver<'_> {
             pod,
             node: self.names[node].as_str().into(),
             host: request.host,
+            scalars: Default::default(),
             records,
             card_type: None,
             priority: 0,

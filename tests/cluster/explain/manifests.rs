@@ -59,7 +59,8 @@ fn every_kind_of_workload_is_placed_whole_or_told_how_many_pods_fit() {
     }
     for workload in workloads(4) {
         let explained = explain_on(&cluster(), &workload.to_string()).unwrap()[0].take();
-        let is_whole = workload["apiVersion"] == "batch.volcano.sh/v1alpha1";
+        let is_whole = workload["apiVersion"] == "batch.volcano.sh/v1alpha1"
+            || workload["kind"] == "LeaderWorkerSet";
         let (change, placed) = if is_whole {
             ("make the gang 3 pods in place of 4", 0)
         } else {
@@ -274,4 +275,66 @@ fn a_manifest_that_cannot_be_explained_says_why() {
     let error =
         toposched(&["explain", "finetun", "--snapshot=examples/cluster.yaml"], "").unwrap_err();
     assert!(error.contains("did you mean `default/finetune`?"), "{error}");
+}
+
+#[test]
+fn an_ascend_jobs_own_keys_count_for_its_pods() {
+    let atlas = |name: &str| {
+        fleet::chips(name, fleet::A910, 8, "module-910b-8").annotated("superPodID", &name[1..2])
+    };
+    let roles = json!({"Scheduler": role(1, json!({"cpu": 1})), "Worker": role(2, json!({fleet::A910: 8}))});
+    let job = object("AscendJob", json!({"replicaSpecs": roles}))
+        .and("apiVersion", "mindxdl.gitee.com/v1");
+    let job = job.annotated("sp-block", "16").to_string();
+    for (nodes, verdict) in [(["n10", "n11"], "fits"), (["n10", "n20"], "doesNotFit")] {
+        assert_eq!(
+            explain_on(&dump(nodes.map(atlas), [], []), &job).unwrap()[0]["verdict"],
+            verdict
+        );
+    }
+}
+
+#[test]
+fn a_train_job_is_expanded_with_its_runtime_from_the_manifest_or_the_cluster() {
+    let pods =
+        json!({"spec": {"template": {"spec": {"containers": [{"name": "node", "image": "x"}]}}}});
+    let launcher = pods.clone().labelled("trainer.kubeflow.org/trainjob-ancestor-step", "trainer");
+    let jobs =
+        json!([{"name": "node", "template": pods}, {"name": "launcher", "template": launcher}]);
+    let spec = json!({"mlPolicy": {"mpi": {"runLauncherAsNode": true}}, "template": {"spec": {"replicatedJobs": jobs}}});
+    let runtime =
+        object("ClusterTrainingRuntime", spec).and("apiVersion", "trainer.kubeflow.org/v1alpha1");
+    let job = |nodes: u32| {
+        let trainer = json!({"numNodes": nodes, "resourcesPerNode": {"limits": whole(4)}});
+        object("TrainJob", json!({"runtimeRef": {"name": "train"}, "trainer": trainer}))
+    };
+    let with_runtime =
+        dump(["oak", "elm", "fir"].map(|name| node(name, 4, 8000)), [], [runtime.clone()]);
+    let summary = |cluster: &Value, manifest: Value| {
+        explain_on(cluster, &manifest.to_string()).map(|it| text(&it[0]["summary"]).to_owned())
+    };
+    assert_eq!(summary(&with_runtime, job(3)).unwrap(), "fits: all 3 pods have a place");
+    assert!(
+        summary(&cluster(), json!([job(4), runtime]))
+            .unwrap()
+            .starts_with("has room for 3 of its 4")
+    );
+    assert!(summary(&cluster(), job(3)).unwrap_err().contains("its runtime `train` was not found"));
+}
+
+#[test]
+fn a_daemon_set_has_a_pod_on_each_node_that_it_selects() {
+    let pooled = |name| node(name, 4, 8000).labelled("pool", "a");
+    let nodes =
+        [pooled("oak").with("unschedulable", json!(true)), pooled("elm"), node("fir", 4, 8000)];
+    let mut set = object("DaemonSet", role(1, whole(1)));
+    set["spec"]["template"]["spec"]["nodeSelector"] = json!({"pool": "a"});
+    let summary = |pods: Vec<Value>| {
+        explain_on(&dump(nodes.clone(), pods, []), &set.to_string()).unwrap()[0]["summary"].take()
+    };
+    assert_eq!(summary(Vec::new()), "fits: all 2 pods have a place");
+    assert!(
+        text(&summary(vec![resident("full", "elm", &[0, 1, 2, 3], 8000, 100)]))
+            .starts_with("has room for 1 of its 2")
+    );
 }

@@ -7,7 +7,7 @@ mod remedies;
 use crate::harness::*;
 
 impl Testbed {
-    fn explain(&self, pod: &str) -> Value {
+    pub fn explain(&self, pod: &str) -> Value {
         toposched_json(
             &["explain", pod, "--kubeconfig", self.plane.kubeconfig_of("admin").to_str().unwrap()],
             "",

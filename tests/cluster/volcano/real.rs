@@ -355,3 +355,58 @@ async fn thirty_slices_of_one_group_start_with_no_denied_binding() {
     assert_eq!((bridge.settle().await.len(), bridge.extender.failed_binds().await), (0, denied));
     bridge.finish().await;
 }
+
+#[test_with::env(VOLCANO_BIN)]
+#[tokio::test]
+async fn blocks_start_on_two_super_pods_beside_a_scheduler_pod_with_a_workers_rank() {
+    let atlas = |name: &str| {
+        fleet::chips(name, fleet::A910, 8, "module-910b-8").annotated("superPodID", &name[1..2])
+    };
+    let mut bridge = volcano!(["n10", "n11", "n20", "n21"].map(atlas));
+    let ranked = |pod: Value, role, rank: usize| {
+        pod.annotated("volcano.sh/task-spec", role)
+            .annotated("hccl/rankIndex", &rank.to_string())
+            .annotated("sp-block", "16")
+    };
+    bridge.create(ranked(member("job", 9, json!({"cpu": 1})), "scheduler", 0)).await;
+    let group = object("PodGroup", "job", json!({"minMember": 5, "queue": "default"}));
+    bridge.api.create(&format!("{API}/namespaces/default/podgroups"), &group).await;
+    bridge
+        .create_all(
+            (0..4).map(|rank| ranked(member("job", rank, json!({fleet::A910: 8})), "worker", rank)),
+        )
+        .await;
+    bridge.wait_until_pod_is_seen("job-3").await;
+    start_volcano(&mut bridge).await;
+    let mut places = Vec::new();
+    for rank in 0..4 {
+        let pod = bridge.running(&format!("job-{rank}")).await;
+        places.push(
+            ["super-pod-rank", "super-pod-id"].map(|key| annotation(&pod, key).unwrap()).concat(),
+        );
+    }
+    assert!(places == ["01", "01", "12", "12"] || places == ["02", "02", "11", "11"], "{places:?}");
+    bridge.finish().await;
+}
+
+#[test_with::env(VOLCANO_BIN)]
+#[tokio::test]
+async fn a_member_whose_binding_is_denied_keeps_its_cards_for_its_retry() {
+    let mut bridge = volcano!([node("oak", 2, 20_000)]);
+    submit(&bridge, "gang", (0..2).map(|number| member("gang", number, whole(1))).collect()).await;
+    bridge.deny_writes_to("gang-1", &["pods/binding"]).await;
+    let recorder = start_volcano(&mut bridge).await;
+    bridge.running("gang-0").await;
+    let rival = bridge.create(pod("rival", whole(1))).await;
+    // A kube-scheduler that asks at any moment of several retries finds the card taken.
+    let (retries, mut was_kept) = (count(&recorder, "allocate"), false);
+    while count(&recorder, "allocate") < retries + 2 || !was_kept {
+        let verdict = format!("{:?}", bridge.extender.filter(&rival, &["oak"]).await);
+        assert!(!verdict.contains("Fits") && count(&recorder, "close") < 100, "{verdict}");
+        was_kept |= verdict.contains("kept for pod default/gang-1");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    bridge.api.delete_all(&format!("{ADMISSION}/validatingadmissionpolicybindings")).await;
+    bridge.running("gang-1").await;
+    bridge.finish().await;
+}

@@ -1,5 +1,9 @@
 //! The fabric, and gangs under kube-scheduler.
 
+mod brute_force;
+pub mod filters;
+mod workloads;
+
 use std::collections::BTreeSet;
 
 use crate::harness::*;
@@ -25,7 +29,7 @@ pub fn member(gang: &str, rank: usize, size: usize, limits: Value) -> Value {
         .annotated("toposched.io/rank", &rank.to_string())
 }
 
-/// A LeaderWorkerSet's pod: such a gang is not all-or-nothing.
+/// A LeaderWorkerSet's pod.
 fn worker(gang: &str, rank: usize, size: usize, limits: Value) -> Value {
     (pod(&format!("{gang}-{rank}"), limits).labelled("leaderworkerset.sigs.k8s.io/name", gang))
         .annotated("leaderworkerset.sigs.k8s.io/size", &size.to_string())
@@ -194,14 +198,14 @@ async fn capacity_is_held_while_the_rest_arrive_also_across_a_restart() {
     let rivals =
         bed.create_all([pod("cards", whole(5)), pod("cpu", whole(1).and("cpu", 50))]).await;
     for _ in 0..2 {
-        bed.extender.expect_refusal(&rivals[0], "a2", "too few cards").await;
+        bed.extender.expect_refusal(&rivals[0], "a2", "kept for a gang, `default/red`").await;
         bed.extender.expect_refusal(&rivals[1], "a2", "kept for a gang").await;
         bed.extender.restart().await;
     }
     // A retry gives the place back to the gang, not to the cluster.
     bed.extender.expect_fit(&second, "a2").await;
     bed.extender.bind(&second, "nowhere").await.unwrap_err();
-    bed.extender.expect_refusal(&rivals[0], "a2", "too few cards").await;
+    bed.extender.expect_refusal(&rivals[0], "a2", "kept for a gang, `default/red`").await;
     bed.delete("red-1").await;
     bed.delete("red-0").await;
     bed.extender.expect_fit(&rivals[0], "a2").await;

@@ -1,0 +1,77 @@
+//! Reads the parts of a pod that the scheduler's own filters look at.
+
+use std::hash::BuildHasher;
+
+use k8s_openapi::api::core::v1::PodAffinityTerm;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::pod::containers;
+use crate::k8s::objects::{Object, Pod};
+use crate::model::{AffinityTerm, LabelRequirement, Labels, PodConstraints, TermBits};
+
+pub fn constraints(pod: &Pod) -> PodConstraints {
+    let spec = &pod.spec;
+    let claims: Vec<_> =
+        spec.volumes.iter().filter_map(|it| it.persistent_volume_claim.as_ref()).collect();
+    let mut spreads = spec.topology_spread_constraints.clone();
+    spreads.retain(|spread| spread.when_unsatisfiable == "DoNotSchedule");
+    let affinity: Vec<_> = spec
+        .affinity
+        .iter()
+        .filter_map(|(kind, it)| Some((kind, &it.as_ref()?.required)))
+        .collect();
+    let takes: Vec<_> = containers(pod).map(|(_, it)| (&it.resources, &it.ports)).collect();
+    let read = json!([
+        spec.node_selector,
+        affinity,
+        spec.tolerations,
+        spreads,
+        claims,
+        spec.resource_claims,
+        takes,
+        spec.resources,
+        spec.overhead
+    ]);
+    PodConstraints {
+        signature: foldhash::quality::FixedState::default().hash_one(read.to_string()),
+        labels: Labels::of(pod.labels()),
+        terms: terms(pod).collect(),
+        has_claims: !claims.is_empty() || !spec.resource_claims.is_empty(),
+        has_spread: !spreads.is_empty(),
+    }
+}
+
+/// The required terms that can select pods of the pod's own namespace.
+pub fn terms(pod: &Pod) -> impl Iterator<Item = AffinityTerm> {
+    let of_kind = move |(kind, is_anti): (&str, bool)| {
+        let affinity = pod.spec.affinity.get(kind).and_then(Option::as_ref);
+        let terms = affinity.and_then(|it| it.required.as_array()).into_iter().flatten();
+        terms.filter_map(move |it| term(pod, PodAffinityTerm::deserialize(it).ok()?, is_anti))
+    };
+    let kinds = [("podAffinity", false), ("podAntiAffinity", true)];
+    kinds.into_iter().flat_map(of_kind).take(TermBits::MAX_TERMS)
+}
+
+/// We do not see the labels of namespaces, so a namespace selector is taken to match.
+fn term(pod: &Pod, term: PodAffinityTerm, is_anti: bool) -> Option<AffinityTerm> {
+    let namespaces = term.namespaces.unwrap_or_default();
+    let is_here = namespaces.is_empty() || namespaces.iter().any(|it| it == pod.namespace_name());
+    let selector = term.label_selector.filter(|_| is_here || term.namespace_selector.is_some())?;
+    let labels = selector.match_labels.into_iter().flatten().map(|(key, value)| LabelRequirement {
+        key: key.into(),
+        values: Some(vec![value.into()]),
+        wanted: true,
+    });
+    let expressions =
+        selector.match_expressions.into_iter().flatten().map(|rule| LabelRequirement {
+            key: rule.key.into(),
+            values: rule
+                .operator
+                .ends_with("In")
+                .then(|| rule.values.into_iter().flatten().map(Into::into).collect()),
+            wanted: matches!(&*rule.operator, "In" | "Exists"),
+        });
+    let selector = labels.chain(expressions).collect();
+    Some(AffinityTerm { is_anti, topology_key: term.topology_key.into(), selector })
+}
