@@ -5,7 +5,7 @@ use std::path::Path;
 use strum::VariantNames;
 
 use crate::doctor::Check;
-use crate::k8s::objects::Hurdle;
+use crate::model::Hurdle;
 use crate::model::{ClosedReason, FaultLevel, Reason};
 
 fn sources(path: &Path) -> String {

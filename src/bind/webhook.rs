@@ -58,7 +58,6 @@ impl Binder {
         // Spare the trials of the pod's siblings if possible; but this pod is real, and they may not be.
         let assume = |trials| self.engine.assume(&pod, request, &binding.node, trials);
         let assumed = blocking(|| assume(Trials::Counted).or_else(|_| assume(Trials::Ignored)))?;
-        let assumed = assumed.sent_by_volcano();
         // We get no second attempt, so the pod's version must not come from a watch that lags.
         let prepared =
             self.prepare(assumed, request, Source::ApiServer, &Deadline { at, cancelled }).await?;

@@ -4,14 +4,15 @@ use std::collections::{HashMap, HashSet};
 
 use super::{Check, Context, Finding};
 use crate::device::hardware::Plugin;
-use crate::k8s::objects::{Constraints, Hurdle, Node, Object};
+use crate::k8s::objects::{Node, Object};
 use crate::model::Labels;
+use crate::model::{Hurdle, NodeConstraints};
 use crate::snapshot::{DAEMON_SETS, Installed, Program};
 use crate::text::some_of;
 
 #[derive(Default)]
 pub struct Plugins<'a> {
-    sets: Vec<(Plugin, &'a Installed, Constraints<'a>)>,
+    sets: Vec<(Plugin, &'a Installed, NodeConstraints)>,
     /// By node.
     pods: HashMap<&'a str, Vec<(Plugin, &'a Installed)>>,
     /// Those whose plugin has a pod on any node.
@@ -41,7 +42,7 @@ impl<'a> Plugins<'a> {
                     plugins.vendors.insert(plugin.vendor);
                 }
                 (Program::Plugin(plugin), None) if found.kind == "DaemonSet" => {
-                    plugins.sets.push((plugin, found, Constraints::of(&found.pod.spec)))
+                    plugins.sets.push((plugin, found, found.pod.spec.node_constraints()))
                 }
                 _ => {}
             }

@@ -123,12 +123,11 @@ impl Statement {
     fn replan(&mut self, pod: &Scheduled, failed: Option<&FailedPlans>) -> Result<(), Refusal> {
         let gang = &pod.member.gang;
         let (generation, has_begun) = (self.ledger.log.generation(), self.has_begun(gang, pod.uid));
-        let planned = match failed {
+        // A member that the scheduler has never shown us may fit nowhere, so nothing is held yet.
+        let planned = self.ensure_all_seen(pod, None).and_then(|()| match failed {
             Some(failed) => failed.plan(self, pod),
             None => self.plan_gang(pod),
-        };
-        // A member that the scheduler has never shown us may fit nowhere, so nothing is held yet.
-        let planned = planned.and_then(|plan| self.ensure_all_seen(pod, None).map(|()| plan));
+        });
         match &planned {
             Ok(Plan { unplanned, .. }) => {
                 let (members, shapes, unplanned) =

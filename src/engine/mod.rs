@@ -1,7 +1,7 @@
 //! The engine makes every scheduling decision. It does no I/O, and time is passed in.
 //!
-//! One lock guards the [`ClusterState`], and is held only to write it or to clone it. All searching
-//! and planning happens on a clone, and the write that follows checks the fit again.
+//! One lock guards the [`ClusterState`], and is held only to write it or to clone it. Nodes are
+//! compared and plans are made on a clone, and the write that follows checks the fit again.
 
 mod admission;
 mod evictions;

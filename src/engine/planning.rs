@@ -147,7 +147,7 @@ impl ClusterState {
         let aside = attempt(self.ledger.has_soft_plans_besides(name), Avoid::All);
         aside.map_or_else(|| self.lay_out_among(pod, Avoid::Hard), Ok).or_else(|mut refusal| {
             let Some(alone) =
-                attempt(pod.hard && self.ledger.has_hard_plans_besides(name), Avoid::None)
+                attempt(pod.needs_plan() && self.ledger.has_hard_plans_besides(name), Avoid::None)
             else {
                 return Err(refusal);
             };

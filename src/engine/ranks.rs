@@ -71,6 +71,7 @@ pub fn build_gang(
             shape: pod.request.as_ref().and_then(shape).unwrap_or(0),
             request: pod.request.clone(),
             terms: TermBits::of(&pod.membership.constraints, &terms),
+            super_pod_rank: pod.membership.super_pod_rank.filter(|_| pod.is_bound()),
         }
     };
     let mut members: Vec<Member> = with_cards.iter().map(member).collect();
@@ -88,13 +89,27 @@ pub fn build_gang(
         shape: 0,
         request: usual.cloned(),
         terms: bits,
+        super_pod_rank: None,
     }));
     members.sort_by_key(|member| member.rank);
     let unset = Ok(Locality::default());
     let locality = owners.iter().map(|owner| &owner.locality).find(|own| **own != unset);
     let (name, locality) = (name.clone(), locality.unwrap_or(&unset).clone());
     let awaits_workload = matches!(sizing, Sizing::Awaited);
-    (Gang { name, members, ranks, declared, awaits_workload, shapes, terms, locality }, job_ranks)
+    let is_leader_alone = job_ranks.values().all(|&rank| rank == 0)
+        && owners.iter().any(|owner| owner.has_unlike_leader);
+    let gang = Gang {
+        name,
+        members,
+        ranks,
+        declared,
+        awaits_workload,
+        is_leader_alone,
+        shapes,
+        terms,
+        locality,
+    };
+    (gang, job_ranks)
 }
 
 /// The terms that one of these pods has and that select one. The scheduler's verdicts cover the rest.

@@ -8,6 +8,7 @@ use super::ranking::{self, NodeScore};
 use super::{ClusterState, Engine, Rank};
 use crate::ledger::{Hold, ScheduleError, Trials};
 use crate::model::{PodRef, Reason, Refusal, Request, Uid};
+use crate::placement::gang::GangMember;
 
 impl Engine {
     /// Whether a trial on this node would succeed. Reserves nothing.
@@ -21,7 +22,8 @@ impl Engine {
         let cycle = view.cycle(pod, request)?;
         // Volcano takes one pod's refusal for that of all pods of its role, so no answer here may
         // depend on which member asks. Scores steer each to its own place, and the trial checks it.
-        let bounds = view.ledger.bounds_with(&pod.uid, &cycle, false);
+        let by_rank = cycle.member.as_ref().is_some_and(GangMember::lacks_only_own_run);
+        let bounds = view.ledger.bounds_with(&pod.uid, &cycle, by_rank);
         let is_for_sibling = |hold: &Hold| {
             hold.is_nominated()
                 && hold.gang().is_some_and(|it| Some(it) == request.membership.job.as_ref())

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use super::planning::Scheduled;
 use super::{ClusterState, Offered};
 use crate::ledger::{ClusterEvent, NodeInfo, Time, Trials};
-use crate::model::{Gang, Member, Request};
+use crate::model::{Gang, Member, Node, Request};
 use crate::placement::gang::{Class, GangMember, Missing};
 
 /// A verdict that is older than a plan by more than this is asked for again before the gang begins.
@@ -27,9 +27,10 @@ impl ClusterState {
             return;
         };
         let earlier = self.pods.groups.verdict(job, own.signature).map(|it| it.offered.clone());
+        let is_placing = self.ledger.gang_plan(job).is_some();
         let offered = earlier
             .as_ref()
-            .filter(|_| own.has_spread)
+            .filter(|_| own.has_spread && is_placing)
             .map_or(offered.clone(), |it| it.union(&offered));
         let is_new = earlier.as_ref() != Some(&offered);
         let count = self.pods.groups.set_verdict(
@@ -109,6 +110,22 @@ impl ClusterState {
         self.has_begun(gang, pod.uid) || nodes.all(|node| verdict.offered.contains(node))
     }
 
+    /// A guess at the nodes that the scheduler would offer for a pod on which it has not spoken.
+    pub(super) fn likely_nodes<'r>(
+        &self,
+        request: &'r Request,
+    ) -> impl Fn(&NodeInfo) -> bool + use<'r> {
+        // A resource that no node lists may be one that the scheduler is set to ignore.
+        let unlisted = |info: &NodeInfo| request.scalars.unlisted(info.to_ref().scalars);
+        let ignored = self.ledger.nodes().map(unlisted).min().unwrap_or(0);
+        move |info| {
+            let constraints = &request.membership.constraints.node;
+            let passes =
+                |it: &Node| constraints.hurdle(&info.name, &it.labels, &it.taints).is_none();
+            unlisted(info) == ignored && info.node.as_ref().is_some_and(passes)
+        }
+    }
+
     /// Sorts the members into classes. Each of the `nodes` says whether it is offered for the pod.
     pub(super) fn classify<'m>(
         &self,
@@ -124,26 +141,19 @@ impl ClusterState {
             let is_own = member.rank == pod.member.id.rank;
             let request = member.request.as_deref().filter(|_| !is_own).unwrap_or(own);
             let theirs = &request.membership.constraints;
-            let is_unknown = member.pod.is_none() && theirs.has_claims;
+            let is_unknown = member.pod.is_none() && theirs.has_own_claims;
             let is_alike = theirs.signature == pod.signature() && !is_unknown;
             let verdict = self.pods.groups.verdict(&gang.name, theirs.signature);
             let verdict =
                 verdict.filter(|_| pod.trials == Trials::Ignored && !is_own && !is_unknown);
+            let guess = LazyCell::new(|| self.likely_nodes(request));
             let is_open = |(at, &(is_offered, info)): (usize, &(bool, &NodeInfo))| {
-                let Some(node) =
-                    info.node.as_ref().filter(|it| it.labels.include(&request.node_selector))
-                else {
-                    return false;
-                };
                 match verdict {
                     Some(verdict) => (is_alike && is_offered) || verdict.offered.has(digests[at]),
                     None if is_alike => is_offered,
-                    // A guess, for a member that the scheduler has not shown us.
-                    None => {
-                        is_offered
-                            || request.node_selector != own.node_selector
-                            || (pod.hard && node.taints.is_empty())
-                    }
+                    // Volcano may offer few nodes on purpose, so its gangs keep to those if they can.
+                    None if !pod.hard && request.node_selector == own.node_selector => is_offered,
+                    None => guess(info),
                 }
             };
             nodes.iter().enumerate().map(is_open).collect()
@@ -156,14 +166,16 @@ impl ClusterState {
                 member.pod.is_some(),
                 member.rank == pod.member.id.rank,
             );
-            let class = *known.entry(key).or_insert_with(|| {
+            let (class, is_guess) = *known.entry(key).or_insert_with(|| {
+                let is_guess = member.pod.is_none() || self.lacks_verdict(gang, member, None);
                 let class = Class { shape: member.shape, nodes: open_nodes(member) };
-                classes.iter().position(|known| *known == class).unwrap_or_else(|| {
+                let class = classes.iter().position(|known| *known == class).unwrap_or_else(|| {
                     classes.push(class);
                     classes.len() - 1
-                })
+                });
+                (class, is_guess)
             });
-            Missing { member, class }
+            Missing { member, class, is_guess }
         });
         let missing = missing.collect();
         (classes, missing)

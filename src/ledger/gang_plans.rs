@@ -128,7 +128,21 @@ impl Ledger {
             Some((it.rank / block.pods, self.super_pod_of(node)))
         });
         let splits = places.clone().zip(places.skip(1)).filter(|(a, b)| a.0 == b.0 && a.1 != b.1);
-        Some(id.rank / block.pods + splits.count() as u32)
+        let in_order = id.rank / block.pods + splits.count() as u32;
+
+        // The numbers that bound members have cannot change, so a replacement fits in with them.
+        let part = |it: &Member| {
+            (
+                it.rank / block.pods,
+                self.node_of_member(it, "").and_then(|node| self.super_pod_of(node)),
+            )
+        };
+        let own = part(gang.member(id.rank)?);
+        let given = || gang.members.iter().filter_map(|it| Some((it, it.super_pod_rank?)));
+        let shared = given().find(|(it, _)| part(it) == own).map(|(_, number)| number);
+        shared.or_else(|| {
+            (in_order..).find(|free| !block.soft || given().all(|(_, taken)| taken != *free))
+        })
     }
 
     /// Replaces the gang's plan with one that has no holds yet.

@@ -10,23 +10,12 @@ use crate::placement::{self, CycleState, NodeInfoRef};
 /// How long the cards on the winning node wait for the pod's bind.
 const RESERVATION_TTL: Duration = Duration::from_secs(15);
 
-/// How long the cards of a member whose Binding was denied wait for Volcano to try it again.
-const RETRY_TTL: Duration = Duration::from_secs(60);
-
 /// The right to bind one pod to one node, once.
 #[derive(Clone, Debug)]
 pub struct AssumedPod {
     pub pod: PodRef,
     pub node: NodeName,
     ticket: u64,
-    /// Its scheduler binds its siblings meanwhile, and no plan of ours would keep its place.
-    is_from_volcano: bool,
-}
-
-impl AssumedPod {
-    pub fn sent_by_volcano(self) -> Self {
-        Self { is_from_volcano: true, ..self }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -87,7 +76,7 @@ impl Ledger {
         let ticket = self.log.generation();
         self.grant(pod, cycle, node, Stage::Binding { ticket, sent: None }, trials)
             .inspect_err(|_| self.give_up(&(&pod.uid).into()))?;
-        Ok(AssumedPod { pod: pod.clone(), node: node.into(), ticket, is_from_volcano: false })
+        Ok(AssumedPod { pod: pod.clone(), node: node.into(), ticket })
     }
 
     /// Checks the cards one last time and starts the pod's hand-over. From here on a Binding may
@@ -141,12 +130,13 @@ impl Ledger {
         let Some((_, hold)) = self.hold_of_pod(uid).filter(|_| self.is_assumed(assumed)) else {
             return;
         };
-        if assumed.is_from_volcano && hold.choice.as_ref().is_some_and(|choice| choice.multi_pod) {
-            let stage = Stage::Nominated { until: self.now + RETRY_TTL };
-            self.put(&assumed.node, Hold { stage, ..hold.clone() });
-            self.forget_trials(uid);
-        } else {
-            self.give_up(&uid.into());
+        let (hold, has_siblings) =
+            (hold.clone(), hold.choice.as_ref().is_some_and(|it| it.multi_pod));
+        match has_siblings.then(|| self.allow_retry(uid)).flatten() {
+            Some(until) => {
+                self.put(&assumed.node, Hold { stage: Stage::Nominated { until }, ..hold })
+            }
+            None => self.give_up(&uid.into()),
         }
     }
 
@@ -168,12 +158,9 @@ impl Ledger {
         let nodes = self.timed.iter().filter_map(|node| self.nodes.get(node));
         let holds = nodes.flat_map(|info| info.holds.iter().map(|hold| (&info.name, hold)));
         let overdue = |(node, hold): (&NodeName, &Hold)| match hold.stage {
-            Stage::Binding { ticket, sent: Some(at) } if at + age <= self.now => Some(AssumedPod {
-                pod: hold.pod.clone(),
-                node: node.clone(),
-                ticket,
-                is_from_volcano: false,
-            }),
+            Stage::Binding { ticket, sent: Some(at) } if at + age <= self.now => {
+                Some(AssumedPod { pod: hold.pod.clone(), node: node.clone(), ticket })
+            }
             _ => None,
         };
         holds.filter_map(overdue).collect()

@@ -13,6 +13,8 @@ use crate::placement::CycleState;
 
 /// How long a trial outlasts the scheduler's last sign that it may still count.
 const TRIAL_TTL: Duration = Duration::from_secs(8);
+/// From the first denial of its Binding, a member of a gang keeps its cards for so long.
+const RETRY_TTL: Duration = Duration::from_secs(60);
 /// A pod that has not been tried for this long is treated as a new one.
 const FORGET_AFTER: Duration = Duration::from_secs(300);
 
@@ -28,6 +30,7 @@ struct Tries {
     /// The pod's last hard round, and the generation at which that began.
     hard_round: Option<(u64, Generation)>,
     outlived_a_round: bool,
+    retry_until: Option<Time>,
 }
 
 impl Ledger {
@@ -49,9 +52,15 @@ impl Ledger {
         self.grant(pod, cycle, node, stage, Trials::Counted).map(drop)
     }
 
-    /// The pod's next trial is hard, as if it were its first.
-    pub(super) fn forget_trials(&mut self, uid: &Uid) {
-        self.rounds.tried.remove(uid);
+    /// Until when a pod of Volcano's whose Binding was denied keeps its cards, if it still does.
+    /// Its next trial is then hard, as if it were its first.
+    pub(super) fn allow_retry(&mut self, uid: &Uid) -> Option<Time> {
+        let tries = self.rounds.tried.get_mut(uid)?;
+        let until = Some(*tries.retry_until.get_or_insert(self.now + RETRY_TTL));
+        if until > Some(self.now) {
+            (tries.hard_round, tries.outlived_a_round) = (None, false);
+        }
+        until.filter(|&until| until > self.now)
     }
 
     pub fn discard_trial(&mut self, uid: &Uid) {

@@ -1,18 +1,21 @@
 //! What the scheduler's own filters make of a member of a gang, as far as a plan must know it.
 
+use std::sync::Arc;
+
 use smol_str::SmolStr;
 
-use super::Labels;
+use super::{Labels, NodeConstraints};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PodConstraints {
     /// A digest of all that the filters read. Pods with the same one are offered the same nodes.
     pub signature: u64,
     pub labels: Labels,
+    pub node: Arc<NodeConstraints>,
     /// Its required pod affinity and anti-affinity.
     pub terms: Vec<AffinityTerm>,
-    /// It claims a volume or a device, so its nodes say nothing of a pod that does not exist yet.
-    pub has_claims: bool,
+    /// It claims a volume or a device that its siblings do not share, so its nodes say nothing of theirs.
+    pub has_own_claims: bool,
     /// It has a hard topology spread, so a node that is withheld now may be offered again.
     pub has_spread: bool,
 }

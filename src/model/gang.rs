@@ -26,6 +26,7 @@ pub struct Membership {
     pub rank: Option<u32>,
     /// That rank counts only the pods with cards.
     pub ranks_skip_cardless: bool,
+    pub super_pod_rank: Option<u32>,
     pub replica: ReplicaIndex,
     pub all_or_nothing: bool,
     /// No member is placed until the declared number of pods exists.
@@ -129,6 +130,8 @@ pub struct Workload {
     pub roles: BTreeMap<SmolStr, u32>,
     /// How many of that size it no longer needs, since they have succeeded.
     pub finished: u32,
+    /// Its first pod says nothing of what the others will need.
+    pub has_unlike_leader: bool,
     /// For pods that say nothing themselves; or why it cannot be read.
     pub locality: Result<Locality, String>,
 }
@@ -136,7 +139,13 @@ pub struct Workload {
 impl Workload {
     pub fn of_roles(roles: BTreeMap<SmolStr, u32>) -> Self {
         let size = roles.values().fold(0, |sum: u32, &count| sum.saturating_add(count));
-        Self { size, roles, finished: 0, locality: Ok(Locality::default()) }
+        Self {
+            size,
+            roles,
+            finished: 0,
+            has_unlike_leader: false,
+            locality: Ok(Locality::default()),
+        }
     }
 }
 
@@ -151,6 +160,8 @@ pub struct Gang {
     pub declared: Option<usize>,
     /// Its kind of workload exists in the cluster, but its own does not yet.
     pub awaits_workload: bool,
+    /// Only its leader exists, and the workers will need something else.
+    pub is_leader_alone: bool,
     /// The different requests of its unbound pods, commonest first.
     pub shapes: Vec<Arc<Request>>,
     /// The affinity terms that one of its members has and that select one.
@@ -167,6 +178,8 @@ pub struct Member {
     /// `None` once it is bound.
     pub request: Option<Arc<Request>>,
     pub terms: TermBits,
+    /// What it was given, if it is bound.
+    pub super_pod_rank: Option<u32>,
 }
 
 impl Member {

@@ -11,6 +11,7 @@ mod gang;
 mod inventory;
 mod link;
 mod node;
+mod node_constraints;
 mod pod;
 mod queue;
 mod quota;
@@ -36,6 +37,7 @@ pub use gang::{
 pub use inventory::{Advertised, Estimate, Inventory};
 pub use link::{Link, LinkMatrix};
 pub use node::{ClosedReason, HostShare, Labels, Node, NodeName, Taint};
+pub use node_constraints::{Hurdle, NodeConstraints};
 pub use pod::{Admission, BoundPod, Lifecycle, PodRef, Record, Uid};
 pub use queue::Queue;
 pub use quota::{Allowance, Amounts, amounts_of};

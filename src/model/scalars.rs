@@ -55,6 +55,11 @@ impl Scalars {
         self.0.iter().filter_map(copies).min().unwrap_or(u64::MAX)
     }
 
+    /// How many of these resources the node does not list.
+    pub fn unlisted(&self, allocatable: &Self) -> usize {
+        self.0.iter().filter(|wanted| allocatable.limit(wanted).is_none()).count()
+    }
+
     pub fn within(&self, other: &Self) -> bool {
         self.0.iter().all(|own| own.amount <= other.get(own).unwrap_or(0))
     }

@@ -1,6 +1,7 @@
 //! Reads the parts of a pod that the scheduler's own filters look at.
 
 use std::hash::BuildHasher;
+use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::PodAffinityTerm;
 use serde::Deserialize;
@@ -8,7 +9,9 @@ use serde_json::json;
 
 use super::pod::containers;
 use crate::k8s::objects::{Object, Pod};
-use crate::model::{AffinityTerm, LabelRequirement, Labels, PodConstraints, TermBits};
+use crate::model::{
+    AffinityTerm, LabelRequirement, Labels, NodeConstraints, PodConstraints, TermBits,
+};
 
 pub fn constraints(pod: &Pod) -> PodConstraints {
     let spec = &pod.spec;
@@ -37,7 +40,10 @@ pub fn constraints(pod: &Pod) -> PodConstraints {
         signature: foldhash::quality::FixedState::default().hash_one(read.to_string()),
         labels: Labels::of(pod.labels()),
         terms: terms(pod).collect(),
-        has_claims: !claims.is_empty() || !spec.resource_claims.is_empty(),
+        node: Arc::new(NodeConstraints { node_name: None, ..spec.node_constraints() }),
+        // A StatefulSet names each claim after its pod.
+        has_own_claims: (claims.iter().filter_map(|claim| claim["claimName"].as_str()))
+            .any(|claim| claim.ends_with(pod.name())),
         has_spread: !spreads.is_empty(),
     }
 }

@@ -6,7 +6,8 @@ use smol_str::SmolStr;
 
 use super::constraints::constraints;
 use super::kinds::{
-    self, ASCEND_JOB, COSCHEDULING, JOB, JOB_SET, KUBEFLOW, MPI_ROLES, RAY_CLUSTER, VOLCANO,
+    self, ASCEND_JOB, COSCHEDULING, JOB, JOB_SET, KUBEFLOW, LEADER_WORKER_SET, MPI_ROLES,
+    RAY_CLUSTER, VOLCANO,
 };
 use super::pod::containers;
 use crate::device::ASCEND_RESOURCES;
@@ -54,6 +55,7 @@ pub fn membership(pod: &Pod) -> Result<Membership, String> {
         several: pod.annotation(DISTRIBUTED) == Some("true"),
         rank: lenient(pod, RANK).or(number(pod, OWN_RANK, 0, MAX_GANG - 1)?),
         ranks_skip_cardless: lenient(pod, RANK).is_some(),
+        super_pod_rank: lenient(pod, "super-pod-rank"),
         replica: replica(pod),
         awaits_minimum: markers.first().is_some_and(|marker| marker.awaits_minimum),
         starts_in_order: markers.iter().any(|marker| marker.starts_in_order),
@@ -71,6 +73,7 @@ fn owners(pod: &Pod) -> Vec<(&'static str, Arc<str>)> {
         (JOB, "batch.kubernetes.io/job-name"),
         (JOB_SET, "jobset.sigs.k8s.io/jobset-name"),
         (RAY_CLUSTER, "ray.io/cluster"),
+        (LEADER_WORKER_SET, "leaderworkerset.sigs.k8s.io/name"),
     ];
     let keys = keys
         .into_iter()
@@ -274,7 +277,8 @@ pub fn locality(object: &impl Object) -> Result<Locality, String> {
         }
     };
     Ok(Locality {
-        tor,
+        // The nodes of a super-pod are under no switch of that kind.
+        tor: tor.filter(|_| object.marker("sp-block").is_none()),
         idlest: level("sp-fit").as_deref() == Some("idlest"),
         required: level("toposched.io/required-level"),
         preferred: level("toposched.io/preferred-level"),

@@ -16,6 +16,7 @@ pub const COSCHEDULING: &str = "podgroups.scheduling.x-k8s.io/v1alpha1";
 pub const JOB: &str = "jobs.batch/v1";
 pub const JOB_SET: &str = "jobsets.jobset.x-k8s.io/v1alpha2";
 pub const RAY_CLUSTER: &str = "rayclusters.ray.io/v1";
+pub const LEADER_WORKER_SET: &str = "leaderworkersets.leaderworkerset.x-k8s.io/v1";
 pub const ASCEND_JOB: &str = "ascendjobs.mindxdl.gitee.com/v1";
 /// The kinds whose controllers are built on Kubeflow's, and label their pods alike.
 pub const KUBEFLOW: [&str; 7] = [
@@ -51,7 +52,7 @@ const INHERITED: [&str; 13] = [
 pub const VOLCANO_GROUP: &str = "scheduling.k8s.io/group-name";
 
 /// All that [`read`] looks at, beside the metadata.
-pub const FIELDS: [&str; 19] = [
+pub const FIELDS: [&str; 24] = [
     "spec/minMember",
     "spec/minTaskMember",
     "spec/parallelism",
@@ -70,11 +71,18 @@ pub const FIELDS: [&str; 19] = [
     "spec/workerGroupSpecs/*/replicas",
     "spec/workerGroupSpecs/*/m*Replicas",
     "spec/workerGroupSpecs/*/suspend",
+    "spec/leaderWorkerTemplate/subGroupPolicy",
+    "spec/leaderWorkerTemplate/*Template/spec/containers/*/resources",
+    "spec/leaderWorkerTemplate/*Template/spec/nodeSelector",
+    "spec/leaderWorkerTemplate/*Template/spec/affinity/nodeAffinity",
+    "spec/leaderWorkerTemplate/*Template/spec/tolerations",
     "status/succeeded",
 ];
 
 pub fn all() -> impl Iterator<Item = &'static str> {
-    [VOLCANO, COSCHEDULING, JOB, JOB_SET, RAY_CLUSTER].into_iter().chain(KUBEFLOW)
+    [VOLCANO, COSCHEDULING, JOB, JOB_SET, RAY_CLUSTER, LEADER_WORKER_SET]
+        .into_iter()
+        .chain(KUBEFLOW)
 }
 
 pub fn key(namespace: &str, name: &str) -> Arc<str> {
@@ -136,7 +144,23 @@ pub fn read(kind: &str, object: &DynamicObject) -> Workload {
         .map(|all| all.saturating_sub(count(&object.data["status"]["succeeded"]).unwrap_or(0)));
     let finished = to_do.map_or(0, |to_do| size.saturating_sub(to_do));
     let locality = job::locality(object).map_err(|why| format!("on {}: {why}", object.name()));
-    Workload { size, roles, finished, locality }
+    let has_unlike_leader = has_unlike_leader(&spec["leaderWorkerTemplate"]);
+    Workload { size, roles, finished, has_unlike_leader, locality }
+}
+
+fn has_unlike_leader(group: &Value) -> bool {
+    let needs = |template: &str| {
+        let spec = &group[template]["spec"];
+        let containers = spec["containers"].as_array().into_iter().flatten();
+        let resources = containers.map(|it| &it["resources"]);
+        let resources = resources.filter(|it| it.as_object().is_some_and(|it| !it.is_empty()));
+        let nodes =
+            [&spec["nodeSelector"], &spec["affinity"]["nodeAffinity"], &spec["tolerations"]];
+        resources.chain(nodes).collect::<Vec<_>>()
+    };
+    let has_own_template = !group["leaderTemplate"].is_null();
+    !group["subGroupPolicy"].is_null()
+        || (has_own_template && needs("leaderTemplate") != needs("workerTemplate"))
 }
 
 /// The replicas of a group of Ray's workers, and the pods of each replica.

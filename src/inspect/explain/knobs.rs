@@ -4,8 +4,8 @@
 use k8s_openapi::api::core::v1::Toleration;
 
 use super::simulator::{Obstacle, Simulator};
-use crate::k8s::objects::{Hurdle, Object, Pod, Quantity};
-use crate::model::{ContainerRequest, Membership, Memory, Request, Taint};
+use crate::k8s::objects::{Object, Pod, Quantity};
+use crate::model::{ContainerRequest, Hurdle, Membership, Memory, Request, Taint};
 use crate::text::printable;
 use crate::workload::containers;
 

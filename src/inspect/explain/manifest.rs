@@ -9,7 +9,7 @@ use super::remedies::Case;
 use super::simulator::Simulator;
 use super::{Explanation, Verdict};
 use crate::app::App;
-use crate::k8s::objects::{Constraints, Pod, check_kind};
+use crate::k8s::objects::{Pod, check_kind};
 use crate::model::{MAX_GANG, NodeName};
 use crate::text::{line, printable, quoted, some_of};
 use crate::workload::expand::{ExpandedWorkload, daemon_tolerations};
@@ -193,7 +193,7 @@ impl Simulator<'_> {
     fn daemon_nodes(&self, template: &Value) -> serde_json::Result<Vec<NodeName>> {
         let mut spec = Pod::deserialize(template)?.spec;
         spec.tolerations.extend(daemon_tolerations());
-        let constraints = Constraints::of(&spec);
+        let constraints = spec.node_constraints();
         let is_eligible = |name: &&NodeName| {
             let node = self.node(name).and_then(|info| info.node.as_ref());
             node.is_some_and(|node| constraints.hurdle(name, &node.labels, &node.taints).is_none())

@@ -7,9 +7,9 @@ use serde::Serialize;
 
 use super::simulator::{Obstacle, Simulator, host_left};
 use crate::inspect::node::{cards_of, trouble};
-use crate::k8s::objects::{Hurdle, Pod};
+use crate::k8s::objects::Pod;
 use crate::ledger::NodeInfo;
-use crate::model::{CardSet, HostShare, NodeName, PodRef, Reason};
+use crate::model::{CardSet, HostShare, Hurdle, NodeName, PodRef, Reason};
 use crate::placement::{self, CycleState, Measure, Shortfall, availability};
 use crate::text::{counted, line, some_of};
 

@@ -2,9 +2,9 @@
 
 use crate::app::App;
 use crate::engine::{Evaluation, NodeScore, PodUpdate, Statement};
-use crate::k8s::objects::{Constraints, Hurdle, Pod};
+use crate::k8s::objects::Pod;
 use crate::ledger::{NodeInfo, Stage, Trials};
-use crate::model::{HostShare, NodeName, PodRef, Reason, Refusal, Request, Uid};
+use crate::model::{HostShare, Hurdle, NodeName, PodRef, Reason, Refusal, Request, Uid};
 use crate::placement::CycleState;
 use crate::workload;
 
@@ -116,7 +116,7 @@ impl<'a> Simulator<'a> {
     /// The nodes that the scheduler would offer, and why it would not offer the others. A node
     /// without the right cards counts as offered, since that is the more useful thing to say of it.
     pub fn screen(&self, pod: &Pod, request: &Request) -> (Vec<&'a str>, Vec<(&'a str, Hurdle)>) {
-        let (constraints, reference) = (Constraints::of(&pod.spec), pod.reference());
+        let (constraints, reference) = (pod.spec.node_constraints(), pod.reference());
         let (mut offered, mut barred) = (Vec::new(), Vec::new());
         for name in self.nodes {
             let hurdle = |info: &NodeInfo| {

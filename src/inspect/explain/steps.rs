@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use super::remedies::Misfit;
 use super::simulator::{Obstacle, Simulator, host_left, shortage};
 use crate::engine::{VictimFilter, victims_on};
-use crate::k8s::objects::{Constraints, Hurdle};
+
 use crate::ledger::{Departure, Hold, NodeInfo};
-use crate::model::{Amounts, Inventory, NodeName, PodRef, Reason, Taint, Uid};
+use crate::model::{Amounts, Hurdle, Inventory, NodeName, PodRef, Reason, Taint, Uid};
 use crate::placement::victims::Cost;
 use crate::placement::{self, NodeInfoRef};
 use crate::text::{counted, some_of};
@@ -72,7 +72,9 @@ fn readmission(
         Hurdle::Cordoned | Hurdle::Taint(_) => format!("return {name} to service"),
         _ => return None,
     };
-    let other_hurdle = Constraints::of(&pod.spec)
+    let other_hurdle = pod
+        .spec
+        .node_constraints()
         .hurdle(name, &node.labels, &lasting)
         .or(shortage(cycle.request.host, host_left(info, |_| false)));
     (other_hurdle.is_none() && placement::place(info.to_ref(), cycle).is_ok()).then_some(words)

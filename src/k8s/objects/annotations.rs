@@ -19,8 +19,8 @@ const KEYS: [(&str, &str); 14] = [
         "",
         "baseDeviceInfos distributed distributed-job duo fault-scheduling hami-vnpu-core hccl/rankIndex \
         job-name NodeHealthyStatus npu-310-strategy pod-rescheduling predicate-time ra-block rackID \
-        ring-controller.atlas serverIndex sp-block sp-fit subHealthyStrategy super-pod-affinity superPodID \
-        tor-affinity vnpu-dvpp vnpu-level",
+        ring-controller.atlas serverIndex sp-block sp-fit subHealthyStrategy super-pod-affinity \
+        super-pod-rank superPodID tor-affinity vnpu-dvpp vnpu-level",
     ),
     ("nvidia.com/", "nouse-gputype nouse-gpuuuid numa-bind use-gputype use-gpuuuid vgpu-mode"),
     ("huawei.com/", "npu npu-core npu.base-device-infos schedule_policy vnpu-mode"),

@@ -2,7 +2,6 @@
 //! watch event several times cheaper than with the full types.
 
 pub mod annotations;
-mod constraints;
 mod metadata;
 mod node;
 mod pod;
@@ -16,10 +15,9 @@ use k8s_openapi::api::core::v1 as full;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
-pub use constraints::{Constraints, Hurdle};
 pub use metadata::Object;
 pub use node::Node;
-pub use pod::{Container, JobHints, Pod, PodSpec};
+pub use pod::{Container, JobHints, Pod};
 pub use quantity::Quantity;
 pub use selector::LabelSelector;
 

@@ -1,12 +1,12 @@
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::Toleration;
+use k8s_openapi::api::core::v1::{NodeSelector, Toleration};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Quantity, Resources, Strings, slim_metadata};
-use crate::model::PodRef;
+use crate::model::{NodeConstraints, PodRef};
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -212,6 +212,16 @@ impl PodCondition {
 }
 
 impl PodSpec {
+    pub fn node_constraints(&self) -> NodeConstraints {
+        let affinity = self.affinity.get("nodeAffinity").and_then(Option::as_ref);
+        NodeConstraints {
+            node_name: self.node_name.clone(),
+            selector: self.node_selector.clone(),
+            affinity: affinity.and_then(|it| NodeSelector::deserialize(&it.required).ok()),
+            tolerations: self.tolerations.clone(),
+        }
+    }
+
     /// Init containers first.
     pub fn containers_mut(&mut self) -> impl Iterator<Item = &mut Container> {
         self.init_containers.iter_mut().chain(&mut self.containers)

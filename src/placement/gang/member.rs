@@ -78,7 +78,8 @@ impl GangMember {
         };
         let required = level(&own.required, &shared.required, tor.filter(needs_one));
         let preferred = level(&own.preferred, &shared.preferred, tor);
-        let all_or_nothing = request.membership.all_or_nothing || required.is_some();
+        let all_or_nothing =
+            (request.membership.all_or_nothing && !gang.is_leader_alone) || required.is_some();
         if all_or_nothing && gang.awaits_workload {
             return Err(Reason::GangSizeUnknown.unresolvable());
         }
@@ -143,6 +144,13 @@ impl GangMember {
 
     pub(super) fn longest_hard_run(&self) -> u32 {
         self.runs.iter().filter(|run| !run.soft).map(|run| run.pods).max().unwrap_or(1)
+    }
+
+    /// Whether every unbound member has the same bounds as this one.
+    pub fn lacks_only_own_run(&self) -> bool {
+        let run = self.runs.iter().find(|run| !run.soft).map_or(u32::MAX, |run| run.pods);
+        let mut unbound = self.gang.members.iter().filter(|it| it.request.is_some());
+        self.has_bounds_by_rank() && unbound.all(|it| it.rank / run == self.id.rank / run)
     }
 
     pub fn has_bounds(&self) -> bool {

@@ -50,6 +50,8 @@ pub struct Class {
 pub struct Missing<'a> {
     pub member: &'a Member,
     pub class: usize,
+    /// The scheduler has not said where it may go.
+    pub is_guess: bool,
 }
 
 /// One member's place.
@@ -92,12 +94,22 @@ pub fn plan(
     let run = member.longest_hard_run();
     let mut members = missing.to_vec();
     let (own, own_run) = (member.id.rank, member.id.rank / run);
-    members.sort_by_key(|Missing { member: it, .. }| {
-        ((it.rank / run).abs_diff(own_run), it.rank / run, it.rank != own)
-    });
-    let own_run = members.iter().take_while(|it| it.member.rank / run == own_run).count();
     let quorum =
         member.gang.declared.map_or(missing.len(), |declared| declared.saturating_sub(placed));
+    // If some members may be left out, those that may fit nowhere are the first.
+    let has_choice = run == 1 && quorum < missing.len();
+    let lacks_room: Vec<bool> =
+        (0..classes.len()).map(|class| has_choice && !planner.has_room(class)).collect();
+    members.sort_by_key(|Missing { member: it, class, is_guess }| {
+        let doubts = (it.rank != own).then_some((lacks_room[*class], has_choice && *is_guess));
+        (
+            doubts.filter(|_| has_choice),
+            (it.rank / run).abs_diff(own_run),
+            it.rank / run,
+            it.rank != own,
+        )
+    });
+    let own_run = members.iter().take_while(|it| it.member.rank / run == own_run).count();
     let least = if whole || member.required.is_some() { quorum.max(own_run) } else { own_run }
         .min(members.len());
     loop {
@@ -141,7 +153,7 @@ type Draft = BTreeMap<usize, (DraftNode, Vec<u32>)>;
 impl<'a> Planner<'a, '_> {
     fn plan(&mut self, members: &[Missing]) -> Option<Vec<PlannedPod>> {
         let mut by_class = BTreeMap::<usize, Vec<u32>>::new();
-        for Missing { member, class } in members {
+        for Missing { member, class, .. } in members {
             by_class.entry(*class).or_default().push(member.rank);
         }
         by_class.values_mut().for_each(|ranks| ranks.sort_unstable());
@@ -232,6 +244,11 @@ impl<'a> Planner<'a, '_> {
                 self.keeps_terms(&planned).then_some(planned)
             })
         })
+    }
+
+    fn has_room(&self, class: usize) -> bool {
+        let mut open = self.candidates.iter().zip(&self.classes[class].nodes).filter(|it| *it.1);
+        open.any(|(it, _)| DraftNode::new(it).count(it.node, self.cycle(class), 1) > 0)
     }
 
     fn cycle(&self, class: usize) -> &CycleState<'a> {

@@ -70,7 +70,7 @@ impl Search<'_> {
         let options = self.options(nodes, members)?;
         let mut members = members.to_vec();
         // The members with the least choice come first, so that dead ends show early.
-        members.sort_by_key(|Missing { member, class }| {
+        members.sort_by_key(|Missing { member, class, .. }| {
             let cards = cards_per_pod(shapes[member.shape].request);
             (options[*class].len(), Reverse(cards), *class, member.rank)
         });
@@ -79,7 +79,7 @@ impl Search<'_> {
         let (mut steps, mut option) = (Vec::<Step>::new(), 0);
         // Half of what is left, so that one hopeless group leaves effort for the next.
         let limit = self.effort.midpoint(MAX_EFFORT);
-        while let Some(&Missing { member, class }) = members.get(steps.len()) {
+        while let Some(&Missing { member, class, .. }) = members.get(steps.len()) {
             self.effort += 1;
             if self.effort > limit {
                 return None;

@@ -111,3 +111,26 @@ async fn a_gang_holds_nothing_while_the_scheduler_has_no_node_for_one_member() {
     assert_eq!(bed.node_of("red-1").await, "elm");
     bed.finish().await;
 }
+
+#[tokio::test]
+async fn a_member_to_come_is_planned_only_where_its_sibling_may_go() {
+    let mut bed = testbed!([node("oak", 1, 20_000), node("elm", 2, 20_000)]);
+    let volumes = local_volume(&bed, "oak").await;
+    bed.start_scheduler();
+    bed.create(member("red", 0, 2, whole(1)).with("volumes", volumes)).await;
+    bed.api.expect_event("red-0", "do not all fit").await;
+    bed.finish().await;
+}
+
+#[tokio::test]
+async fn a_gang_above_its_minimum_leaves_out_the_member_that_fits_nowhere() {
+    let mut bed = testbed!([node("oak", 2, 20_000)]);
+    bed.create_all(
+        [(0, 1), (1, 4), (2, 1)].map(|(rank, cards)| member("red", rank, 2, whole(cards))),
+    )
+    .await;
+    bed.wait_until_pod_is_seen("red-2").await;
+    bed.start_scheduler();
+    assert_eq!([bed.node_of("red-0").await, bed.node_of("red-2").await], ["oak"; 2]);
+    bed.finish().await;
+}

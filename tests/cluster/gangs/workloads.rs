@@ -51,6 +51,23 @@ async fn leaders_leave_room_for_their_workers() {
 }
 
 #[tokio::test]
+async fn a_leader_that_is_larger_than_its_workers_starts_before_they_exist() {
+    let mut bed = testbed!(racks("a1 a2"));
+    let kind =
+        ("leaderworkerset.x-k8s.io", "v1", "LeaderWorkerSet", "leaderworkersets", "Namespaced");
+    let sets = bed.define(kind).await;
+    let group = json!({"leaderTemplate": pod("", whole(8)), "workerTemplate": pod("", whole(1))});
+    sets.create(json!({"metadata": {"name": "ant"}, "spec": {"leaderWorkerTemplate": group}}))
+        .await;
+    bed.wait_until_seen(&format!("{}/ant", sets.path)).await;
+    bed.start_scheduler();
+    bed.running(name(&bed.create(worker("ant", 0, 3, whole(8))).await)).await;
+    bed.create_all([1, 2].map(|rank| worker("ant", rank, 3, whole(1)))).await;
+    assert_eq!(nodes_of(&bed, "ant", 3).await.len(), 2);
+    bed.finish().await;
+}
+
+#[tokio::test]
 async fn empty_places_are_named_and_give_way_to_a_higher_priority() {
     let mut bed =
         testbed!([node("oak", 4, 20_000), node("elm", 4, 20_000), node("fir", 1, 20_000)]);
@@ -63,6 +80,10 @@ async fn empty_places_are_named_and_give_way_to_a_higher_priority() {
     bed.create(pod("peer", whole(2))).await;
     bed.api.expect_event("peer", "kept for a gang, `default/red`").await;
     assert!(bed.extender.api("pending/default/peer").await.to_string().contains("`default/red`"));
+    eventually("explain to name it", async || {
+        bed.explain("peer").to_string().contains("`default/red`")
+    })
+    .await;
     bed.delete("peer").await;
     bed.create(urgent(pod("small", whole(1)))).await;
     assert_eq!(bed.node_of("small").await, "fir", "it took a held place beside a free one");
@@ -177,6 +198,25 @@ async fn each_part_of_a_soft_block_gets_a_super_pod_rank_and_a_pod_of_no_job_no_
     assert_eq!(expected, 2);
     bed.create(pod("replica", json!({fleet::A910: 8}))).await;
     assert_eq!(annotation(&bed.running("replica").await, "hccl/rankIndex"), None);
+    bed.finish().await;
+}
+
+#[tokio::test]
+async fn a_replacement_in_another_super_pod_shares_no_super_pod_rank() {
+    let mut bed = testbed!(super_pods("n10 n11 n20 n21 n30"));
+    let soft = |rank| {
+        ascend_worker("job", rank, 4)
+            .annotated("sp-block", "16")
+            .labelled("super-pod-affinity", "soft")
+    };
+    bed.create_all((0..4).map(soft)).await;
+    bed.start_scheduler();
+    let nodes = super::by_rank(&bed, "job", 4).await;
+    let cordon = json!({"spec": {"unschedulable": true}});
+    bed.api.patch(&format!("{NODES}/{}", nodes[1]), cordon).await;
+    bed.delete("job-1").await;
+    bed.create(soft(1)).await;
+    assert_eq!(annotation(&bed.running("job-1").await, "super-pod-rank"), Some("2"));
     bed.finish().await;
 }
 

@@ -5,16 +5,20 @@ use std::fmt;
 use k8s_openapi::api::core::v1::{
     NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, Toleration,
 };
-use serde::Deserialize;
 
-use super::PodSpec;
-use crate::model::{Labels, Taint};
+use super::{Labels, Strings, Taint};
 use crate::text::line;
 
-pub struct Constraints<'a> {
-    spec: &'a PodSpec,
-    affinity: Option<NodeSelector>,
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeConstraints {
+    pub node_name: Option<String>,
+    pub selector: Strings,
+    pub affinity: Option<NodeSelector>,
+    pub tolerations: Vec<Toleration>,
 }
+
+// The API's types hold no floats, but do not say so.
+impl Eq for NodeConstraints {}
 
 #[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
 pub enum Hurdle {
@@ -27,20 +31,12 @@ pub enum Hurdle {
     HostMemory,
 }
 
-impl<'a> Constraints<'a> {
-    pub fn of(spec: &'a PodSpec) -> Self {
-        let affinity = spec.affinity.get("nodeAffinity").and_then(Option::as_ref);
-        let affinity =
-            affinity.and_then(|affinity| NodeSelector::deserialize(&affinity.required).ok());
-        Self { spec, affinity }
-    }
-
+impl NodeConstraints {
     pub fn hurdle(&self, node: &str, labels: &Labels, taints: &[Taint]) -> Option<Hurdle> {
-        if self.spec.node_name.as_deref().is_some_and(|named| !named.is_empty() && named != node) {
+        if self.node_name.as_deref().is_some_and(|named| !named.is_empty() && named != node) {
             return Some(Hurdle::NodeName);
         }
-        let unmet =
-            self.spec.node_selector.iter().find(|(key, value)| !labels.has(key, Some(value)));
+        let unmet = self.selector.iter().find(|(key, value)| !labels.has(key, Some(value)));
         if let Some((key, value)) = unmet {
             return Some(Hurdle::NodeSelector(key.clone(), value.clone()));
         }
@@ -48,8 +44,7 @@ impl<'a> Constraints<'a> {
         if terms.is_some_and(|terms| !terms.iter().any(|term| meets(term, node, labels))) {
             return Some(Hurdle::NodeAffinity);
         }
-        let is_tolerated =
-            |taint: &Taint| self.spec.tolerations.iter().any(|own| tolerates(own, taint));
+        let is_tolerated = |taint: &Taint| self.tolerations.iter().any(|own| tolerates(own, taint));
         let taint = taints.iter().find(|taint| !is_tolerated(taint))?;
         Some(if taint.is_cordon() { Hurdle::Cordoned } else { Hurdle::Taint(taint.clone()) })
     }
