@@ -112,10 +112,6 @@ impl Labels {
         Self(digests)
     }
 
-    pub fn include(&self, selector: &Self) -> bool {
-        selector.0.iter().all(|label| self.0.binary_search(label).is_ok())
-    }
-
     /// With this value, or with any.
     pub fn has(&self, key: &str, value: Option<&str>) -> bool {
         match value {

@@ -8,8 +8,8 @@ async fn the_demo_places_its_pods_and_keeps_serving() {
     let mut demo = Extender::start(directory.path(), &["demo", "--output=json"]).await;
     eventually("the demo's report", async || demo.process.log().contains("Ctrl-C")).await;
     let log = demo.process.log();
-    let outcomes: Value =
-        serde_json::Deserializer::from_str(&log).into_iter().next().unwrap().unwrap();
+    let outcomes = serde_json::Deserializer::from_str(&log).into_iter().next().unwrap();
+    let outcomes: Value = outcomes.unwrap_or_else(|error| panic!("{error}: {log}"));
     let nodes: Vec<_> =
         outcomes.as_array().unwrap().iter().map(|outcome| outcome["node"].as_str()).collect();
     let [first, gang] = [&nodes[..6], &nodes[6..9]];

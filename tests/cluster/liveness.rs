@@ -174,7 +174,7 @@ async fn a_gang_that_waits_for_room_is_planned_once_for_all_its_members() {
         bed.wait_until_pod_is_seen(name(pod)).await;
     }
     for pod in &gang {
-        bed.extender.expect_refusal(pod, "oak", "do not all fit").await;
+        bed.extender.expect_filtered_out(pod, "oak", "do not all fit").await;
     }
     // The end of the other pod's hand-over may count as freed room, once.
     assert!((1..=2).contains(&bed.extender.metric("toposched_gang_plans_total").await));
@@ -183,11 +183,11 @@ async fn a_gang_that_waits_for_room_is_planned_once_for_all_its_members() {
 
 #[tokio::test]
 async fn a_retry_that_a_policy_denies_is_sent_again() {
-    let mut bed = testbed!([node("oak", 1, 20_000)]);
+    let bed = testbed!([node("oak", 1, 20_000)]);
     bed.place(pod("ant", whole(1)), "oak").await;
-    bed.start_scheduler();
-    bed.create(pod("bee", whole(1))).await;
-    bed.api.expect_event("bee", "FailedScheduling").await;
+    bed.extender
+        .expect_filtered_out(&bed.create(pod("bee", whole(1))).await, "oak", "memory")
+        .await;
     bed.deny_writes_to("bee", &["pods", "pods/binding"]).await;
     bed.delete("ant").await;
     eventually("the denial", async || {
@@ -195,7 +195,10 @@ async fn a_retry_that_a_policy_denies_is_sent_again() {
     })
     .await;
     bed.api.delete_all(&format!("{ADMISSION}/validatingadmissionpolicybindings")).await;
-    bed.running("bee").await;
+    eventually("the retry", async || {
+        annotation(&bed.api.pod("bee").await, "toposched.io/touched").is_some()
+    })
+    .await;
     bed.finish().await;
 }
 

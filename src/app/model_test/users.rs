@@ -55,7 +55,7 @@ fn pod(world: &World, step: usize) -> Value {
     // Names come back with new UIDs, as a StatefulSet's do.
     let mut manifest = sim::pod(&format!("pod-{}", world.roll(24)), cards, memory, cores);
     manifest["metadata"]["uid"] = step.to_string().into();
-    manifest["spec"]["priority"] = json!(u8::from(world.roll(6) == 0));
+    manifest["spec"]["priority"] = json!(u8::from(world.roll(4) == 0));
     manifest
 }
 

@@ -94,12 +94,12 @@ fn volcano_and_kubeflow_rank_their_roles_one_after_another() {
     let role = |replicas: u32, cards: u32| json!({"replicas": replicas, "template": {"spec": {"containers": [container(json!({"nvidia.com/gpu": cards}))]}}});
     let spec = json!({"pytorchReplicaSpecs": {"Master": role(1, 1), "Worker": role(7, 1)}});
     assert_eq!(
-        gang(&[replica("pytorchjob-controller", "2")], Some((kinds::KUBEFLOW[0], spec))),
+        gang(&[replica("pytorchjob-controller", "2")], Some((kinds::KUBEFLOW[1], spec))),
         (8, vec![3])
     );
     let spec = json!({"mpiReplicaSpecs": {"Launcher": role(1, 0), "Worker": role(4, 1)}});
     assert_eq!(
-        gang(&[replica("mpi-operator", "2")], Some((kinds::KUBEFLOW[5], spec))),
+        gang(&[replica("mpi-operator", "2")], Some((kinds::KUBEFLOW[6], spec))),
         (4, vec![2])
     );
 }

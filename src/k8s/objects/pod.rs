@@ -122,7 +122,8 @@ pub struct Affinity {
 pub struct SpreadConstraint {
     pub when_unsatisfiable: String,
     pub topology_key: String,
-    pub max_skew: i32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_skew: Option<i32>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]

@@ -25,7 +25,7 @@ struct Member {
     role: u8,
     /// No pod of this role may share its node.
     shuns_role: Option<u8>,
-    /// It stays in the rack of the members of its own role.
+    /// It stays in the rack of the other members of its role that have this rule.
     keeps_to_role: bool,
 }
 
@@ -58,13 +58,13 @@ impl Member {
         let limits = RESOURCES.iter().zip(self.wants).filter(|(_, amount)| *amount > 0);
         let mut pod =
             member(gang, rank, size, limits.map(|(name, amount)| (*name, amount)).collect());
-        let term = |role: u8, key: &str| json!({REQUIRED: [{"topologyKey": key, "labelSelector": {"matchLabels": {"role": format!("{gang}-{role}")}}}]});
+        let term = |label: &str, role: u8, key: &str| json!({REQUIRED: [{"topologyKey": key, "labelSelector": {"matchLabels": {label: format!("{gang}-{role}")}}}]});
         let not_old = json!({REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": [{"key": "old", "operator": "DoesNotExist"}]}]}});
         let spec = &mut pod["spec"];
         spec["affinity"] = json!({
             "nodeAffinity": self.shuns_old.then_some(not_old),
-            "podAntiAffinity": self.shuns_role.map(|role| term(role, "kubernetes.io/hostname")),
-            "podAffinity": self.keeps_to_role.then(|| term(self.role, "rack")),
+            "podAntiAffinity": self.shuns_role.map(|role| term("role", role, "kubernetes.io/hostname")),
+            "podAffinity": self.keeps_to_role.then(|| term("close", self.role, "rack")),
         });
         spec["containers"][0]["ports"] =
             json!(self.has_port.then(|| [json!({"containerPort": 80, "hostPort": 80})]));
@@ -74,7 +74,8 @@ impl Member {
         if let Some(node) = self.volume {
             spec["volumes"] = local_volume(bed, NODES[node]).await;
         }
-        pod.labelled("role", &format!("{gang}-{}", self.role))
+        let role = format!("{gang}-{}", self.role);
+        pod.labelled("role", &role).labelled("close", if self.keeps_to_role { &role } else { "" })
     }
 }
 
@@ -90,7 +91,7 @@ fn is_valid(members: &[Member], layout: &[usize], in_one_rack: bool) -> bool {
     };
     let get_on = |(a, x): (&Member, usize), (b, y): (&Member, usize)| {
         let clash = (a.has_port && b.has_port) || a.shuns_role == Some(b.role);
-        let together = in_one_rack || (a.keeps_to_role && a.role == b.role);
+        let together = in_one_rack || (a.keeps_to_role && b.keeps_to_role && a.role == b.role);
         std::ptr::eq(a, b) || (!(clash && x == y) && (!together || rack(x) == rack(y)))
     };
     placed().all(|(member, node)| {

@@ -99,10 +99,8 @@ async fn a_gang_holds_nothing_while_the_scheduler_has_no_node_for_one_member() {
     bed.wait_until_pod_is_seen("red-1").await;
     bed.start_scheduler();
     bed.api.expect_event("red-0", "waits for the scheduler to find nodes for its pod red-1").await;
-    assert_eq!(
-        bed.extender.api("pending/default/red-0").await["refusals"][0]["reason"],
-        REASONS[0]
-    );
+    let refusals = bed.extender.api("pending/default/red-0").await["refusals"].take();
+    assert!(list(&refusals).iter().any(|group| group["reason"] == REASONS[0]), "{refusals}");
     assert_eq!(holds(&bed).await, [] as [Value; 0]);
     // A restart forgets every verdict, and asks for them again.
     bed.extender.restart().await;

@@ -268,7 +268,7 @@ async fn mindclusters_switches_are_a_level_that_tor_affinity_keeps_to() {
         bed.create(ascend_worker(job, 0, pods).labelled("tor-affinity", schema)).await
     };
     bed.extender
-        .expect_refusal(
+        .expect_filtered_out(
             &first("large", 3, "large-model-schema").await,
             "a1",
             "do not all fit in one tor",
@@ -283,6 +283,6 @@ async fn mindclusters_switches_are_a_level_that_tor_affinity_keeps_to() {
             json!({"data": {"tor_level": "single_layer"}}),
         )
         .await;
-    bed.extender.expect_refusal(&normal, "a1", "do not all fit in one tor").await;
+    bed.extender.expect_filtered_out(&normal, "a1", "do not all fit in one tor").await;
     bed.finish().await;
 }

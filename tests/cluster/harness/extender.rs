@@ -158,13 +158,18 @@ impl Extender {
 
     /// Waits until filter refuses the pod for this reason, and checks that bind does too.
     pub async fn expect_refusal(&self, pod: &Value, node: &str, reason: &str) {
+        self.expect_filtered_out(pod, node, reason).await;
+        let error = self.bind(pod, node).await.unwrap_err();
+        assert!(error.contains(reason), "{error}");
+    }
+
+    /// For a reason that only filter checks, such as that the rest of a gang does not fit.
+    pub async fn expect_filtered_out(&self, pod: &Value, node: &str, reason: &str) {
         let refused = async || match self.filter(pod, &[node]).await.remove(0) {
             Verdict::Failed(text) | Verdict::Unresolvable(text) => text.contains(reason),
             Verdict::Fits => false,
         };
         eventually(&format!("{} to be refused with {reason:?}", name(pod)), refused).await;
-        let error = self.bind(pod, node).await.unwrap_err();
-        assert!(error.contains(reason), "{error}");
     }
 
     pub async fn expect_fit(&self, pod: &Value, node: &str) {

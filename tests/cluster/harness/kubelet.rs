@@ -294,8 +294,17 @@ pub fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
 
 /// The resource that a device plugin advertises, and how much of it the container wants.
 pub fn device_request(container: &Value) -> Option<(&str, usize)> {
-    const SCHEDULER_ONLY: [&str; 7] =
-        ["gpumem", "percentage", "gpucores", "memory", "vcore", "B3-core", "ub_rdma"];
+    const SCHEDULER_ONLY: [&str; 9] = [
+        "example.com/nic",
+        "millicards",
+        "gpumem",
+        "percentage",
+        "gpucores",
+        "memory",
+        "vcore",
+        "B3-core",
+        "ub_rdma",
+    ];
     let is_device =
         |name: &str| name.contains('/') && !SCHEDULER_ONLY.iter().any(|end| name.ends_with(end));
     let (resource, count) =
