@@ -17,9 +17,10 @@ metadata:
 rules:
   # Patches take the node lock, fence and wake pods, and label them for HAMi's monitor.
   - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch, patch]}
-  - {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
+  - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
+  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
-  # Only for preemption and fault recovery.
+  # Only for preemption, moves and fault recovery.
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   # Fault reports and HAMi's device configuration, in namespaces that need not exist.

@@ -41,6 +41,8 @@ volcano:
   enabled: false
   namespace: volcano-system
   serviceAccount: volcano-scheduler
+  # Have Volcano count cards and not slots, and turn on its preempt and reclaim. It needs admission.
+  preemption: false
 
 certManager:
   # Otherwise the chart makes a certificate that lasts ten years.

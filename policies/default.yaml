@@ -21,8 +21,22 @@ atomicGpuGroupSize: 0
 # How many nodes of each super-pod a gang with sp-block leaves free, if it can.
 reserveNodes: 0
 
-# Whether pods of lower priority are evicted for a pod that finds no cards.
-preemption: false
+# Whether pods of lower priority are evicted for a job that finds no room. If the key is left out,
+# only jobs that ask for whole cards preempt, as under a stock scheduler. With true, slices do too.
+# preemption: true
+
+# How long a job waits before each step: a time such as 0s, 2m or 1h, or never.
+makeRoom:
+  # Room that comes free is kept from pods of lower priority.
+  reserveAfter: 1m
+  # It is also kept from later pods of the same priority.
+  reserveFromEqualsAfter: never
+  # Pods with the annotation toposched.io/movable are moved out of its way.
+  moveAfter: never
+  # The share of the cluster's cards that may be reserved.
+  maxReservedPercent: 50
+  # How many pods may be on the move at once.
+  maxMoves: 32
 
 # Actions: ignore, avoid (lower the score) or isolate (take what the fault hits out of placement).
 faults:

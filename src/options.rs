@@ -23,6 +23,7 @@ pub struct Options {
     /// In force while there is no policy ConfigMap.
     pub policies: Policies,
     pub publish_capacity: bool,
+    pub millicards: bool,
     /// The name that admission gives pods with cards.
     pub scheduler_name: String,
 }
@@ -36,6 +37,7 @@ impl Default for Options {
             node_selector: LabelSelector::default(),
             policies: Policies::default(),
             publish_capacity: false,
+            millicards: false,
             scheduler_name: USUAL_NAME.into(),
         }
     }

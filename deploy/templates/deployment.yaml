@@ -69,6 +69,9 @@ spec:
             - --volcano-listen={{ $everywhere }}:{{ $ports.volcano }}
             - --volcano-secret-file=/etc/toposched/secrets/volcano
             - --publish-capacity
+            {{- if .Values.volcano.preemption }}
+            - --millicards
+            {{- end }}
             {{- end }}
           env:
             - name: POD_IP

@@ -84,7 +84,8 @@ metadata:
   namespace: {{ $namespace }}
 data:
   {{- $prefix := printf "%s:%d/volcano/%s" $host (int .Values.ports.volcano) (b64dec $secrets.volcano) }}
-  {{- $config := .Files.Get "volcano/scheduler.conf" | replace "toposched.toposched.svc:9482/volcano" $prefix }}
+  {{- $file := ternary "volcano/preemption.conf" "volcano/scheduler.conf" (eq (toString .Values.volcano.preemption) "true") }}
+  {{- $config := .Files.Get $file | replace "toposched.toposched.svc:9482/volcano" $prefix }}
   {{- range .Values.scheduler.extraResources }}
   {{- $config = printf "%s            - %q\n" $config .name }}
   {{- end }}

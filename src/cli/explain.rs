@@ -106,6 +106,7 @@ fn describe(explanation: &Explanation) -> String {
         best,
         refusals,
         remedies,
+        make_room,
         plan,
         notes,
         ..
@@ -134,6 +135,7 @@ fn describe(explanation: &Explanation) -> String {
         section("Plan:", nodes.filter(|_| plan.len() > 1)),
         section("Refused by:", refusals),
         section("Smallest change that would make it fit:", remedies),
+        section("Making room:", make_room.iter().map(|step| step.summary.clone())),
         section("Notes:", notes.iter().cloned()),
     ])
 }

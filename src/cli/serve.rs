@@ -42,6 +42,12 @@ pub struct Args {
     #[arg(long, env = "TOPOSCHED_PUBLISH_CAPACITY", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true", action = ArgAction::Set, value_name = "BOOL")]
     publish_capacity: bool,
+    /// Let Volcano's preemption and queues count cards: give its pods a request for the resource
+    /// toposched.io/millicards, in thousandths of a card, and publish each node's total.
+    /// It implies --publish-capacity.
+    #[arg(long, env = "TOPOSCHED_MILLICARDS", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true", action = ArgAction::Set, value_name = "BOOL")]
+    millicards: bool,
     /// Share a Lease with other replicas, so that exactly one grants cards.
     #[arg(long, env = "TOPOSCHED_LEADER_ELECT", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true", action = ArgAction::Set, value_name = "BOOL")]
@@ -81,7 +87,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let stop = stop_signal()?;
     let options = Options {
         namespace: args.namespace,
-        publish_capacity: args.publish_capacity,
+        publish_capacity: args.publish_capacity || args.millicards,
+        millicards: args.millicards,
         scheduler_name: args.scheduler_name,
         hami_namespace: args.hami_namespace,
         hami_config: args.hami_config,

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::{Controller, evict};
 use crate::app::App;
 use crate::engine::Engine;
+use crate::k8s::api::Eviction;
 use crate::k8s::objects::{Object, Pod};
 use crate::k8s::{Api, ApiError, Recorder};
 use crate::model::{PodRef, Request, Uid};
@@ -122,7 +123,11 @@ impl FaultEviction {
                     &*self.api,
                     &self.engine,
                     member,
-                    found.label(FAULT_SCHEDULING) == Some("force"),
+                    if found.label(FAULT_SCHEDULING) == Some("force") {
+                        Eviction::AtOnce
+                    } else {
+                        Eviction::Graceful
+                    },
                     "fault",
                 )
                 .await?;
@@ -146,8 +151,7 @@ impl FaultEviction {
 }
 
 fn opted_in(pod: &Pod, policy_evicts: bool) -> bool {
-    let has_controller =
-        pod.metadata.owner_references.iter().flatten().any(|owner| owner.controller == Some(true));
+    let has_controller = pod.controller().is_some();
     pod.label(FAULT_SCHEDULING)
         .map_or(policy_evicts && has_controller, |mode| matches!(mode, "grace" | "force"))
 }

@@ -2,8 +2,8 @@
 
 mod capacity;
 mod fault_eviction;
+mod make_room;
 pub mod node_notes;
-mod preemption;
 mod requeue;
 mod warnings;
 
@@ -16,7 +16,7 @@ use crate::app::App;
 use crate::bind::Binder;
 use crate::device::Totals;
 use crate::engine::Engine;
-use crate::k8s::api::StatusPatch;
+use crate::k8s::api::{Eviction, StatusPatch};
 use crate::k8s::objects::Node;
 use crate::k8s::{Api, ApiError};
 use crate::model::PodRef;
@@ -44,7 +44,7 @@ pub fn start(app: &App, tasks: &mut Tasks) {
         }
     });
     run(app, tasks, requeue::Requeue::new(app));
-    run(app, tasks, preemption::Preemption::new(app));
+    run(app, tasks, make_room::MakeRoom::new(app));
     run(app, tasks, fault_eviction::FaultEviction::new(app));
     run(app, tasks, capacity::Capacity::new(app));
     run(app, tasks, node_notes::NodeNotes::new(app));
@@ -111,10 +111,10 @@ async fn evict(
     api: &dyn Api,
     engine: &Engine,
     pod: &PodRef,
-    at_once: bool,
+    how: Eviction,
     cause: &'static str,
 ) -> Result<(), ApiError> {
-    api.evict(pod, at_once).await?;
+    api.evict(pod, how).await?;
     tracing::info!(%pod, cause, "evicted");
     TELEMETRY.evictions.get_or_create(&[("cause", cause)]).inc();
     engine.mark_leaving(&pod.uid);

@@ -37,6 +37,8 @@ use codec::{Answer, Codec, Registration, SliceResources};
 /// The names by which pods usually ask for those schedulers.
 pub const HAMI_SCHEDULER: &str = "hami-scheduler";
 pub const VOLCANO_SCHEDULER: &str = "volcano";
+/// Thousandths of a card, for a scheduler that would otherwise count a card's slots.
+pub const MILLICARDS: &str = "toposched.io/millicards";
 
 #[derive(Default)]
 pub struct NodeReading {
@@ -182,6 +184,7 @@ impl Codecs {
             priority: pod.spec.priority,
             lifecycle: Lifecycle {
                 leaving: pod.is_leaving(),
+                ends_by: pod.metadata.deletion_timestamp.as_ref().map(|time| time.0),
                 pending: matches!(&*pod.status.phase, "" | "Pending"),
             },
         };

@@ -2,7 +2,7 @@
 
 use super::ClusterState;
 use crate::ledger::NodeInfo;
-use crate::model::{CardRequest, Reason, Request, Usage};
+use crate::model::{CardRequest, ContainerRequest, Memory, Reason, Request, Share, Usage, WHOLE};
 use crate::placement::{self, CycleState, NodeInfoRef};
 
 impl ClusterState {
@@ -40,6 +40,30 @@ impl ClusterState {
             }
         };
         Err(format!("no node can ever take this pod: {reason}; {fix}"))
+    }
+
+    /// By the position of each container, the thousandths of a card that it takes. A slice counts by
+    /// its memory alone and on the largest card, so that what fits a node never exceeds the node's total.
+    pub fn millicards(&self, request: &Request) -> Vec<(usize, u64)> {
+        let largest = |cards: &CardRequest| {
+            let nodes = self.ledger.nodes().filter(|info| info.serves(cards));
+            nodes.flat_map(|info| &info.usage.cards).map(|load| load.capacity.memory).max()
+        };
+        let mut sliced = request.cards.iter().filter(|cards| cards.pool.is_none());
+        let Some((cards, memory)) =
+            sliced.find_map(|it| Some((it, largest(it).filter(|&memory| memory > 0)?)))
+        else {
+            return Vec::new();
+        };
+        let amount = |container: &ContainerRequest| {
+            let each = match container.memory {
+                _ if cards.idle_only || container.cores == Share::ALL_CORES => WHOLE as u64,
+                Memory::Percent(percent) => u64::from(percent) * 10,
+                Memory::MiB(mib) => u64::from(mib) * WHOLE as u64 / u64::from(memory),
+            };
+            (container.position, each * container.count as u64)
+        };
+        cards.containers.iter().map(amount).collect()
     }
 
     /// Whether every node that could serve the pod keeps its containers to their cards and shares.

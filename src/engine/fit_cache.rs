@@ -69,7 +69,13 @@ impl FitCache {
     }
 
     fn take(&self, cycle: &CycleState) -> Box<Verdicts> {
-        let request = Request { membership: Membership::default(), ..cycle.request.clone() };
+        // Only a reservation that keeps equals out looks at a pod's age.
+        let mut policies = cycle.policies.iter();
+        let age_counts = policies.any(|(_, it)| it.make_room.reserve_from_equals_after.0.is_some());
+        let created =
+            if age_counts { cycle.request.membership.created } else { Default::default() };
+        let membership = Membership { created, ..Membership::default() };
+        let request = Request { membership, ..cycle.request.clone() };
         let cards = request.cards.first().map(|cards| (&cards.containers, &cards.selectors));
         let digest = foldhash::fast::FixedState::default().hash_one((request.host, cards));
         let question = (request, cycle.multi_pod, cycle.allowances.clone());

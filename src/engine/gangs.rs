@@ -106,8 +106,16 @@ impl Statement {
         });
         let rank = cycle.gang_rank().filter(|_| outcome.is_ok());
         let planned = rank.and_then(|id| self.ledger.planned_node(&id.gang, id.rank));
-        let planned =
-            self.ledger.nominated_node(uid).or(planned).and_then(|node| self.ledger.node(node));
+        let nominated =
+            self.ledger.nominations_for(uid, cycle.request).filter(|it| !it.1.is_reservation());
+        let has_room = |node: &&NodeName| {
+            self.ledger.node(node).is_some_and(|it| it.place(uid, cycle, trials).is_ok())
+        };
+        let is_planned_whole = pod.as_ref().is_some_and(Scheduled::needs_plan);
+        let nominated =
+            nominated.map(|(node, _)| node).filter(|_| !is_planned_whole).find(has_room);
+        let planned = self.ledger.retry_node(uid).or(nominated).or(planned);
+        let planned = planned.and_then(|node| self.ledger.node(node));
         // The pod waits for a busy node, or it would take a place that is planned for another.
         let busy = || planned.filter(|_| trials == Trials::Ignored)?.ensure_not_busy(cycle).err();
         PreFilter {

@@ -4,9 +4,10 @@
 //! compared and plans are made on a clone, and the write that follows checks the fit again.
 
 mod admission;
-mod evictions;
+mod faults;
 mod fit_cache;
 mod gangs;
+mod make_room;
 mod observe;
 mod offered;
 mod planning;
@@ -26,7 +27,7 @@ mod verdicts;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-pub use evictions::{VictimFilter, victims_on};
+pub use make_room::{Action, CALM_AFTER, Job, Limits, Room, RoomPlan, Victim};
 pub use offered::Offered;
 pub use pods::PodUpdate;
 pub use ranking::{Evaluation, NodeScore, Rank};

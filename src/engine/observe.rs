@@ -103,17 +103,18 @@ impl Engine {
         }
     }
 
-    /// `request` is read only if this is the first that we hear of a pod with cards. Returns
+    /// `request` is read only for a movable pod, or if this is the first that we hear of one with cards. Returns
     /// whether the pod was not yet known as bound.
     pub fn set_bound(
         &self,
         bound: BoundPod,
         membership: Membership,
-        request: impl FnOnce() -> Option<Request>,
+        request: impl Fn() -> Option<Request>,
     ) -> bool {
         let (pod, wants_cards) = (bound.pod.clone(), !bound.records.is_empty());
         // A pod that is leaving may already have been replaced in its job.
         let is_member = membership.job.is_some() && !bound.lifecycle.leaving;
+        let movable = (membership.is_movable && wants_cards).then(&request).flatten();
         let mut state = self.lock();
         let is_new = state.ledger.set_bound(bound);
         if is_new && wants_cards && state.pods.get(&pod.uid).is_none() {
@@ -126,9 +127,10 @@ impl Engine {
             }
         }
         match is_member {
-            true => state.update_pod(PodUpdate::watched(pod, membership, wants_cards)),
+            true => state.update_pod(PodUpdate::watched(pod.clone(), membership, wants_cards)),
             false => state.drop_from_table(&pod.uid),
         }
+        state.pods.set_movable(&pod.uid, movable);
         is_new
     }
 

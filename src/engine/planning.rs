@@ -247,7 +247,11 @@ impl ClusterState {
     fn gang_allowances(&self, pod: &Scheduled) -> Vec<Allowance> {
         let gang = &pod.member.gang;
         match pod.hard {
-            true => self.ledger.allowances(gang.namespace(), self.ledger.planned_ranks(&gang.name)),
+            true => {
+                let nominations = self.ledger.nominations(&gang.name).map(|it| it.1.owner.clone());
+                let own = self.ledger.planned_ranks(&gang.name).chain(nominations);
+                self.ledger.allowances(gang.namespace(), own)
+            }
             false => Vec::new(),
         }
     }

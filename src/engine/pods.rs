@@ -22,6 +22,9 @@ pub struct PodTable {
     /// The pods that only a scheduler has shown us, each with its expiry.
     unconfirmed: HashMap<Uid, Time>,
     unschedulable: HashMap<Uid, Unschedulable>,
+    waiting: HashMap<Uid, Wait>,
+    /// The request of each bound pod that may be moved.
+    movable: HashMap<Uid, Arc<Request>>,
     /// Numbers pods and refusals.
     counter: u64,
 }
@@ -35,8 +38,6 @@ pub struct PodInfo {
     pub wants_cards: bool,
     /// Pods that we saw earlier have lower numbers.
     pub number: u64,
-    /// A retry keeps it.
-    pub first_refused: Option<Time>,
 }
 
 /// What the watch or a scheduler says of a pod.
@@ -49,6 +50,8 @@ pub struct PodUpdate {
     pub is_confirmed: bool,
     /// The pod's status says that a scheduler has tried it and set it aside.
     pub is_unschedulable: bool,
+    /// That scheduler calls us, and no queue holds the pod back.
+    pub lacks_room: bool,
 }
 
 /// A pod that no node would take. The scheduler retries it only after five minutes, or if it changes.
@@ -62,6 +65,19 @@ pub struct Unschedulable {
     pub offered: Option<Offered>,
     /// The nodes of all its attempts. Room on any of them is worth a retry.
     pub ever_offered: Option<Offered>,
+}
+
+/// What a scheduler has said of a pod for which it found no node. A retry keeps it.
+#[derive(Clone, Default)]
+struct Wait {
+    /// Our filter has refused the pod.
+    is_refused: bool,
+    /// See [`PodUpdate::lacks_room`].
+    lacks_room: bool,
+    /// The nodes that the scheduler would put it on, if they had room.
+    suitable: Option<Offered>,
+    /// Until then kube-scheduler preempts for it.
+    scheduler_preempts: Option<Time>,
 }
 
 impl PodInfo {
@@ -89,6 +105,7 @@ impl PodUpdate {
             wants_cards,
             is_confirmed: true,
             is_unschedulable: false,
+            lacks_room: false,
         }
     }
 }
@@ -114,10 +131,76 @@ impl PodTable {
         self.unschedulable.iter().filter_map(|(uid, refused)| Some((self.get(uid)?, refused)))
     }
 
+    /// The pods for which a scheduler has found no room. Nobody is evicted on a caller's word alone,
+    /// so the watch must have shown them.
+    pub fn waiting(&self) -> impl Iterator<Item = &Arc<PodInfo>> {
+        let waits = self.waiting.iter().filter(|(_, wait)| wait.is_refused || wait.lacks_room);
+        waits.filter(|(uid, _)| self.is_confirmed(uid)).filter_map(|(uid, _)| self.get(uid))
+    }
+
+    /// The attempt in which the pod was refused, unless it has been retried since.
+    pub fn refusal(&self, uid: &str) -> Option<&Unschedulable> {
+        self.unschedulable.get(uid)
+    }
+
+    pub(super) fn suitable_nodes(&self, uid: &str) -> Option<&Offered> {
+        self.waiting.get(uid)?.suitable.as_ref()
+    }
+
+    /// For a pod whose nodes we cannot work out ourselves.
+    pub(super) fn add_suitable_nodes(&mut self, uid: &Uid, nodes: &Offered) {
+        let needs_them =
+            |it: &Arc<PodInfo>| it.request.is_some() && !it.membership.constraints.is_by_node_alone;
+        if self.get(uid).is_some_and(needs_them) {
+            let suitable = &mut self.waiting.entry(uid.clone()).or_default().suitable;
+            *suitable = Some(suitable.as_ref().map_or(nodes.clone(), |known| known.union(nodes)));
+        }
+    }
+
+    pub(super) fn leave_to_scheduler(&mut self, uid: &Uid, until: Time) {
+        if self.get(uid).is_some_and(|info| info.request.is_some()) {
+            self.waiting.entry(uid.clone()).or_default().scheduler_preempts = Some(until);
+        }
+    }
+
+    pub(super) fn is_left_to_scheduler(&self, uid: &str, now: Time) -> bool {
+        self.waiting.get(uid).is_some_and(|wait| wait.scheduler_preempts > Some(now))
+    }
+
+    pub(super) fn movable(&self, uid: &str) -> Option<&Arc<Request>> {
+        self.movable.get(uid)
+    }
+
+    pub fn has_movable(&self) -> bool {
+        !self.movable.is_empty()
+    }
+
+    /// The movable pods that ask for the same as this one, itself among them.
+    pub(super) fn movable_like(&self, uid: &str) -> impl Iterator<Item = Uid> {
+        let own = self.movable(uid);
+        let alike =
+            self.movable.iter().filter(move |(_, it)| own.is_some_and(|own| own.is_like(it)));
+        alike.map(|(uid, _)| uid.clone())
+    }
+
+    pub(super) fn set_movable(&mut self, uid: &Uid, request: Option<Request>) {
+        match request {
+            Some(request) => self.movable.insert(uid.clone(), Arc::new(request)),
+            None => self.movable.remove(uid),
+        };
+    }
+
     /// Returns the jobs that this changes.
     pub(super) fn update(&mut self, update: PodUpdate, now: Time) -> Vec<Arc<str>> {
-        let PodUpdate { pod, request, membership, wants_cards, is_confirmed, is_unschedulable } =
-            update;
+        let PodUpdate {
+            pod,
+            request,
+            membership,
+            wants_cards,
+            is_confirmed,
+            is_unschedulable,
+            lacks_room,
+        } = update;
         let uid = pod.uid.clone();
         if is_confirmed {
             self.unconfirmed.remove(&uid);
@@ -125,6 +208,13 @@ impl PodTable {
             return Vec::new();
         } else {
             self.unconfirmed.insert(uid.clone(), now + UNCONFIRMED_TTL);
+        }
+        match self.waiting.get_mut(&uid) {
+            _ if request.is_none() => drop(self.waiting.remove(&uid)),
+            Some(wait) => wait.lacks_room = lacks_room,
+            None => self
+                .waiting
+                .extend(lacks_room.then(|| (uid.clone(), Wait { lacks_room, ..Wait::default() }))),
         }
         let old = self.get(&uid).cloned();
         let is_same = |old: &Arc<PodInfo>| {
@@ -150,10 +240,8 @@ impl PodTable {
             }
             None => {}
         }
-        let (number, first_refused) =
-            old.as_ref().map_or((self.counter, None), |old| (old.number, old.first_refused));
-        let info =
-            Arc::new(PodInfo { pod, request, membership, wants_cards, number, first_refused });
+        let number = old.as_ref().map_or(self.counter, |old| old.number);
+        let info = Arc::new(PodInfo { pod, request, membership, wants_cards, number });
         self.pods.insert(uid, info.clone());
         let left = old.filter(|old| old.membership.job != info.membership.job);
         left.and_then(|old| self.groups.leave(&old))
@@ -164,7 +252,9 @@ impl PodTable {
 
     /// Returns the pod's job, if it had one.
     pub(super) fn remove(&mut self, uid: &str) -> Option<Arc<str>> {
+        self.movable.remove(uid);
         let info = self.pods.remove(uid)?;
+        self.waiting.remove(uid);
         self.unconfirmed.remove(uid);
         self.unschedulable.remove(uid);
         self.groups.leave(&info)
@@ -175,18 +265,20 @@ impl PodTable {
         expired.map(|(uid, _)| uid.clone()).collect()
     }
 
-    /// None of the `offered` nodes took the pod in the cluster of this generation.
+    /// None of the `offered` nodes took the pod in the cluster of this generation. It would also be
+    /// offered the other `suitable` ones, if they had room.
     pub(super) fn refuse(
         &mut self,
         uid: &Uid,
         offered: Offered,
+        suitable: Offered,
         generation: Generation,
-        now: Time,
     ) {
-        let Some(info) = self.pods.get_mut(uid).filter(|info| info.request.is_some()) else {
+        if !self.pods.get(uid).is_some_and(|info| info.request.is_some()) {
             return;
-        };
-        Arc::make_mut(info).first_refused.get_or_insert(now);
+        }
+        let wait = self.waiting.entry(uid.clone()).or_default();
+        (wait.suitable, wait.is_refused) = (Some(suitable), true);
         let earlier = self.unschedulable.remove(uid).and_then(|refused| refused.ever_offered);
         let ever_offered = Some(earlier.map_or(offered.clone(), |earlier| earlier.union(&offered)));
         self.counter += 1;

@@ -48,7 +48,7 @@ impl Requeuer {
             view.pods.unschedulable().map(|(info, it)| (info, it, since(info, it))).collect();
         let priority = |info: &PodInfo| info.request.as_ref().map(|request| request.priority);
         pods.sort_unstable_by_key(|(info, ..)| {
-            (Reverse(priority(info)), info.first_refused, info.number)
+            (Reverse(priority(info)), info.membership.created, info.number)
         });
 
         let (log, mut due) = (&view.ledger.log, Vec::new());

@@ -38,10 +38,11 @@ impl Engine {
             Ok(refusals)
         });
         let fits = outcome.as_ref().is_ok_and(|refusals| refusals.iter().any(Option::is_none));
-        let offered = (!fits).then(|| Offered::of(nodes));
-        let ClusterState { pods, ledger, .. } = &mut *self.lock();
+        let offered = (!fits)
+            .then(|| (Offered::of(nodes), self.view().widen_offer(&pod.uid, request, nodes)));
+        let pods = &mut self.lock().pods;
         match offered {
-            Some(offered) => pods.refuse(&pod.uid, offered, generation, ledger.now()),
+            Some((offered, suitable)) => pods.refuse(&pod.uid, offered, suitable, generation),
             None => pods.activate(&pod.uid, None),
         }
         outcome
@@ -155,7 +156,9 @@ impl Engine {
         nodes: &[&str],
         read: impl Fn(Result<NodeScore, &Refusal>) -> T,
     ) -> Result<Vec<T>, ScheduleError> {
-        if cycle.member.is_none() && view.ledger.hold_of_pod(&pod.uid).is_none() {
+        let has_hold = view.ledger.hold_of_pod(&pod.uid).is_some()
+            || view.ledger.nominations_for(&pod.uid, cycle.request).next().is_some();
+        if cycle.member.is_none() && !has_hold {
             return Ok(self.fit_cache.evaluate(&view.ledger, cycle, nodes, read));
         }
         drop(view);

@@ -49,7 +49,9 @@ impl ClusterState {
             return Err(Reason::UnreadableKind(name).unresolvable());
         }
         let rank = cycle.gang_rank().cloned().map(crate::ledger::Owner::Rank);
+        let nominations = self.ledger.nominations_for(&pod.uid, request);
         let own = rank.into_iter().chain([(&pod.uid).into()]);
+        let own = own.chain(nominations.map(|(_, hold)| hold.owner.clone()));
         Ok(CycleState { allowances: self.ledger.allowances(&pod.namespace, own), ..cycle })
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use imbl::Vector;
 
 use super::{ClusterState, Engine};
-use crate::ledger::{Hold, Operation, Owner, ScheduleError};
+use crate::ledger::{ClusterEvent, Generation, Hold, Operation, Purpose, ScheduleError};
 use crate::model::{NodeName, Uid};
 
 /// A copy of the cluster, and the operations that were applied to it. A clone is a checkpoint:
@@ -15,11 +15,13 @@ use crate::model::{NodeName, Uid};
 pub struct Statement {
     state: ClusterState,
     operations: Vector<Operation>,
+    /// The engine's generation when the copy was made.
+    seen: Generation,
 }
 
 impl From<ClusterState> for Statement {
     fn from(state: ClusterState) -> Self {
-        Self { state, operations: Vector::new() }
+        Self { seen: state.ledger.log.generation(), state, operations: Vector::new() }
     }
 }
 
@@ -54,17 +56,31 @@ impl Statement {
 
 impl Engine {
     /// Applies the statement's operations if they all still fit. On a conflict, plan again.
-    pub fn commit(&self, Statement { state, operations }: Statement) -> Result<(), ScheduleError> {
+    pub fn commit(
+        &self,
+        Statement { state, operations, seen }: Statement,
+    ) -> Result<(), ScheduleError> {
         if operations.is_empty() {
             return Ok(());
         }
         let ClusterState { ledger, pods, .. } = &mut *self.lock();
         // The pod or the gang may have been deleted, bound or edited since the view was taken.
         let is_still_wanted = |operation: &Operation| match operation {
-            Operation::Hold(_, hold) if matches!(hold.owner, Owner::Pod(_)) => {
-                let request = pods.get(&hold.pod.uid).and_then(|info| info.request.as_ref());
-                request.is_some() && request == hold.choice.as_ref().map(|choice| &choice.request)
-            }
+            Operation::Hold(_, hold) => match hold.nomination() {
+                Some(it) if it.purpose == Purpose::Replacement => true,
+                Some(_) if pods.is_left_to_scheduler(&hold.pod.uid, ledger.now()) => false,
+                Some(it) if it.nominee != hold.pod.uid => {
+                    pods.groups.contains(&it.nominee)
+                        && ledger.log.latest(&ClusterEvent::GangChanged(it.nominee.clone())) <= seen
+                }
+                Some(_) => {
+                    let request = pods.get(&hold.pod.uid).and_then(|info| info.request.as_ref());
+                    request.is_some()
+                        && request == hold.choice.as_ref().map(|choice| &choice.request)
+                        && ledger.ensure_not_assumed(&hold.pod.uid).is_ok()
+                }
+                None => true,
+            },
             Operation::StartPlan { gang, .. } => pods.groups.contains(gang),
             _ => true,
         };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Engine, Offered, PodUpdate, Rank, Requeuer, Statement};
+use super::{Engine, PodUpdate, Rank, Requeuer, Statement};
 use crate::device::{Codecs, NodeData};
 use crate::k8s::objects::Pod;
 use crate::ledger::{Departure, ScheduleError, Time, Trials};
@@ -88,7 +88,7 @@ fn a_pod_stays_due_until_its_retry_is_sent_and_a_later_refusal_outlives_that() {
 fn a_retry_keeps_the_pods_place_in_line_and_the_nodes_of_its_earlier_attempts() {
     let (engine, requeuer) = (&engine(), &mut Requeuer::default());
     let (ant, _) = (running(engine, "ant", "oak"), running(engine, "other", "elm"));
-    let [young, old] = ["young", "old"].map(|name| pending(engine, name));
+    let [old, young] = ["old", "young"].map(|name| pending(engine, name));
     for (second, (pod, request), node) in [(1, &old, "oak"), (2, &young, "oak"), (3, &old, "elm")] {
         engine.tick(Time::from_secs(second));
         engine.filter(pod, request, &[node]).unwrap();
@@ -125,20 +125,6 @@ fn a_plan_whose_room_was_taken_meanwhile_commits_none_of_its_holds() {
     assert_eq!((engine.commit(statement.clone()), holds()), (Err(ScheduleError::Conflict), 1));
     engine.forget(&assumed);
     assert_eq!((engine.commit(statement), holds()), (Ok(()), 2));
-}
-
-#[test]
-fn a_preemption_for_a_pod_that_was_deleted_meanwhile_is_not_committed() {
-    let engine = &engine();
-    running(engine, "ant", "oak");
-    let (vip, request) = pending(engine, "vip");
-    let request = Request { priority: 1000, ..request };
-    engine.set_pending(PodUpdate { is_confirmed: true, ..PodUpdate::scheduled(&vip, &request) });
-    let plan = engine.view().plan_preemption(&vip, &request, &Offered::of(&["oak"]), &|_| true);
-    let statement = plan.unwrap().statement;
-    assert_eq!(engine.commit(statement.clone()), Ok(()));
-    engine.remove_pod(&vip.uid, Departure::Ended);
-    assert_eq!(engine.commit(statement), Err(ScheduleError::Conflict));
 }
 
 /// A member of a gang that declares `size` pods, each of which takes a quarter of a card.

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use super::gangs::PreFilter;
 use super::ranking::{self, NodeScore};
-use super::{ClusterState, Engine, Rank};
+use super::{ClusterState, Engine, Offered, Rank};
 use crate::ledger::{Hold, ScheduleError, Trials};
 use crate::model::{PodRef, Reason, Refusal, Request, Uid};
 use crate::placement::gang::GangMember;
@@ -20,6 +20,11 @@ impl Engine {
     ) -> Result<(), ScheduleError> {
         let view = self.start_trial_cycle(pod, request)?;
         let cycle = view.cycle(pod, request)?;
+        if !request.membership.constraints.is_by_node_alone
+            && !view.pods.suitable_nodes(&pod.uid).is_some_and(|known| known.contains(node))
+        {
+            self.lock().pods.add_suitable_nodes(&pod.uid, &Offered::of(&[node]));
+        }
         // Volcano takes one pod's refusal for that of all pods of its role, so no answer here may
         // depend on which member asks. Scores steer each to its own place, and the trial checks it.
         let by_rank = cycle.member.as_ref().is_some_and(GangMember::lacks_only_own_run);

@@ -7,9 +7,9 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::planning::Scheduled;
-use super::{ClusterState, Offered};
+use super::{ClusterState, Offered, Statement};
 use crate::ledger::{ClusterEvent, NodeInfo, Time, Trials};
-use crate::model::{Gang, Member, Node, Request};
+use crate::model::{Gang, Member, Request};
 use crate::placement::gang::{Class, GangMember, Missing};
 
 /// A verdict that is older than a plan by more than this is asked for again before the gang begins.
@@ -118,12 +118,7 @@ impl ClusterState {
         // A resource that no node lists may be one that the scheduler is set to ignore.
         let unlisted = |info: &NodeInfo| request.scalars.unlisted(info.to_ref().scalars);
         let ignored = self.ledger.nodes().map(unlisted).min().unwrap_or(0);
-        move |info| {
-            let constraints = &request.membership.constraints.node;
-            let passes =
-                |it: &Node| constraints.hurdle(&info.name, &it.labels, &it.taints).is_none();
-            unlisted(info) == ignored && info.node.as_ref().is_some_and(passes)
-        }
+        move |info| unlisted(info) == ignored && info.passes(request)
     }
 
     /// Sorts the members into classes. Each of the `nodes` says whether it is offered for the pod.
@@ -179,5 +174,13 @@ impl ClusterState {
         });
         let missing = missing.collect();
         (classes, missing)
+    }
+}
+
+impl Statement {
+    /// Plans as if the scheduler had just offered these nodes for the pods with this signature.
+    pub(super) fn assume_verdict(&mut self, gang: &str, signature: u64, offered: Offered) {
+        let ClusterState { pods, ledger, .. } = self.simulate();
+        pods.groups.set_verdict(gang, signature, Verdict { offered, at: ledger.now() });
     }
 }

@@ -184,7 +184,7 @@ fn view(info: &NodeInfo, policies: &Policies) -> NodeView {
         cordoned: is_cordoned(info),
         groups: info.to_ref().address.to_vec(),
         allocatable: info.to_ref().allocatable,
-        requested: info.usage.host,
+        requested: info.promised().host,
         cards: cards.collect(),
         holds: holds.iter().map(hold_view).collect(),
         faults: info.faults.clone(),

@@ -67,7 +67,7 @@ pub fn summary(app: &App) -> Summary {
     let (ClusterState { ledger, policies, .. }, mut nodes) = (app.engine.view(), Vec::new());
     ledger.nodes().for_each(|info| {
         if info.inventory().is_some() || info.trouble().is_some() {
-            let taken: usize = info.usage.cards.iter().map(|load| WHOLE - load.free()).sum();
+            let taken: usize = info.promised().cards.iter().map(|load| WHOLE - load.free()).sum();
             nodes.push(NodeLine {
                 name: info.name.clone(),
                 model: cards_of(info).first().map(|card| card.model.clone()),

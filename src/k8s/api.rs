@@ -67,10 +67,22 @@ pub struct StatusPatch {
 
 #[derive(Clone, Debug)]
 pub struct NewEvent {
+    /// The same for an Event that repeats an earlier one.
+    pub name: String,
+    /// How often it has happened. Above 1, the earlier Event is updated.
+    pub count: i32,
     pub is_warning: bool,
     pub about: ObjectReference,
     pub reason: &'static str,
     pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Eviction {
+    /// Only asks whether the pod could be evicted.
+    DryRun,
+    Graceful,
+    AtOnce,
 }
 
 /// A PodDisruptionBudget: how many more of these pods may be evicted.
@@ -119,9 +131,7 @@ pub trait Api: Send + Sync {
     async fn patch_pod(&self, pod: &PodRef, patch: PodPatch) -> Result<Option<Pod>, ApiError>;
 
     /// Through the Eviction API. A pod that is gone already counts as evicted.
-    async fn evict(&self, _pod: &PodRef, _at_once: bool) -> Result<(), ApiError> {
-        Err(ApiError::Rejected("nothing is evicted from a copy of a cluster".into()))
-    }
+    async fn evict(&self, pod: &PodRef, how: Eviction) -> Result<(), ApiError>;
 
     async fn budgets(&self, _namespace: &str) -> Result<Vec<Budget>, ApiError> {
         Ok(Vec::new())

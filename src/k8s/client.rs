@@ -23,7 +23,8 @@ use serde_json::{Value, json};
 
 use super::Election;
 use super::api::{
-    AnnotationChanges, Api, ApiError, Binding, Budget, NewEvent, PodPatch, StatusPatch, Watch,
+    AnnotationChanges, Api, ApiError, Binding, Budget, Eviction, NewEvent, PodPatch, StatusPatch,
+    Watch,
 };
 use super::watches::{dynamic, watch, watch_optional};
 use crate::k8s::objects::{ConfigMap, Node, Object, Pod, Strings};
@@ -237,16 +238,17 @@ impl Api for Client {
         }
     }
 
-    async fn evict(&self, pod: &PodRef, at_once: bool) -> Result<(), ApiError> {
+    async fn evict(&self, pod: &PodRef, how: Eviction) -> Result<(), ApiError> {
         let options = DeleteParams {
             preconditions: Some(Preconditions {
                 uid: Some(pod.uid.to_string()),
                 resource_version: None,
             }),
-            grace_period_seconds: at_once.then_some(0),
+            grace_period_seconds: (how == Eviction::AtOnce).then_some(0),
             ..DeleteParams::default()
         };
-        let params = EvictParams { delete_options: Some(options), ..EvictParams::default() };
+        let post_options = PostParams { dry_run: how == Eviction::DryRun, ..PostParams::default() };
+        let params = EvictParams { delete_options: Some(options), post_options };
         let pods = kube::Api::<k8s_openapi::api::core::v1::Pod>::namespaced(
             self.kube.clone(),
             &pod.namespace,
@@ -299,29 +301,36 @@ impl Api for Client {
 
     async fn create_event(
         &self,
-        NewEvent { is_warning, about, reason, message }: NewEvent,
+        NewEvent { name, count, is_warning, about, reason, message }: NewEvent,
     ) -> Result<(), ApiError> {
         let events = kube::Api::<Event>::namespaced(
             self.kube.clone(),
             about.namespace.as_deref().unwrap_or("default"),
         );
         let now = Some(Time(Timestamp::now()));
+        let (params, again) =
+            (patch_params(), Patch::Merge(json!({"count": count, "lastTimestamp": now})));
+        if count > 1 && call(unless_missing(events.patch(&name, &params, &again))).await?.is_some()
+        {
+            return Ok(());
+        }
         let event = Event {
-            metadata: ObjectMeta {
-                generate_name: Some(format!("{NAME}-")),
-                ..ObjectMeta::default()
-            },
+            metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
             involved_object: about,
             type_: Some(if is_warning { "Warning" } else { "Normal" }.into()),
             reason: Some(reason.into()),
             message: Some(message),
             source: Some(EventSource { component: Some(NAME.into()), host: None }),
-            count: Some(1),
+            count: Some(count),
             first_timestamp: now.clone(),
             last_timestamp: now,
             ..Event::default()
         };
-        call(events.create(&PostParams::default(), &event)).await.map(drop)
+        match call(events.create(&PostParams::default(), &event)).await {
+            // An earlier attempt has landed after all.
+            Err(ApiError::Conflict(_)) if count == 1 => Ok(()),
+            created => created.map(drop),
+        }
     }
 }
 

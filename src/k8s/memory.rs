@@ -12,7 +12,8 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::k8s::api::{
-    AnnotationChanges, Api, ApiError, Binding, NewEvent, PodPatch, StatusPatch, Unavailable, Watch,
+    AnnotationChanges, Api, ApiError, Binding, Eviction, NewEvent, PodPatch, StatusPatch,
+    Unavailable, Watch,
 };
 use crate::k8s::objects::{ConfigMap, Node, Object, Pod, Strings};
 use crate::model::PodRef;
@@ -256,6 +257,17 @@ impl Api for MemoryApi {
             pod.metadata.labels.get_or_insert_default().extend(patch.labels);
             annotate(pod, patch.annotations);
         }))
+    }
+
+    async fn evict(&self, pod: &PodRef, how: Eviction) -> Result<(), ApiError> {
+        if self.frozen_at.is_some() {
+            return Err(ApiError::Rejected("nothing is evicted from a copy of a cluster".into()));
+        }
+        let mut pods = self.pods.lock();
+        if how != Eviction::DryRun && pods.find(pod).is_some() {
+            pods.delete(&pod.namespace, &pod.name);
+        }
+        Ok(())
     }
 
     async fn store(

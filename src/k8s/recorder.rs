@@ -1,5 +1,7 @@
 //! The writes that no caller waits for: Events and labels.
 
+use std::collections::HashMap;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use futures::StreamExt;
@@ -15,11 +17,15 @@ use crate::model::PodRef;
 
 /// Writes in flight at once, so that they never crowd out a bind.
 const MAX_WRITES: usize = 16;
+/// Past so many different Events, the next repeat of an earlier one starts a new Event.
+const MAX_COUNTED: usize = 50_000;
 
 pub struct Recorder {
     /// Every Event about a pod is noted here too.
     pub journal: Journal,
     api: Arc<dyn Api>,
+    /// How often each Event has happened, by a digest of it.
+    counts: Mutex<HashMap<u64, i32>>,
     writes: mpsc::UnboundedSender<Write>,
     /// [`Self::run`] takes it.
     queue: Mutex<Option<mpsc::UnboundedReceiver<Write>>>,
@@ -34,11 +40,17 @@ enum Write {
 impl Recorder {
     pub fn new(api: Arc<dyn Api>) -> Self {
         let (writes, queue) = mpsc::unbounded();
-        Self { journal: Journal::default(), api, writes, queue: Mutex::new(Some(queue)) }
+        Self {
+            journal: Journal::default(),
+            api,
+            counts: Mutex::default(),
+            writes,
+            queue: Mutex::new(Some(queue)),
+        }
     }
 
     pub fn warn(&self, about: ObjectReference, reason: &'static str, message: String) {
-        self.record(NewEvent { is_warning: true, about, reason, message });
+        self.record(true, about, reason, message);
     }
 
     pub fn warn_about_node(&self, node: &str, reason: &'static str, message: String) {
@@ -94,13 +106,35 @@ impl Recorder {
             uid: Some(pod.uid.to_string()),
             ..ObjectReference::default()
         };
-        self.record(NewEvent { is_warning, about, reason, message });
+        self.record(is_warning, about, reason, message);
     }
 
-    fn record(&self, event: NewEvent) {
-        if event.is_warning {
-            tracing::warn!(object = event.about.name.as_deref(), reason = event.reason, details = ?event.message);
+    fn record(
+        &self,
+        is_warning: bool,
+        about: ObjectReference,
+        reason: &'static str,
+        message: String,
+    ) {
+        if is_warning {
+            tracing::warn!(object = about.name.as_deref(), reason, details = ?message);
         }
+        let mut counts = self.counts.lock();
+        if counts.len() >= MAX_COUNTED {
+            *counts = HashMap::new();
+        }
+        // Each new map hashes differently, so no count starts over under an earlier name.
+        let digest =
+            counts.hasher().hash_one((&about.uid, &about.namespace, &about.name, reason, &message));
+        let count = *counts.entry(digest).and_modify(|count| *count += 1).or_insert(1);
+        let event = NewEvent {
+            name: format!("toposched-{digest:016x}"),
+            count,
+            is_warning,
+            about,
+            reason,
+            message,
+        };
         self.send(Write::Event(Box::new(event)));
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Hold, Ledger, NodeInfo, Owner, PlanBasis, ScheduleError, Trials};
 use crate::model::{NodeName, Uid};
-use crate::placement::{self, CycleState};
+use crate::placement::{self, CycleState, NodeInfoRef};
 use crate::policy::Policies;
 
 /// One step of a plan.
@@ -59,14 +59,15 @@ impl Ledger {
                 self.put(node, Hold::clone(hold));
             }
             Operation::Release(Owner::Rank(id)) => self.release_rank(id),
-            Operation::Release(Owner::Pod(uid)) => self.withdraw_nomination(uid),
+            Operation::Release(owner) => drop(self.remove(owner)),
             Operation::StartPlan { gang, hard, basis } => self.start_plan(gang, *hard, *basis),
             Operation::DropPlan(gang) => self.drop_plan(gang),
         }
     }
 
     fn admits(&self, node: &str, hold: &Hold, policies: &Policies) -> bool {
-        let fits = |info: &Arc<NodeInfo>| info.has_room_for(hold, policies) == Some(true);
+        let fits =
+            |info: &Arc<NodeInfo>| info.has_room_for(hold, policies, |_| false) == Some(true);
         self.hold(&hold.owner).is_none()
             && (hold.is_soft_plan()
                 || (self.check_quota(hold).is_ok() && self.node(node).is_some_and(fits)))
@@ -74,15 +75,28 @@ impl Ledger {
 }
 
 impl NodeInfo {
-    fn has_room_for(&self, hold: &Hold, policies: &Policies) -> Option<bool> {
+    /// Whether a hold that is not on the node yet, or a nomination, fits without the holds that `go`.
+    pub fn has_room_for(
+        &self,
+        hold: &Hold,
+        policies: &Policies,
+        goes: impl Fn(&Hold) -> bool,
+    ) -> Option<bool> {
         let choice = hold.choice.as_ref()?;
         let cycle = CycleState::new(&choice.request, policies, choice.multi_pod).ok()?;
+        let mut usage = self.tally(|other| {
+            // A reservation takes no planned place away, but may wait for one.
+            let is_passed =
+                goes(other) || (hold.is_reservation() && other.yields_to(&cycle, Trials::Ignored));
+            other.blocks(&hold.pod.uid, &cycle, Trials::Ignored) && !is_passed
+        });
         if self.is_counted(&hold.grants) {
-            return Some(self.place(&hold.pod.uid, &cycle, Trials::Ignored).is_ok());
+            return Some(
+                placement::place(NodeInfoRef { usage: &usage, ..self.to_ref() }, &cycle).is_ok(),
+            );
         }
-        let mut usage = self.tally(|other| other.blocks(&hold.pod.uid, &cycle, Trials::Ignored));
         usage.add(self.inventory(), [(hold.host, &hold.grants[..])]);
-        let node = placement::NodeInfoRef { usage: &usage, ..self.to_ref() };
+        let node = NodeInfoRef { usage: &usage, ..self.to_ref() };
         Some(placement::still_stands(node, &cycle, choice.alternative, &choice.assignment))
     }
 }

@@ -149,6 +149,9 @@ impl Ledger {
     pub(super) fn start_plan(&mut self, gang: &Arc<str>, hard: bool, basis: PlanBasis) {
         let earlier = self.gang_plan(gang).map(|plan| (plan.since, plan.until));
         self.drop_plan(gang);
+        if hard {
+            self.withdraw_nominations(gang);
+        }
         if !basis.has_begun {
             self.gang_progress.remove(gang);
         }
@@ -175,6 +178,7 @@ impl Ledger {
     /// For a gang whose last pod is gone.
     pub fn forget_gang(&mut self, gang: &Arc<str>) {
         self.drop_plan(gang);
+        self.withdraw_nominations(gang);
         self.gang_progress.remove(gang);
         self.log.forget(&ClusterEvent::GangChanged(gang.clone()));
     }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Choice, Departure, HandOver, Hold, Ledger, NodeInfo, Stage, Trials};
+use super::{
+    Choice, Departure, HandOver, Hold, Ledger, NodeInfo, Nomination, Owner, Purpose, Stage, Trials,
+};
 use crate::model::{Decision, GangRank, Grant, NodeName, PodRef, Queue, Reason, Refusal, Uid};
 use crate::placement::{self, CycleState, NodeInfoRef};
 
@@ -40,7 +42,7 @@ impl Ledger {
     /// Drops the pod's reservation or trial, because the scheduler is starting over with it.
     pub fn unreserve(&mut self, uid: &Uid) -> Result<(), ScheduleError> {
         self.ensure_not_assumed(uid)?;
-        if self.nominated_node(uid).is_none() {
+        if self.retry_node(uid).is_none() {
             self.give_up(&uid.into());
         }
         Ok(())
@@ -76,6 +78,7 @@ impl Ledger {
         let ticket = self.log.generation();
         self.grant(pod, cycle, node, Stage::Binding { ticket, sent: None }, trials)
             .inspect_err(|_| self.give_up(&(&pod.uid).into()))?;
+        self.use_nomination(&pod.uid, cycle.request, node);
         Ok(AssumedPod { pod: pod.clone(), node: node.into(), ticket })
     }
 
@@ -134,7 +137,13 @@ impl Ledger {
             (hold.clone(), hold.choice.as_ref().is_some_and(|it| it.multi_pod));
         match has_siblings.then(|| self.allow_retry(uid)).flatten() {
             Some(until) => {
-                self.put(&assumed.node, Hold { stage: Stage::Nominated { until }, ..hold })
+                let retry = Nomination {
+                    nominee: uid.clone(),
+                    purpose: Purpose::Retry,
+                    until,
+                    departures: Vec::new(),
+                };
+                self.put(&assumed.node, Hold { stage: Stage::Nominated(retry), ..hold })
             }
             None => self.give_up(&uid.into()),
         }
@@ -166,16 +175,10 @@ impl Ledger {
         holds.filter_map(overdue).collect()
     }
 
-    /// The node on which cards are kept for this preemptor.
-    pub fn nominated_node(&self, uid: &Uid) -> Option<&NodeName> {
+    /// The node on which the pod keeps its cards after a denied Binding.
+    pub fn retry_node(&self, uid: &Uid) -> Option<&NodeName> {
         let (node, hold) = self.hold_of_pod(uid)?;
         hold.is_nominated().then_some(node)
-    }
-
-    pub fn withdraw_nomination(&mut self, uid: &Uid) {
-        if self.nominated_node(uid).is_some() {
-            self.remove(&uid.into());
-        }
     }
 
     pub fn ensure_not_assumed(&self, uid: &Uid) -> Result<(), ScheduleError> {
@@ -230,7 +233,8 @@ impl NodeInfo {
 
     /// The cards that the pod or its rank has here, if they may still be handed over.
     fn earlier_choice(&self, uid: &str, cycle: &CycleState, trials: Trials) -> Option<&Choice> {
-        let own = self.holds.iter().find(|hold| hold.is_for(uid, cycle))?;
+        let own = self.holds.iter().filter(|hold| hold.is_for(uid, cycle));
+        let own = own.min_by_key(|hold| matches!(hold.owner, Owner::Nominee(..)))?;
         let Choice { request, alternative, assignment, .. } = own.choice.as_deref()?;
         let usage = self.tally(|hold| hold.owner == own.owner || hold.blocks(uid, cycle, trials));
         let node = NodeInfoRef { usage: &usage, ..self.to_ref() };

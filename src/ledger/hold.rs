@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use super::hand_over::ReportWait;
-use super::{Awaiting, Time};
+use super::{Awaiting, Nomination, Purpose, Time};
 use crate::model::{
     Amounts, Assignment, CardType, DevicePlugin, GangRank, Grant, HostShare, Lifecycle, PodRef,
     Request, Scalars, Uid, amounts_of,
@@ -30,6 +30,8 @@ pub struct Hold {
 pub enum Owner {
     Pod(Uid),
     Rank(GangRank),
+    /// One of the nominations of a pod, a gang or a controller.
+    Nominee(Arc<str>, u32),
 }
 
 impl From<&Uid> for Owner {
@@ -55,7 +57,7 @@ pub struct Choice {
 ///
 /// ```text
 ///  a gang's plan ──> Planned ───┐     filter, prioritize        bind           watch
-///  preemption ─────> Nominated ─┼───────> Reserved ─────────> Binding ───────> Bound
+///  making room ────> Nominated ─┼───────> Reserved ─────────> Binding ───────> Bound
 ///  no hold ─────────────────────┘    or   Trial (Volcano)
 /// ```
 ///
@@ -65,9 +67,8 @@ pub struct Choice {
 pub enum Stage {
     /// The place of a gang's member that has not been scheduled yet: see [`super::gang_plans`].
     Planned { hard: bool },
-    /// The cards are kept for a preemptor, whose victims hold them too until they are gone; or for
-    /// a member of a Volcano gang whose Binding was denied.
-    Nominated { until: Time },
+    /// The room is kept for a pod that cannot use it yet: see [`super::nominations`].
+    Nominated(Nomination),
     /// Volcano is trying the pod here, and may never bind it: see [`super::trial`].
     Trial { until: Time, hard: bool, round_over: bool },
     /// We named this node the winner, and the scheduler may never act on it.
@@ -97,7 +98,7 @@ impl Stage {
         match self {
             Self::Planned { .. } => "planned",
             Self::Trial { .. } => "trial",
-            Self::Nominated { .. } => "nominated",
+            Self::Nominated(_) => "nominated",
             Self::Reserved { .. } => "reserved",
             Self::Binding { .. } => "binding",
             Self::Bound { .. } => "bound",
@@ -142,7 +143,8 @@ impl Hold {
     /// Whether the pod of `cycle` has to leave this hold's room alone.
     pub fn blocks(&self, uid: &str, cycle: &CycleState, trials: Trials) -> bool {
         let counts = self.is_hard() || (trials == Trials::Counted && self.is_soft_trial());
-        counts && !self.is_for(uid, cycle)
+        let keeps_out = |it: &Nomination| it.keeps_out(self.priority, cycle.request);
+        counts && !self.is_for(uid, cycle) && self.nomination().is_none_or(keeps_out)
     }
 
     /// The gang for which it keeps room, unless that is the gang of the pod of `cycle`.
@@ -159,14 +161,15 @@ impl Hold {
     }
 
     pub fn is_nominated(&self) -> bool {
-        matches!(self.stage, Stage::Nominated { .. })
+        matches!(self.stage, Stage::Nominated(_))
     }
 
-    /// Whether it is the pod's own hold, or the one that is planned for the pod's rank.
+    /// Whether it is the pod's own hold, the one that is planned for its rank, or one of its nominations.
     pub fn is_for(&self, uid: &str, cycle: &CycleState) -> bool {
         match &self.owner {
             Owner::Pod(owner) => **owner == *uid,
             Owner::Rank(rank) => cycle.gang_rank() == Some(rank),
+            Owner::Nominee(..) => self.nomination().is_some_and(|it| it.is_for(uid, cycle.request)),
         }
     }
 
@@ -209,15 +212,17 @@ impl Hold {
 
     /// What it counts for under a quota.
     pub(super) fn charge(&self) -> Option<(CardType, Amounts)> {
-        let card_type = self.card_type.clone().filter(|_| self.has_cards())?;
+        // A moved pod counts until it has ended, and a reservation promises nothing.
+        let is_free = self.is_reservation() || self.purpose() == Some(Purpose::Replacement);
+        let card_type = self.card_type.clone().filter(|_| self.has_cards() && !is_free)?;
         Some((card_type, amounts_of(&self.grants)))
     }
 
     fn expiry(&self) -> Option<Time> {
         match self.stage {
-            Stage::Trial { until, .. } | Stage::Reserved { until } | Stage::Nominated { until } => {
-                Some(until)
-            }
+            Stage::Trial { until, .. }
+            | Stage::Reserved { until }
+            | Stage::Nominated(Nomination { until, .. }) => Some(until),
             _ => None,
         }
     }
@@ -228,7 +233,7 @@ impl Hold {
 
     /// Whether time alone can change it.
     pub(super) fn is_timed(&self) -> bool {
-        self.expiry().is_some()
+        (self.expiry().is_some() && !matches!(self.owner, Owner::Nominee(..)))
             || self.has_turn()
             || self.report_wait() == ReportWait::IfManyUnreported
     }

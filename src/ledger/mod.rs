@@ -15,6 +15,7 @@ mod hold;
 mod mismatch;
 mod node_info;
 mod nodes;
+mod nominations;
 mod observe;
 mod queue;
 mod quota;
@@ -33,6 +34,7 @@ pub use hand_over::{Awaiting, DELETED_POD_TURN, HAND_OVER_LIMIT, HandOver};
 pub use hold::{Choice, Hold, Owner, Stage, Trials};
 pub use mismatch::Mismatch;
 pub use node_info::NodeInfo;
+pub use nominations::{Nomination, Purpose};
 pub use observe::Departure;
 
 use crate::model::{NodeName, Uid};
@@ -44,6 +46,8 @@ pub type Time = Duration;
 pub struct Ledger {
     pub log: ChangeLog,
     now: Time,
+    /// When a bound pod with cards last ended.
+    last_end: Option<Time>,
     nodes: nodes::Nodes,
     /// An owner has at most one hold.
     node_of: HashMap<Owner, NodeName>,
@@ -52,6 +56,7 @@ pub struct Ledger {
     rounds: trial::Rounds,
     gang_plans: HashMap<Arc<str>, GangPlan>,
     gang_progress: HashMap<Arc<str>, gang_plans::Progress>,
+    nominees: nominations::Nominees,
     quotas: quota::Quotas,
     forecast: forecast::Forecast,
     /// Set on a clone whose reservations will never be bound, and so join no node's queue.
@@ -61,6 +66,10 @@ pub struct Ledger {
 impl Ledger {
     pub fn now(&self) -> Time {
         self.now
+    }
+
+    pub fn last_end(&self) -> Option<Time> {
+        self.last_end
     }
 
     /// `None` for a node that the API server has not shown us.
@@ -103,6 +112,7 @@ impl Ledger {
     pub fn tick(&mut self, now: Time, in_round: bool) {
         self.now = now;
         self.age_trials(in_round);
+        self.expire_nominations();
         self.expired_plans(now).iter().for_each(|(gang, _)| self.drop_plan(gang));
         for node in self.timed.clone() {
             self.give_up_where(&node, |hold| hold.has_expired(now));
@@ -145,6 +155,7 @@ impl Ledger {
             self.remove(&hold.owner);
         }
         self.node_of.insert(hold.owner.clone(), node.clone());
+        self.nominees.add(&hold);
         let old = self.hold(&hold.owner).and_then(|(_, old)| old.charge());
         self.recharge(&hold.pod.namespace, old, hold.charge());
         self.update(node, |info| {
@@ -156,6 +167,7 @@ impl Ledger {
 
     fn remove(&mut self, owner: &Owner) -> Option<(NodeName, Hold)> {
         let node = self.node_of.remove(owner)?;
+        self.nominees.remove(owner);
         let hold = self.update(&node, |info| info.take(owner))?;
         self.recharge(&hold.pod.namespace, hold.charge(), None);
         Some((node, hold))

@@ -1,10 +1,10 @@
 use std::sync::{Arc, LazyLock};
 
 use super::hand_over::{History, ReportWait};
-use super::{HandOver, Hold, Mismatch, Owner, Stage, Time, Trials};
+use super::{Choice, HandOver, Hold, Mismatch, Owner, Stage, Time, Trials};
 use crate::model::{
     CardRequest, ClosedReason, FaultReport, Grant, Inventory, LinkMatrix, Node, NodeName, Queue,
-    Reason, Refusal, Scalars, Usage,
+    Reason, Refusal, Request, Scalars, Usage,
 };
 use crate::placement::{self, CycleState, NodeInfoRef, Placement, WasteModel};
 use crate::topology::Links;
@@ -54,6 +54,36 @@ impl NodeInfo {
         self.inventory().is_some_and(|inventory| *inventory.kind() == request.kind)
     }
 
+    /// Whether the scheduler's checks of labels and taints let the pod on.
+    pub fn passes(&self, request: &Request) -> bool {
+        let constraints = &request.membership.constraints.node;
+        let passes = |it: &Node| constraints.hurdle(&self.name, &it.labels, &it.taints).is_none();
+        self.node.as_ref().is_some_and(passes)
+    }
+
+    /// Whether the scheduler, which knows only of bound pods, finds CPU, memory and the like.
+    pub fn has_host_room_for(&self, request: &Request) -> bool {
+        placement::host_room(NodeInfoRef { usage: &self.promised(), ..self.to_ref() }, request) > 0
+    }
+
+    /// In thousandths of a card.
+    pub fn size_of(&self, hold: &Hold) -> usize {
+        self.size_of_grants(&hold.grants)
+    }
+
+    pub fn size_of_choice(&self, choice: &Choice) -> usize {
+        self.size_of_grants(&placement::grants_of(
+            &choice.request,
+            choice.alternative,
+            &choice.assignment,
+        ))
+    }
+
+    fn size_of_grants(&self, grants: &[Grant]) -> usize {
+        let capacity = self.usage.cards.first().map(|load| load.capacity).unwrap_or_default();
+        grants.iter().map(|grant| placement::size_of_share(grant.share, capacity)).sum()
+    }
+
     pub fn to_ref(&self) -> NodeInfoRef<'_> {
         static NO_LINKS: LazyLock<Links> = LazyLock::new(|| Links::new(LinkMatrix::default()));
         static NO_WASTE: LazyLock<WasteModel> = LazyLock::new(|| WasteModel::new(&[], 0.0));
@@ -83,7 +113,18 @@ impl NodeInfo {
             return placement::place(self.to_ref(), cycle);
         }
         let blocks = |hold: &Hold| hold.blocks(uid, cycle, trials);
-        self.place_beside(cycle, blocks).or_else(|refusal| {
+        let placed = self.place_beside(cycle, blocks).map(|placement| {
+            // A higher priority may take the room that pods were evicted for, but does so last.
+            let is_owed = |hold: &Hold| {
+                hold.is_nominated() && !hold.is_reservation() && !hold.is_for(uid, cycle)
+            };
+            let spares = || self.place_beside(cycle, |hold| blocks(hold) || is_owed(hold)).ok();
+            match self.holds.iter().any(|hold| is_owed(hold) && !blocks(hold)) {
+                true => spares().unwrap_or(Placement { displaces: true, ..placement }),
+                false => placement,
+            }
+        });
+        placed.or_else(|refusal| {
             let without = |goes: &dyn Fn(&Hold) -> bool| {
                 self.holds.iter().any(|hold| blocks(hold) && goes(hold)).then_some(())?;
                 self.place_beside(cycle, |hold| blocks(hold) && !goes(hold)).ok()
@@ -94,9 +135,12 @@ impl NodeInfo {
             // Room that is kept for a pod to come looks free to everyone else, so name that pod.
             let is_kept = |hold: &Hold| hold.is_nominated() || hold.rival_gang(cycle).is_some();
             let kept = self.holds.iter().filter(|hold| blocks(hold) && is_kept(hold));
+            let is_unnamed = matches!(refusal.reason, Reason::KeptForGang(_)).then_some(());
             let reason = without(&is_kept)
+                .map(drop)
+                .or(is_unnamed)
                 .and(kept.max_by_key(|hold| (hold.priority, &hold.pod)))
-                .map(|hold| match hold.rival_gang(cycle) {
+                .map(|hold| match hold.rival_gang(cycle).or(hold.nominated_gang()) {
                     Some(gang) => Reason::KeptForGang(gang.clone()),
                     None => Reason::KeptForPod(hold.pod.to_string().into()),
                 });
@@ -126,7 +170,10 @@ impl NodeInfo {
 
     /// The usage without nominations, which alone may overlap other holds.
     pub fn promised(&self) -> Usage {
-        self.tally(|hold| hold.is_hard() && !hold.is_nominated())
+        match self.has_tentative_holds {
+            true => self.tally(|hold| hold.is_hard() && !hold.is_nominated()),
+            false => self.usage.clone(),
+        }
     }
 
     /// What an operator should look at here: why the node is closed, if it is, and the details.
@@ -161,8 +208,9 @@ impl NodeInfo {
         let holds = self.holds.iter().filter(|hold| counts(hold));
         let mut usage =
             Usage::tally(self.inventory(), holds.clone().map(|hold| (hold.host, &hold.grants[..])));
-        let planned = holds.clone().filter(|hold| hold.stage == Stage::Planned { hard: true });
-        usage.awaits_gang = planned.filter_map(Hold::gang).min().cloned();
+        usage.is_awaiting = holds
+            .clone()
+            .any(|hold| hold.is_nominated() || hold.stage == Stage::Planned { hard: true });
         if let Some(node) = &self.node {
             holds.for_each(|hold| usage.scalars.add(&hold.scalars, &node.scalars));
         }

@@ -122,6 +122,7 @@ impl Ledger {
         };
         let stage = Stage::Bound { awaiting, records, reported, lifecycle };
         let owner = Owner::Pod(pod.uid.clone());
+        self.withdraw_nominations(&pod.uid);
         self.put(
             &node,
             Hold { owner, pod, stage, priority, grants, host, scalars, card_type, choice: None },
@@ -142,12 +143,15 @@ impl Ledger {
     }
 
     pub fn remove_pod(&mut self, uid: &Uid, departure: Departure) {
+        self.withdraw_nominations(uid);
+        self.nominees.forget_moves(uid);
         let Some((node, hold)) = self.hold_of_pod(uid) else { return };
         let (node, hold, now) = (node.clone(), hold.clone(), self.now);
         let was_admitted = matches!(hold.stage, Stage::Bound { awaiting: Awaiting::Nothing, .. });
         self.log.record(ClusterEvent::PodEnded);
         if !hold.grants.is_empty() {
             self.forecast.mix.depart();
+            self.last_end = self.last_end.max(hold.is_bound().then_some(now));
         }
         let info = self.nodes.entry(&node);
         match departure {

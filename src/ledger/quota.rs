@@ -55,10 +55,13 @@ impl Ledger {
         self.quotas(namespace).iter().map(left).collect()
     }
 
-    /// Checks a hold that would replace those of its owner and of its gang's rank.
+    /// Checks a hold that would replace those of its owner and of its gang's rank, and its nominations.
     pub(super) fn check_quota(&self, hold: &Hold) -> Result<(), Refusal> {
         let rank = hold.choice.iter().filter_map(|choice| choice.rank.clone()).map(Owner::Rank);
-        let left = self.allowances(&hold.pod.namespace, rank.chain([hold.owner.clone()]));
+        let nominations =
+            hold.choice.iter().flat_map(|it| self.nominations_for(&hold.pod.uid, &it.request));
+        let own = rank.chain([hold.owner.clone()]).chain(nominations.map(|it| it.1.owner.clone()));
+        let left = self.allowances(&hold.pod.namespace, own);
         hold.charge().map_or(Ok(()), |(kind, needed)| Allowance::check(&left, &kind, needed))
     }
 

@@ -63,6 +63,11 @@ impl Ledger {
         until.filter(|&until| until > self.now)
     }
 
+    /// Whether Volcano has ever called.
+    pub fn has_rounds(&self) -> bool {
+        self.rounds.number > 0
+    }
+
     pub fn discard_trial(&mut self, uid: &Uid) {
         if self.hold_of_pod(uid).is_some_and(|(_, hold)| matches!(hold.stage, Stage::Trial { .. }))
         {

@@ -18,6 +18,8 @@ pub struct PodConstraints {
     pub has_own_claims: bool,
     /// It has a hard topology spread, so a node that is withheld now may be offered again.
     pub has_spread: bool,
+    /// Labels, taints and free resources decide where it may go, so we can tell without the scheduler.
+    pub is_by_node_alone: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use k8s_openapi::jiff::Timestamp;
 use smol_str::SmolStr;
 
 use super::{AffinityTerm, PodConstraints, Request, TermBits, Uid};
@@ -37,6 +38,13 @@ pub struct Membership {
     pub loose: bool,
     pub locality: Locality,
     pub constraints: PodConstraints,
+    pub created: Timestamp,
+    /// The UID of the object that would replace the pod.
+    pub controller: Option<Uid>,
+    /// It has agreed to be evicted and replaced elsewhere.
+    pub is_movable: bool,
+    /// Volcano schedules it.
+    pub is_volcanos: bool,
 }
 
 impl Membership {

@@ -2,6 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
 use super::{CardType, DevicePlugin, Grant, HostShare, NodeName, Scalars};
@@ -74,6 +75,8 @@ pub enum Admission {
 pub struct Lifecycle {
     /// It is being deleted already.
     pub leaving: bool,
+    /// When its grace period ends, once the watch has shown that.
+    pub ends_by: Option<Timestamp>,
     /// Its containers have not all started.
     pub pending: bool,
 }

@@ -38,6 +38,16 @@ impl Request {
         !self.cards.is_empty() || self.rdma
     }
 
+    /// Whether a device plugin that only counts cards could have served it.
+    pub fn wants_whole_cards(&self) -> bool {
+        let is_whole = |it: &ContainerRequest| {
+            let is_plain = it.memory == Memory::MiB(0) && it.cores == 0;
+            is_plain
+                || (it.memory == Memory::Percent(100) && matches!(it.cores, 0 | Share::ALL_CORES))
+        };
+        self.cards.first().is_some_and(|cards| cards.containers.iter().all(is_whole))
+    }
+
     /// Whether two members of a gang can take each other's place.
     pub fn is_like(&self, other: &Self) -> bool {
         self.node_selector == other.node_selector && self.has_shape_of(other)

@@ -1,5 +1,3 @@
-use std::sync::Arc;
-
 use smallvec::SmallVec;
 
 use super::{CardSet, FillWeights, Grant, HostShare, Inventory, Scalars, Share, Sharing};
@@ -79,8 +77,8 @@ pub struct Usage {
     pub fill: f32,
     pub host: HostShare,
     pub scalars: Scalars,
-    /// Some of it is for pods of this gang, which the scheduler does not know to be coming.
-    pub awaits_gang: Option<Arc<str>>,
+    /// Some of it is for pods that the scheduler does not know to be coming.
+    pub is_awaiting: bool,
     /// Kept for speed, until the usage changes.
     pub waste_summary: Option<WasteSummary>,
 }
@@ -139,7 +137,7 @@ impl Usage {
         };
         earlier.host.within(self.host)
             && earlier.scalars.within(&self.scalars)
-            && self.awaits_gang.is_some() >= earlier.awaits_gang.is_some()
+            && self.is_awaiting >= earlier.is_awaiting
             && self.cards.iter().zip(&earlier.cards).all(covers)
     }
 

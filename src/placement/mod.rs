@@ -24,13 +24,14 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 pub use mix::{Class, Mix, Supply};
-pub use score::{QUEUE_WEIGHT, Terms};
+pub use score::{QUEUE_WEIGHT, Terms, weights_for};
 pub use shortfall::{Measure, Shortfall, allowed_sizes, shortfall};
 pub use waste::WasteModel;
 
 use crate::model::{
-    Allowance, Assignment, CardSet, ClosedReason, Domain, FaultReport, GangRank, Grant, HostShare,
-    Inventory, Queue, Reason, Refusal, Request, Scalars, Sharing, Usage, amounts_of, footprint,
+    Allowance, Assignment, CardRequest, CardSet, ClosedReason, Domain, FaultReport, GangRank,
+    Grant, HostShare, Inventory, Lifetime, Load, Queue, Reason, Refusal, Request, Scalars, Share,
+    Sharing, Usage, WHOLE, amounts_of, footprint,
 };
 use crate::policy::{Policies, Policy, Weights};
 use crate::topology::{Links, Quality};
@@ -113,7 +114,7 @@ pub struct Placement {
     pub choices: Choices,
     pub terms: Terms,
     pub score: f32,
-    /// It takes room that is planned for a gang of lower priority.
+    /// It takes room that is kept for a pod of lower priority.
     pub displaces: bool,
 }
 
@@ -127,11 +128,9 @@ pub fn place(node: NodeInfoRef, cycle: &CycleState) -> Result<Placement, Refusal
         match EligibleCards::survey(node, cycle, alternative).map(|eligible| place_at(&eligible?)) {
             Some(Err(latest)) => refusal = Some(latest),
             // The scheduler counts the node's own resources itself, but not those of pods to come.
-            Some(Ok(_))
-                if node.usage.awaits_gang.is_some() && host_room(node, cycle.request) == 0 =>
-            {
-                let gang = node.usage.awaits_gang.clone().unwrap_or_default();
-                return Err(Reason::KeptForGang(gang).unresolvable());
+            // Only the ledger knows whose those are, so it fills the name in.
+            Some(Ok(_)) if node.usage.is_awaiting && host_room(node, cycle.request) == 0 => {
+                return Err(Reason::KeptForGang("".into()).unresolvable());
             }
             Some(Ok(placed)) if !cycle.allowances.is_empty() => {
                 let needed = amounts_of(&grants_of(
@@ -190,9 +189,29 @@ fn place_among(eligible: &EligibleCards, allowed: CardSet) -> Option<Placement> 
 }
 
 /// How many such pods the node's own resources would do for.
-fn host_room(node: NodeInfoRef, request: &Request) -> u64 {
+pub fn host_room(node: NodeInfoRef, request: &Request) -> u64 {
     let by_host = request.host.copies(node.allocatable.minus(node.usage.host));
     by_host.min(request.scalars.copies(&node.usage.scalars, node.scalars))
+}
+
+/// How good these very cards would be for the pod. `None` if it would not be given them.
+pub fn terms_on(node: NodeInfoRef, cycle: &CycleState, cards: CardSet) -> Option<Terms> {
+    (0..cycle.request.cards.len()).find_map(|alternative| {
+        let eligible = EligibleCards::survey(node, cycle, alternative)?.ok()?;
+        let among = if eligible.request.pool.is_some() { eligible.allowed } else { cards };
+        Some(place_among(&eligible, among & eligible.allowed)?.terms)
+    })
+}
+
+/// The thousandths of a card that a pod's lasting containers take, on cards of this capacity.
+pub fn size_of_request(request: &CardRequest, capacity: Share) -> usize {
+    let lasting = request.containers.iter().filter(|it| it.lifetime == Lifetime::Lasting);
+    lasting.map(|it| it.count * size_of_share(it.share_of(capacity), capacity)).sum()
+}
+
+/// In thousandths of a card.
+pub fn size_of_share(share: Share, capacity: Share) -> usize {
+    WHOLE - Load::idle(capacity).with(share).free()
 }
 
 /// The code of a fault that a running pod must mind, on its node or on these cards that it has.

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::{Deserializer, Error, Visitor};
 use serde_saphyr::Spanned;
 
-use super::{Action, Audience, Policy};
+use super::{Action, Audience, Delay, Policy};
 use crate::model::Packing;
 use crate::text::quoted;
 use crate::yaml::{self, AnyCase};
@@ -35,8 +35,9 @@ struct Document {
     atomic_gpu_group_size: Option<u32>,
     /// How many nodes of each super-pod a gang with sp-block leaves free, if it can.
     reserve_nodes: Option<u32>,
-    /// Evict pods of lower priority for a pod that finds no cards.
+    /// Evict pods of lower priority for a job that finds no room. If left out, only for whole cards.
     preemption: Option<bool>,
+    make_room: Maybe<RoomChanges>,
     faults: Maybe<FaultChanges>,
     /// Named variants, which pods pick with the annotation toposched.io/policy.
     #[schemars(with = "Option<BTreeMap<String, Option<Changes>>>")]
@@ -53,8 +54,9 @@ pub struct Changes {
     atomic_gpu_group_size: Option<u32>,
     /// How many nodes of each super-pod a gang with sp-block leaves free, if it can.
     reserve_nodes: Option<u32>,
-    /// Evict pods of lower priority for a pod that finds no cards.
+    /// Evict pods of lower priority for a job that finds no room. If left out, only for whole cards.
     preemption: Option<bool>,
+    make_room: Maybe<RoomChanges>,
     faults: Maybe<FaultChanges>,
 }
 
@@ -67,6 +69,22 @@ struct WeightChanges {
     spread: Option<Weight>,
     fabric: Option<Weight>,
     health: Option<Weight>,
+}
+
+/// How long a job waits before each step, and how far the steps may go.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct RoomChanges {
+    /// Keep freed room from pods of lower priority.
+    reserve_after: Option<Delay>,
+    /// Keep it from later pods of the same priority too.
+    reserve_from_equals_after: Option<Delay>,
+    /// Move pods that have the annotation toposched.io/movable.
+    move_after: Option<Delay>,
+    /// The share of the cluster's cards that may be reserved.
+    max_reserved_percent: Option<Weight>,
+    /// How many pods may be on the move at once.
+    max_moves: Option<u32>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -100,6 +118,7 @@ impl File {
             atomic_gpu_group_size,
             reserve_nodes,
             preemption,
+            make_room,
             faults,
             policies,
         }) = yaml::parse(text)?;
@@ -119,6 +138,7 @@ impl File {
                 atomic_gpu_group_size,
                 reserve_nodes,
                 preemption,
+                make_room,
                 faults,
             },
             variants,
@@ -147,6 +167,21 @@ impl Changes {
         }
         set(&mut policy.cards, self.cards);
         set(&mut policy.preemption, self.preemption.map(AnyCase));
+        set(&mut policy.preemption_for_slices, self.preemption.map(AnyCase));
+        if let Some(AnyCase(changes)) = &self.make_room {
+            let room = &mut policy.make_room;
+            set(&mut room.reserve_after, changes.reserve_after.map(AnyCase));
+            set(
+                &mut room.reserve_from_equals_after,
+                changes.reserve_from_equals_after.map(AnyCase),
+            );
+            set(&mut room.move_after, changes.move_after.map(AnyCase));
+            set(
+                &mut room.max_reserved_percent,
+                changes.max_reserved_percent.map(|it| AnyCase(it.0)),
+            );
+            set(&mut room.max_moves, changes.max_moves.map(AnyCase));
+        }
         set(&mut policy.atomic_gpu_group_size, self.atomic_gpu_group_size.map(AnyCase));
         set(&mut policy.reserve_nodes, self.reserve_nodes.map(AnyCase));
         if let Some(AnyCase(changes)) = &self.faults {
@@ -188,7 +223,7 @@ impl Visitor<'_> for WeightVisitor {
         match text.trim().parse::<f64>() {
             Ok(weight @ 0.0..=100.0) if weight.fract() == 0.0 => Ok(Weight(weight as u8)),
             _ => Err(E::custom(format!(
-                "a weight is a whole number from 0 to 100, not {}",
+                "a weight or a percentage is a whole number from 0 to 100, not {}",
                 quoted(text)
             ))),
         }

@@ -1,5 +1,6 @@
 //! Weights and switches: what the operator prefers.
 
+mod delay;
 mod file;
 #[cfg(test)]
 mod tests;
@@ -9,8 +10,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Fault, FaultLevel, Packing, Reason, Refusal};
+use crate::model::{Fault, FaultLevel, Packing, Reason, Refusal, Request};
 use crate::{text, yaml};
+pub use delay::Delay;
 use file::File;
 
 /// The key that holds a policy in its ConfigMap.
@@ -39,7 +41,28 @@ pub struct Policy {
     pub reserve_nodes: u32,
     /// Pods under this policy may have others of lower priority evicted.
     pub preemption: bool,
+    /// That also goes for pods that ask for a part of a card, which no stock scheduler can count.
+    pub preemption_for_slices: bool,
+    pub make_room: MakeRoom,
     pub faults: FaultRules,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MakeRoom {
+    pub reserve_after: Delay,
+    pub reserve_from_equals_after: Delay,
+    pub move_after: Delay,
+    pub max_reserved_percent: u8,
+    pub max_moves: u32,
+}
+
+impl Policy {
+    pub fn lets_preempt(&self, request: &Request) -> bool {
+        self.preemption
+            && !request.never_preempts
+            && (self.preemption_for_slices || request.wants_whole_cards())
+    }
 }
 
 /// Each from 0 to 100.
@@ -113,7 +136,8 @@ impl Policies {
     /// Lays a policy file over the built-in default. Each variant starts from the result.
     pub fn parse(text: &str) -> Result<Self, yaml::Error> {
         let file = File::parse(text)?;
-        let base = file.top.over(File::parse(DEFAULT)?.top.over(Policy::default()));
+        let unset = Policy { preemption: true, ..Policy::default() };
+        let base = file.top.over(File::parse(DEFAULT)?.top.over(unset));
         let mut policies = BTreeMap::from([(DEFAULT_NAME.to_owned(), base.clone())]);
         for (name, text) in VARIANTS {
             policies.insert(name.to_owned(), File::parse(text)?.top.over(base.clone()));

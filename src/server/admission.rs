@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::app::App;
-use crate::device::{Amendment, HAMI_SCHEDULER, VOLCANO_SCHEDULER};
+use crate::device::{Amendment, HAMI_SCHEDULER, MILLICARDS, VOLCANO_SCHEDULER};
 use crate::k8s::objects::{Object, Pod};
 use crate::model::Request;
 use crate::text::printable;
@@ -53,6 +53,12 @@ impl App {
             ));
         }
         self.engine.view().could_ever_run(namespace, &request)?;
+        if self.options.millicards && scheduler == VOLCANO_SCHEDULER {
+            let mut amendment = Amendment { pod: &pod, manifest, sparing: true };
+            for (position, amount) in self.engine.view().millicards(&request) {
+                amendment.set_amount(position, MILLICARDS, amount);
+            }
+        }
         if is_unclaimed {
             json_patch::merge(
                 manifest,

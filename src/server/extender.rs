@@ -112,10 +112,18 @@ async fn filter(State(app): State<Arc<App>>, body: Body) -> Result<Response, Bad
             Err(ScheduleError::Refused(everywhere)) => vec![Some(everywhere); names.len()],
             Err(error) => return Ok(json!({"Error": error.to_string()}).to_string().into()),
         };
-        if refusals.iter().all(Option::is_some) {
+        let view = refusals.iter().all(Option::is_some).then(|| app.engine.view());
+        if view.is_some() {
             app.recorder.journal.note_refusal(&call.pod.reference(), refusals.iter().flatten());
         }
-        Ok(replies::filter(&names, call.nodes.as_deref(), &refusals))
+        // kube-scheduler's preemption sees nothing wrong with a node that only we refuse. If it has a
+        // pod of lower priority, that ends in an error, a retry at once, and a new Event each time.
+        let misleads_preemption = |node: &str| {
+            let holds =
+                view.iter().flat_map(|view| view.ledger.node(node)).flat_map(|it| &it.holds);
+            holds.into_iter().any(|hold| hold.priority < call.pod.spec.priority)
+        };
+        Ok(replies::filter(&names, call.nodes.as_deref(), &refusals, misleads_preemption))
     })
     .await
 }
@@ -179,7 +187,7 @@ async fn preempt(State(app): State<Arc<App>>, body: Body) -> Result<Response, Ba
     body::answer(body, MAX_BODY, move |bytes| {
         let Args { pod, node_name_to_victims: whole, node_name_to_meta_victims: brief } =
             body::parse(bytes)?;
-        let mut kept = serde_json::Map::new();
+        let (mut kept, mut nodes) = (serde_json::Map::new(), Vec::new());
         for (node, Victims { pods, violations }) in whole.into_iter().chain(brief).flatten() {
             let uids: Vec<Uid> = pods
                 .into_iter()
@@ -191,8 +199,13 @@ async fn preempt(State(app): State<Arc<App>>, body: Body) -> Result<Response, Ba
             })?;
             if matches!(helps, Ok(None | Some(true))) {
                 let pods: Vec<Value> = uids.iter().map(|uid| json!({"UID": uid})).collect();
-                kept.insert(node, json!({"Pods": pods, "NumPDBViolations": violations}));
+                kept.insert(node.clone(), json!({"Pods": pods, "NumPDBViolations": violations}));
             }
+            nodes.push(node);
+        }
+        let nodes: Vec<&str> = nodes.iter().map(String::as_str).collect();
+        if !app.engine.offer_preemption(&pod.reference().uid, &nodes, !kept.is_empty()) {
+            kept.clear();
         }
         Ok(json!({"NodeNameToMetaVictims": kept}).to_string().into())
     })

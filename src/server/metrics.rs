@@ -36,13 +36,16 @@ pub fn page(app: &App, leads: bool) -> Result<String, std::fmt::Error> {
 
 fn register_ledger(registry: &mut Registry, app: &App) {
     let [closed, holds, faults, invalid, stale, failing] = [(); 6].map(|()| Gauges::default());
-    let free = Fractions::default();
+    let (free, reserved) = (Fractions::default(), Gauge::<f64, AtomicU64>::default());
     for info in app.engine.view().ledger.nodes() {
         if let Some(reason) = info.closed {
             closed.get_or_create(&vec![("reason", reason.name().into())]).inc();
         }
         for hold in info.holds.iter().filter(|hold| hold.has_cards()) {
             holds.get_or_create(&vec![("stage", hold.stage.name().into())]).inc();
+            if hold.is_reservation() {
+                reserved.inc_by(info.size_of(hold) as f64 / WHOLE as f64);
+            }
         }
         for (report, fault) in info
             .faults
@@ -73,6 +76,7 @@ fn register_ledger(registry: &mut Registry, app: &App) {
     }
     registry.register("failing_kind", "1 for each optional kind that cannot be listed", failing);
     registry.register("closed_nodes", "Nodes that take no new accelerator pods", closed);
+    registry.register("reserved_cards", "Cards that are reserved for waiting jobs", reserved);
     registry.register("holds", "Pods that hold cards", holds);
     registry.register("faults", "Faults that are being reported", faults);
     registry.register("free_cards", "Free capacity in cards, by how fragmented it is", free);
@@ -86,7 +90,7 @@ fn register_ledger(registry: &mut Registry, app: &App) {
 
 fn free_cards(info: &NodeInfo) -> [(&'static str, f64); 2] {
     let in_service = info.inventory().map(|inventory| inventory.in_service()).unwrap_or_default();
-    let usage = &info.usage;
+    let usage = &info.promised();
     let parts: usize = (in_service - usage.idle).iter().map(|card| usage.cards[card].free()).sum();
     let place = if usage.idle.len() == usage.cards.len() { "idle_nodes" } else { "idle_cards" };
     [(place, (in_service & usage.idle).len() as f64), ("shared_cards", parts as f64 / WHOLE as f64)]

@@ -9,6 +9,7 @@ pub fn filter(
     names: &[&str],
     nodes: Option<&[&RawValue]>,
     refusals: &[Option<Refusal>],
+    is_unresolvable: impl Fn(&str) -> bool,
 ) -> Vec<u8> {
     let mut passed = Vec::with_capacity(names.len() * 16);
     let (mut failed, mut unresolvable) = (Vec::new(), Vec::new());
@@ -19,8 +20,8 @@ pub fn filter(
             // Whole, not as stubs: the scheduler goes on to score the objects that we return.
             (None, Some(nodes)) => item(&mut passed).extend(nodes[position].get().as_bytes()),
             (Some(refusal), _) => {
-                let out =
-                    item(if refusal.eviction_could_help { &mut failed } else { &mut unresolvable });
+                let is_resolvable = refusal.eviction_could_help && !is_unresolvable(name);
+                let out = item(if is_resolvable { &mut failed } else { &mut unresolvable });
                 string(out, name);
                 out.push(b':');
                 out.extend_from_slice(texts.of(refusal));

@@ -16,6 +16,7 @@ pub use machine::{Machine, ascend_node, metax_node, pod};
 
 use crate::app::App;
 use crate::device::hami::NodeLock;
+use crate::engine::{Action, Limits, Room, Statement};
 use crate::k8s::MemoryApi;
 use crate::k8s::api::{Api, Watch};
 use crate::k8s::objects::Pod;
@@ -82,6 +83,26 @@ impl Sandbox {
 
     pub fn volcano(&self) -> Router {
         Replica::new(self.app.clone(), true).volcano_routes(None)
+    }
+
+    /// A function that plans this pending pod's gang, and counts its victims if it has a priority.
+    pub fn planner(&self, uid: &str) -> impl Fn() -> Option<usize> {
+        let view = self.app.engine.view();
+        move || {
+            let job = view.job_of(view.pods.get(uid)?, self.api.now())?;
+            if job.request().priority == 0 {
+                let nodes: Vec<&str> = view.ledger.nodes().map(|info| info.name.as_str()).collect();
+                let cycle = view.cycle(&job.pod, job.request()).ok()?;
+                return Statement::from(view.clone())
+                    .pre_filter(&job.pod.uid, &cycle, &nodes)
+                    .planned
+                    .map(|_| 0);
+            }
+            match view.plan_room(&job, Action::Preempt, Limits::NONE)? {
+                Room::Planned(plan) => Some(plan.victims.len()),
+                _ => None,
+            }
+        }
     }
 
     /// A function that chooses this pod's cards on this node, and tells whether it fits.

@@ -103,11 +103,15 @@ impl Syncer {
     fn read_node(&self, name: &NodeName, sources: &NodeSources) {
         let Some(data) = sources.get(name) else { return };
         let config: TopologyConfig = self.topology.borrow().clone();
-        let NodeReading { node, links, totals, data_error, matrix } =
+        let NodeReading { node, links, mut totals, data_error, matrix } =
             match self.options.node_selector.matches(data.node) {
                 true => config.read(&self.store.codecs(), data),
                 false => NodeReading::closed(ClosedReason::NotManaged, None).with_host(data.node),
             };
+        if let Some(inventory) = node.inventory.as_ref().filter(|_| self.options.millicards) {
+            let cards = inventory.size.max(inventory.cards().len());
+            totals.insert(device::MILLICARDS.into(), (cards * crate::model::WHOLE) as u64);
+        }
         let in_doubt = matches!(
             node.closed,
             Some(ClosedReason::UnreadableInventory | ClosedReason::Contested)

@@ -72,6 +72,13 @@ impl Syncer {
             self.engine.set_pending(PodUpdate {
                 request: request.filter(|_| concerns_us).map(Arc::new),
                 is_unschedulable: pod.is_unschedulable(),
+                lacks_room: match membership.is_volcanos {
+                    true => pod.fits_no_node_of_volcanos(),
+                    false => {
+                        pod.is_unschedulable()
+                            && pod.spec.scheduler_name == self.options.scheduler_name
+                    }
+                },
                 ..PodUpdate::watched(reference.clone(), membership, wants_cards)
             });
         } else {

@@ -73,7 +73,7 @@ async function update(row, pod, now) {
 }
 
 /** @type {(explanation: Explanation) => import("./dom.js").Child[]} */
-function explain({ best, refusals, remedies, notes, notEvaluated }) {
+function explain({ best, refusals, remedies, makeRoom, notes, notEvaluated }) {
   /** @type {(heading: string, items: import("./dom.js").Child[][]) => HTMLElement | false} */
   const part = (heading, items) =>
     items.length > 0 && html("div", {}, html("h3", {}, heading), html("ul", {}, ...items.map((item) => html("li", {}, ...item))));
@@ -81,6 +81,7 @@ function explain({ best, refusals, remedies, notes, notEvaluated }) {
     part("Best nodes", best.map(candidate)),
     part("Refused by", refusals.map(({ nodes, message, detail }) => [...links(nodes), `: ${message}`, detail && html("small", {}, detail)])),
     part("Smallest change that would make it fit", remedies.map(({ change }, at) => [at > 0 && "or ", change])),
+    part("Making room", makeRoom.map(({ summary }) => [summary])),
     part("Notes", notes.map((note) => [note])),
     html("small", {}, `Not evaluated: ${notEvaluated.join("; ")}.`),
   ];

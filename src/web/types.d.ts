@@ -91,6 +91,7 @@ interface Explanation {
   best: Candidate[];
   refusals: { message: string; detail: string | null; nodes: string[] }[];
   remedies: { change: string }[];
+  makeRoom: { summary: string }[];
   notes: string[];
   notEvaluated: string[];
 }

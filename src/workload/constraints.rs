@@ -45,6 +45,13 @@ pub fn constraints(pod: &Pod) -> PodConstraints {
         has_own_claims: (claims.iter().filter_map(|claim| claim["claimName"].as_str()))
             .any(|claim| claim.ends_with(pod.name())),
         has_spread: !spreads.is_empty(),
+        is_by_node_alone: claims.is_empty()
+            && spec.resource_claims.is_empty()
+            && spec.volumes.iter().all(|volume| volume.ephemeral.is_none())
+            && spreads.is_empty()
+            && affinity.iter().all(|(kind, terms)| {
+                *kind == "nodeAffinity" || terms.as_array().is_none_or(Vec::is_empty)
+            }),
     }
 }
 

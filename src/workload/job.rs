@@ -10,7 +10,7 @@ use super::kinds::{
     RAY_CLUSTER, VOLCANO,
 };
 use super::pod::containers;
-use crate::device::ASCEND_RESOURCES;
+use crate::device::{ASCEND_RESOURCES, VOLCANO_SCHEDULER};
 use crate::k8s::objects::{JobHints, Object, Pod};
 use crate::model::{
     Block, Domain, Locality, MAX_GANG, Membership, ReplicaIndex, Size, TorAffinity,
@@ -21,6 +21,7 @@ pub const RANK: &str = "hccl/rankIndex";
 pub const DISTRIBUTED: &str = "distributed-job";
 pub const OWN_RANK: &str = "toposched.io/rank";
 
+const MOVABLE: &str = "toposched.io/movable";
 const COMPLETION_INDEX: &str = "batch.kubernetes.io/job-completion-index";
 
 /// One system's way of saying that pods belong together.
@@ -47,8 +48,19 @@ pub fn membership(pod: &Pod) -> Result<Membership, String> {
     let (name, all_or_nothing) = first.or_else(alone).unzip();
     let size = markers.iter().map(|marker| marker.size.clone()).find(|size| *size != Size::Counted);
     let size = own_size.map(Size::Declared).or(size);
+    let is_movable =
+        pod.annotation(MOVABLE).is_some_and(|it| it.trim().eq_ignore_ascii_case("true"));
+    // A DaemonSet or a kubelet would make the pod again on the same node.
+    let controller = pod.controller().filter(|it| !matches!(&*it.kind, "DaemonSet" | "Node"));
+    let needs_constraints = name.is_some() || pod.node().is_none() || is_movable;
+    let constraints = if needs_constraints { constraints(pod) } else { Default::default() };
     Ok(Membership {
-        constraints: name.as_ref().map(|_| constraints(pod)).unwrap_or_default(),
+        created: pod.metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
+        is_movable: is_movable && controller.is_some() && constraints.is_by_node_alone,
+        controller: controller.map(|it| it.uid.as_str().into()),
+        is_volcanos: pod.spec.scheduler_name == VOLCANO_SCHEDULER
+            || pod.marker(kinds::VOLCANO_GROUP).is_some(),
+        constraints,
         job: name.map(|name| format!("{}/{name}", pod.namespace_name()).into()),
         size: size.unwrap_or_default(),
         workloads: if markers.is_empty() { Vec::new() } else { owners(pod) },

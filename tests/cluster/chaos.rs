@@ -13,6 +13,7 @@ use tokio::time::sleep;
 
 use crate::harness::kubelet::Kubelet;
 use crate::harness::*;
+use crate::make_room::{define_classes, movable, urgent};
 
 const NAMES: [&str; 10] = ["ash", "bay", "box", "elm", "fig", "fir", "gum", "oak", "sal", "yew"];
 /// About as many as the nodes can hold, so that the last cards are fought over.
@@ -53,8 +54,16 @@ async fn no_card_is_over_promised_swapped_or_leaked() {
         bed.programs.push(scheduler);
     }
 
-    let (created, api_is_up, arrivals) =
-        (Cell::new(0), Mutex::new(()), mixed_pods("pod", pods, dice.u64(..)));
+    define_classes(&bed).await;
+    bed.set_policy("{preemption: true, makeRoom: {moveAfter: 0s, reserveAfter: 0s}}").await;
+    let vary = |(number, small): (usize, Value)| match number % 40 {
+        20 => urgent(pod(name(&small), whole(4))),
+        0 | 10 | 30 => pod(name(&small), whole(4)),
+        _ => movable(small, &format!("set-{number}")),
+    };
+    let arrivals =
+        mixed_pods("pod", pods, dice.u64(..)).into_iter().enumerate().map(vary).collect();
+    let (created, api_is_up) = (Cell::new(0), Mutex::new(()));
     let losses = RefCell::new(Losses::new());
     let churn = churn(&bed.api, &bed.kubelet, arrivals, &created, &api_is_up, &losses, dice.fork());
     let trouble = async {
@@ -145,6 +154,12 @@ async fn no_card_is_over_promised_swapped_or_leaked() {
         () = checker::keep_checking(&bed.api) => unreachable!("a watch never ends"),
     }
 
+    for reason in ["Preempted", "Moved", "RoomReserved"] {
+        let events = bed.api.list(&format!("/api/v1/events?fieldSelector=reason={reason}")).await;
+        println!("{} {reason}", events.len());
+        assert!(!events.is_empty(), "the run had no {reason}");
+    }
+
     // Before any restart could hide a leak.
     bed.programs.clear();
     eventually("a leader", async || bed.extender.grants().await || second.grants().await).await;
@@ -212,6 +227,7 @@ async fn kill_card(api: &Api, node: &'static str, card: usize) {
 }
 
 /// Creates the pods, and deletes each some time after it has started, until all have come and gone.
+/// As their controllers would, it replaces the pods that go in any other way.
 async fn churn(
     api: &Api,
     kubelet: &Kubelet,
@@ -222,10 +238,13 @@ async fn churn(
     mut dice: Rng,
 ) {
     let (mut arrivals, mut idle_rounds) = (arrivals.into_iter(), 0);
+    let mut owned = HashMap::<String, Value>::new();
     loop {
         sleep(Duration::from_secs(1)).await;
         let _up = api_is_up.lock().await;
-        let live = api.list(PODS).await;
+        let mut live = api.list(PODS).await;
+        let lost = owned.values().filter(|own| !live.iter().any(|pod| name(pod) == name(own)));
+        live.extend(api.create_all(PODS, lost.cloned().collect::<Vec<_>>()).await);
         if live.is_empty() && arrivals.len() == 0 {
             return;
         }
@@ -245,7 +264,10 @@ async fn churn(
         assert!(idle_rounds < 120, "{} pods are stuck", live.len());
         let delete = async |pod: &&Value| api.delete_all(&format!("{PODS}/{}", name(pod))).await;
         futures::stream::iter(&leaving).for_each_concurrent(8, delete).await;
-        let room = LIVE_PODS + leaving.len() - live.len();
-        created.set(created.get() + api.create_all(PODS, arrivals.by_ref().take(room)).await.len());
+        leaving.iter().for_each(|pod| drop(owned.remove(name(pod))));
+        let room = (LIVE_PODS + leaving.len()).saturating_sub(live.len());
+        let next: Vec<Value> = arrivals.by_ref().take(room).collect();
+        owned.extend(next.iter().map(|pod| (name(pod).into(), pod.clone())));
+        created.set(created.get() + api.create_all(PODS, next).await.len());
     }
 }

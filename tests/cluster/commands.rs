@@ -8,7 +8,10 @@ async fn the_demo_places_its_pods_and_keeps_serving() {
     let mut demo = Extender::start(directory.path(), &["demo", "--output=json"]).await;
     eventually("the demo's report", async || demo.process.log().contains("Ctrl-C")).await;
     let log = demo.process.log();
-    let outcomes = serde_json::Deserializer::from_str(&log).into_iter().next().unwrap();
+    let outcomes = serde_json::Deserializer::from_str(&log[log.find("[\n").unwrap()..])
+        .into_iter()
+        .next()
+        .unwrap();
     let outcomes: Value = outcomes.unwrap_or_else(|error| panic!("{error}: {log}"));
     let nodes: Vec<_> =
         outcomes.as_array().unwrap().iter().map(|outcome| outcome["node"].as_str()).collect();
@@ -18,7 +21,9 @@ async fn the_demo_places_its_pods_and_keeps_serving() {
         [Some("hgx-1"), Some("dgx-1"), Some("hgx-2"), Some("hgx-2"), Some("pcie-1"), None]
     );
     assert_eq!(gang, ["atlas-5", "atlas-6", "atlas-7"].map(Some));
-    assert_eq!(nodes[9..], ["atlas-1", "c500-1", "c500-1"].map(Some));
+    assert_eq!(nodes[9..12], ["atlas-1", "c500-1", "c500-1"].map(Some));
+    assert!(nodes[12..].iter().all(Option::is_some), "{nodes:?}");
+    assert!(text(&outcomes[14]["why"][0]).starts_with("fitted once embed-"), "{}", outcomes[14]);
     assert!(outcomes[5]["why"].to_string().contains("fault 21000024"));
 
     let mut own = pod("mine", whole(2));

@@ -225,8 +225,13 @@ fn every_flag_that_is_named_exists() {
             toposched(&command.split(' ').chain(["--help"]).collect::<Vec<_>>(), "").unwrap()
         })
         .concat();
-    let of_others =
-        ["--set", "--percentage-nodes-to-find", "--disable-default-scheduler-config", "--extender"];
+    let of_others = [
+        "--set",
+        "--percentage-nodes-to-find",
+        "--disable-default-scheduler-config",
+        "--extender",
+        "--spread",
+    ];
     for flag in found(r"`(--[a-z-]+)") {
         assert!(help.contains(&flag) || of_others.contains(&&*flag), "{flag}");
     }

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep};
 use crate::device::hami::NodeLock;
 use crate::k8s::MemoryApi;
 use crate::k8s::api::{
-    AnnotationChanges, Api, ApiError, Binding, NewEvent, PodPatch, StatusPatch, Watch,
+    AnnotationChanges, Api, ApiError, Binding, Eviction, NewEvent, PodPatch, StatusPatch, Watch,
 };
 use crate::k8s::objects::{ConfigMap, Node, Pod, Strings};
 use crate::model::PodRef;
@@ -25,7 +25,8 @@ pub struct World {
     pub truth: Arc<MemoryApi>,
     pub stormy: AtomicBool,
     pub late_requests: AtomicUsize,
-    pub evictions: AtomicUsize,
+    /// The reason and the message of each Event.
+    pub events: Mutex<Vec<(&'static str, String)>>,
     /// In MiB.
     pub quota: AtomicUsize,
     dice: Mutex<fastrand::Rng>,
@@ -38,7 +39,7 @@ impl World {
             truth: Arc::default(),
             stormy: true.into(),
             late_requests: 0.into(),
-            evictions: 0.into(),
+            events: Mutex::default(),
             quota: 0.into(),
             dice: fastrand::Rng::with_seed(seed).into(),
             start: Instant::now(),
@@ -178,13 +179,22 @@ impl Api for Flaky {
         .await
     }
 
-    async fn evict(&self, pod: &PodRef, _: bool) -> Result<(), ApiError> {
+    async fn evict(&self, pod: &PodRef, how: Eviction) -> Result<(), ApiError> {
         let (pod, world) = (pod.clone(), self.world.clone());
         self.call(|api| async move {
-            if let Some(victim) = api.edit_pod(&pod, |_| ()) {
-                assert_eq!(victim.spec.priority, 0, "a pod of the highest priority was evicted");
-                world.evictions.fetch_add(1, Relaxed);
+            let found = api.pod(&pod.namespace, &pod.name).await?;
+            if let Some(victim) =
+                found.filter(|it| it.reference() == pod && how != Eviction::DryRun)
+            {
+                let is_movable = victim.controller().is_some();
+                assert!(
+                    victim.spec.priority == 0 || is_movable,
+                    "a pod of the highest priority was preempted"
+                );
                 api.delete_pod(&pod);
+                if is_movable {
+                    super::users::replace(&world, victim);
+                }
             }
             Ok(())
         })
@@ -219,6 +229,7 @@ impl Api for Flaky {
     }
 
     async fn create_event(&self, event: NewEvent) -> Result<(), ApiError> {
-        self.world.truth.create_event(event).await
+        self.world.events.lock().push((event.reason, event.message));
+        Ok(())
     }
 }

@@ -18,7 +18,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::App;
-use crate::engine::{ClusterState, Offered, Statement};
+use crate::engine::{Action, ClusterState, Limits, Room, Statement};
 use crate::k8s::api::{Api, list};
 use crate::k8s::objects::{Object, Pod};
 use crate::ledger::Trials;
@@ -37,30 +37,33 @@ const MEMORY: u32 = 1000;
 const RECORD: &str = "hami.io/vgpu-devices-allocated";
 
 static OPTIONS: LazyLock<Options> = LazyLock::new(|| Options {
-    policies: Policies::parse("preemption: true").unwrap(),
+    policies: Policies::parse("{preemption: true, makeRoom: {moveAfter: 0s, reserveAfter: 20s}}")
+        .unwrap(),
     ..Options::default()
 });
 
 #[test]
 fn random_interleavings_keep_the_invariants() {
     let seeds = std::env::var("MODEL_SEEDS").map_or(24, |count| count.parse().unwrap());
-    let mut totals = [0; 3];
+    let mut totals = [0; 5];
     for seed in 0..seeds {
         println!("seed {seed}");
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
         let counts = runtime.unwrap().block_on(run(seed as u64));
-        totals = [0, 1, 2].map(|at| totals[at] + counts[at]);
+        totals = std::array::from_fn(|at| totals[at] + counts[at]);
     }
-    let [bound, late, evicted] = totals;
-    println!("{bound} pods bound, {late} late requests, {evicted} evictions");
+    let [bound, late, preempted, moved, reserved] = totals;
+    println!(
+        "{bound} pods bound, {late} late requests, {preempted} preempted, {moved} moved, {reserved} reservations"
+    );
     assert!(
-        bound > 10 * seeds && late > 10 * seeds && evicted > seeds / 4,
+        bound.min(late) > 10 * seeds && preempted.min(reserved) > seeds && moved > seeds / 12,
         "too little happened to prove anything"
     );
 }
 
-async fn run(seed: u64) -> [usize; 3] {
+async fn run(seed: u64) -> [usize; 5] {
     let world = World::new(seed);
     let kubelets = NODES.map(|node| Kubelet::new(&world, node));
     let mut served = HashSet::new();
@@ -69,7 +72,14 @@ async fn run(seed: u64) -> [usize; 3] {
         () = audit_and_serve(&world, &kubelets, &mut served) => unreachable!("the store's watch never ends"),
         () = storm_then_calm(&world, &kubelets) => {}
     }
-    [served.len(), world.late_requests.load(Relaxed), world.evictions.load(Relaxed)]
+    let count = |reason| world.events.lock().iter().filter(|event| event.0 == reason).count();
+    [
+        served.len(),
+        world.late_requests.load(Relaxed),
+        count("Preempted"),
+        count("Moved"),
+        count("RoomReserved"),
+    ]
 }
 
 async fn storm_then_calm(world: &Arc<World>, kubelets: &[Arc<Kubelet>]) {
@@ -97,10 +107,11 @@ async fn storm_then_calm(world: &Arc<World>, kubelets: &[Arc<Kubelet>]) {
 
     world.stormy.store(false, Relaxed);
     for step in 600..616 {
-        // Longer than a node's pause after rejections, and then than a gang's plan lasts.
-        let (patience, mut quiet) = (if step == 600 { 125 } else { 65 }, 0);
+        // Longer than a nomination that the storm has orphaned, and then than a gang's plan lasts.
+        let (patience, mut quiet) = (if step == 600 { 615 } else { 65 }, 0);
+        let earlier_events = world.events.lock().len();
         for second in 0.. {
-            assert!(second < 2000, "pods are retried for ever");
+            assert!(second < 3000, "pods are retried for ever");
             process.tasks.supervise(sleep(Duration::from_secs(1))).await.unwrap();
             quiet = if scheduler.run(world, &process.app) { 0 } else { quiet + 1 };
             if quiet == patience {
@@ -108,6 +119,9 @@ async fn storm_then_calm(world: &Arc<World>, kubelets: &[Arc<Kubelet>]) {
             }
         }
         compare_with_fresh_engine(world, &process).await;
+        if step > 600 {
+            check_that_evictions_helped(world, earlier_events);
+        }
         if world.roll(8) == 0 { users::set_quota(world) } else { users::act(world, step) }
     }
 
@@ -115,6 +129,28 @@ async fn storm_then_calm(world: &Arc<World>, kubelets: &[Arc<Kubelet>]) {
     sleep(Duration::from_secs(15)).await;
     assert_eq!(used(&process.app.engine.view()), BTreeMap::new(), "cards leaked");
     assert_eq!(NODES.map(|node| world.lock(node)), [None, None], "a lock leaked");
+}
+
+/// Since these Events no user has changed anything, so each pod for which others went must run,
+/// and so must each moved pod.
+fn check_that_evictions_helped(world: &World, earlier_events: usize) {
+    let (events, pods) = (world.events.lock(), world.truth.pods());
+    let evictions =
+        events[earlier_events..].iter().filter(|it| matches!(it.1.get(..7), Some("evicted")));
+    let was_preempted = |name: &str| {
+        events[earlier_events..].iter().any(|it| it.0 == "Preempting" && it.1.contains(name))
+    };
+    for pod in pods.iter().filter(|pod| pod.node().is_none() && !was_preempted(&pod.full_name())) {
+        let names = |text: &str| text.split([' ', ',', ';']).any(|word| word == pod.full_name());
+        assert!(
+            !evictions.clone().any(|it| names(&it.1)),
+            "pods were evicted in vain for {}",
+            pod.full_name()
+        );
+        let was_moved =
+            events[earlier_events..].iter().any(|it| it.0 == "MovingPods" && names(&it.1));
+        assert!(!was_moved, "{} was moved and has no place", pod.full_name());
+    }
 }
 
 async fn compare_with_fresh_engine(world: &World, Process { app, .. }: &Process) {
@@ -131,6 +167,14 @@ async fn compare_with_fresh_engine(world: &World, Process { app, .. }: &Process)
         crate::sim::Sandbox::over(Arc::new(snapshot.into()), OPTIONS.clone()).await.unwrap();
     let (live, fresh) = (app.engine.view(), fresh.app.engine.view());
     assert_eq!(used(&live), promised(pods.iter()), "the ledger differs from the store");
+    for (_, hold) in live.ledger.all_nominations() {
+        let waits = |pod: &Pod| pod.node().is_none() && pod.reference() == hold.pod;
+        let is_of_gang = hold.pod.name.contains('#');
+        assert!(
+            hold.is_reservation() && (is_of_gang || pods.iter().any(waits)),
+            "{hold:?} is stranded"
+        );
+    }
     for pod in pods.iter().filter(|pod| pod.node().is_none()) {
         let (request, nodes, pod) =
             (app.store.request(pod).unwrap(), scheduler::offered(&pods, pod), pod.reference());
@@ -145,13 +189,18 @@ async fn compare_with_fresh_engine(world: &World, Process { app, .. }: &Process)
                 })
                 .collect()
         };
-        let expected = verdicts(&fresh);
+        // A fresh engine has made no reservations yet.
+        let is_kept_out =
+            live.ledger.all_nominations().any(|(_, hold)| hold.priority > request.priority);
+        let expected = verdicts(if is_kept_out { &live } else { &fresh });
         assert!(expected.iter().all(Option::is_some), "{pod} fits and still waits: {expected:?}");
         assert_eq!(verdicts(&live), expected, "a fresh engine says otherwise of {pod}");
         let cached = app.engine.filter(&pod, &request, &nodes);
         assert!(cached.is_ok_and(|it| it.iter().all(Option::is_some)), "a cache lets {pod} pass");
-        let preemption = fresh.plan_preemption(&pod, &request, &Offered::of(&nodes), &|_| true);
-        assert!(preemption.is_none(), "{pod} could preempt and still waits");
+        let job = fresh.job_of(fresh.pods.get(&pod.uid).unwrap(), world.now()).unwrap();
+        let room =
+            fresh.plan_room(&job, Action::Preempt, Limits::NONE).filter(|_| request.priority > 0);
+        assert!(!matches!(room, Some(Room::Planned(_))), "{pod} could preempt and still waits");
     }
 }
 
@@ -181,7 +230,7 @@ fn used(view: &ClusterState) -> BTreeMap<String, [u32; 3]> {
     let cards = view
         .ledger
         .nodes()
-        .flat_map(|info| info.inventory().unwrap().cards().iter().zip(&info.usage.cards));
+        .flat_map(|info| info.inventory().unwrap().cards().iter().zip(info.promised().cards));
     let in_use = cards.filter(|(_, load)| !load.is_idle());
     in_use
         .map(|(card, load)| {

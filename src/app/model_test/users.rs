@@ -10,6 +10,7 @@ use crate::k8s::objects::Pod;
 use crate::sim;
 
 const LINKS: &str = "toposched.io/links";
+const MOVABLE: &str = "toposched.io/movable";
 
 /// One change that the dice choose. `step` makes new pods unique.
 pub fn act(world: &World, step: usize) {
@@ -45,28 +46,57 @@ pub fn set_quota(world: &World) {
     world.truth.apply(json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": {"hard": hard}})).unwrap();
 }
 
-fn create(world: &World, manifest: Value) {
+/// As its controller does for a pod that was evicted.
+pub fn replace(world: &World, mut pod: Pod) {
+    pod.metadata.uid = Some(format!("{}+", pod.reference().uid));
+    pod.metadata
+        .annotations
+        .iter_mut()
+        .for_each(|all| all.retain(|key, _| key.starts_with("toposched.io/")));
+    (pod.spec.node_name, pod.status) = Default::default();
+    world.truth.create_pod(pod);
+}
+
+fn create(world: &World, mut manifest: Value) {
+    manifest["metadata"]["creationTimestamp"] = json!(world.now());
+    manifest["spec"]["schedulerName"] = json!("toposched");
     world.truth.create_pod(serde_json::from_value(manifest).unwrap());
 }
 
 fn pod(world: &World, step: usize) -> Value {
-    let (cards, memory, cores) =
-        world.pick(&[(1, 600, 10), (1, 400, 60), (1, 0, 100), (2, 500, 0), (1, 300, 30)]).unwrap();
+    let (cards, memory, cores) = world
+        .pick(&[
+            (1, 600, 10),
+            (1, 400, 60),
+            (1, 0, 100),
+            (2, 500, 0),
+            (1, 300, 30),
+            (1, 100, 10),
+            (2, 0, 100),
+        ])
+        .unwrap();
     // Names come back with new UIDs, as a StatefulSet's do.
     let mut manifest = sim::pod(&format!("pod-{}", world.roll(24)), cards, memory, cores);
     manifest["metadata"]["uid"] = step.to_string().into();
     manifest["spec"]["priority"] = json!(u8::from(world.roll(4) == 0));
+    if world.roll(3) > 0 {
+        let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "set", "uid": format!("set-{step}"), "controller": true});
+        manifest["metadata"]["ownerReferences"] = json!([owner]);
+        manifest["metadata"]["annotations"] =
+            json!({MOVABLE: "true", "toposched.io/policy": "spread"});
+    }
     manifest
 }
 
 /// Each member fits a node beside a pod with no card, and two together do not.
 fn create_gang(world: &World, step: usize) {
     let (cards, memory) = world.pick(&[(1, 100), (1, 100), (2, 200), (1, 0)]).unwrap();
-    let size = 2 + world.roll(2);
+    let (size, priority) = (2 + world.roll(2), u8::from(world.roll(4) == 0));
     for member in 0..size {
         let mut manifest = sim::pod(&format!("gang-{step}-{member}"), cards, memory, 0);
         manifest["metadata"]["annotations"] = json!({"toposched.io/gang": step.to_string(), "toposched.io/gang-size": size.to_string()});
         manifest["spec"]["containers"][0]["resources"]["requests"] = json!({"cpu": 40});
+        manifest["spec"]["priority"] = json!(priority);
         create(world, manifest);
     }
 }

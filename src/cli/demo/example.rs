@@ -24,6 +24,7 @@ pub fn cluster() -> impl Iterator<Item = Value> {
     let config_maps = [
         ("kube-system", "dpuinfo-hgx-2", json!({dpuinfo::KEY: report.to_string()})),
         ("toposched", "toposched-topology", json!({"topology.yaml": TOPOLOGY})),
+        ("toposched", "toposched-policy", json!({"policy.yaml": "makeRoom: {moveAfter: 0s}"})),
     ];
     let config_maps = config_maps.map(|(namespace, name, data)| json!({"kind": "ConfigMap", "metadata": {"namespace": namespace, "name": name}, "data": data}));
     let nvidia = [
@@ -61,6 +62,13 @@ pub fn pods() -> Vec<(&'static str, Value)> {
         )
     };
     let sgpu = |cards: u32, gib: u32, cores: u32| json!({"metax-tech.com/sgpu": cards, "metax-tech.com/vmemory": gib, "metax-tech.com/vcore": cores});
+    let movable = |name: &str| {
+        let wishes = json!({"toposched.io/movable": "true", "toposched.io/policy": "spread"});
+        let mut pod = annotated(other(name, sgpu(1, 16, 30)), wishes);
+        let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "embed", "uid": "uid-embed", "controller": true});
+        pod["metadata"]["ownerReferences"] = json!([owner]);
+        ("16 GiB of a MetaX card, movable", pod)
+    };
     let mut pods = vec![
         ("8 cards", pod("pretrain", 8, 0, 100)),
         (
@@ -83,6 +91,9 @@ pub fn pods() -> Vec<(&'static str, Value)> {
         ("2 Ascend chips", other("eval", json!({"huawei.com/Ascend910": 2}))),
         ("4 MetaX cards", other("render", sgpu(4, 64, 100))),
         ("16 GiB of a MetaX card", other("speech", sgpu(1, 16, 30))),
+        movable("embed-1"),
+        movable("embed-2"),
+        ("8 MetaX cards", other("video", sgpu(8, 64, 100))),
     ];
     pods.iter_mut()
         .for_each(|(_, pod)| pod["metadata"]["creationTimestamp"] = json!(Timestamp::now()));

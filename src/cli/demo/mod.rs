@@ -57,13 +57,7 @@ pub async fn run(Args { snapshot, addresses, output }: Args) -> anyhow::Result<(
 
     let outcomes = match snapshot {
         Some(_) => backlog(&sandbox.app),
-        None => {
-            let (scheduler, mut outcomes) = (Scheduler::new(extender, &sandbox.app), Vec::new());
-            for (asks, pod) in example::pods() {
-                outcomes.push(scheduler.schedule(asks, pod).await?);
-            }
-            outcomes
-        }
+        None => Scheduler::new(extender, &sandbox.app).schedule_all(&example::pods()).await?,
     };
     output.print(&outcomes, || describe(&sandbox.app, &outcomes))?;
     eprintln!("\nThe page is at http://{admin}/ and the extender at http://{extender}");

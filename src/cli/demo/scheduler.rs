@@ -1,6 +1,7 @@
-//! Plays kube-scheduler: filter, prioritize and bind, over HTTP.
+//! Plays kube-scheduler over HTTP, and the controller that replaces a moved pod.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 use axum::body::{Body, to_bytes};
@@ -10,11 +11,13 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use serde::Serialize;
 use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
 
 use crate::app::App;
+use crate::engine::Action;
 use crate::inspect::explain::{self, Explanation};
 use crate::k8s::objects::Pod;
-use crate::model::NodeName;
+use crate::model::{NodeName, PodRef};
 use crate::text::some_of;
 
 #[derive(Default, Serialize)]
@@ -40,7 +43,52 @@ impl<'a> Scheduler<'a> {
         Self { client: Client::builder(TokioExecutor::new()).build_http(), extender, app, nodes }
     }
 
-    pub async fn schedule(&self, asks: &str, manifest: Value) -> anyhow::Result<Outcome> {
+    /// Each pod comes with what it asks for, in words.
+    pub async fn schedule_all(&self, pods: &[(&str, Value)]) -> anyhow::Result<Vec<Outcome>> {
+        let mut outcomes: Vec<Outcome> = Vec::new();
+        for (asks, manifest) in pods {
+            let (mut outcome, in_the_way) = self.schedule(asks, manifest).await?;
+            for moved in &in_the_way {
+                self.wait_until_gone(moved).await?;
+                let row = pods.iter().position(|(_, it)| it["metadata"]["name"] == *moved.name);
+                let row = row.context("a pod that is not the demo's was moved")?;
+                let (asks, mut replacement) = pods[row].clone();
+                replacement["metadata"]["uid"] = format!("{}-again", moved.uid).into();
+                let why = format!(
+                    "moved from {} for {}",
+                    outcomes[row].node.take().unwrap_or_default(),
+                    outcome.pod
+                );
+                outcomes[row] =
+                    Outcome { why: vec![why], ..self.schedule(asks, &replacement).await?.0 };
+            }
+            if !in_the_way.is_empty() {
+                let why = format!(
+                    "fitted once {} was moved",
+                    some_of(in_the_way.iter().map(|it| &it.name), 4)
+                );
+                outcome = Outcome { why: vec![why], ..self.schedule(asks, manifest).await?.0 };
+            }
+            outcomes.push(outcome);
+        }
+        Ok(outcomes)
+    }
+
+    async fn wait_until_gone(&self, pod: &PodRef) -> anyhow::Result<()> {
+        let gone = async {
+            while self.app.engine.view().ledger.hold_of_pod(&pod.uid).is_some() {
+                sleep(Duration::from_millis(10)).await;
+            }
+        };
+        timeout(Duration::from_secs(60), gone).await.with_context(|| format!("{pod} was not moved"))
+    }
+
+    /// Also returns the pods that toposched will move for a pod that does not fit.
+    async fn schedule(
+        &self,
+        asks: &str,
+        manifest: &Value,
+    ) -> anyhow::Result<(Outcome, Vec<PodRef>)> {
         let pod: Pod = serde_json::from_value(manifest.clone())?;
         // The protocol carries no reasons for a choice, so those come from the engine, beforehand.
         let explanation = explain::pod(self.app, &pod);
@@ -55,7 +103,11 @@ impl<'a> Scheduler<'a> {
             self.call("filter", json!({"Pod": manifest, "NodeNames": self.nodes})).await?;
         let fitting: Vec<String> = serde_json::from_value(filtered["NodeNames"].clone())?;
         let node = match fitting.as_slice() {
-            [] => return Ok(outcome),
+            [] => {
+                let mut steps = explanation.make_room.into_iter();
+                let moves = steps.find(|step| step.allowed && step.action == Action::Move);
+                return Ok((outcome, moves.map(|step| step.pods).unwrap_or_default()));
+            }
             [only] => only.clone(),
             _ => {
                 let scores =
@@ -85,7 +137,7 @@ impl<'a> Scheduler<'a> {
         });
         outcome.cards = held.context("the bound pod holds no cards")?;
         outcome.node = Some(node);
-        Ok(outcome)
+        Ok((outcome, Vec::new()))
     }
 
     async fn call(&self, verb: &str, body: Value) -> anyhow::Result<Value> {

@@ -5,6 +5,7 @@ mod knobs;
 mod manifest;
 mod refusals;
 mod remedies;
+mod room;
 mod several;
 mod simulator;
 mod steps;
@@ -23,6 +24,7 @@ use crate::text::{counted, line, some_of, without_secrets};
 use crate::{device, workload};
 use refusals::Group;
 use remedies::{Case, Misfit, Remedy};
+use room::RoomStep;
 use several::Placed;
 use simulator::{Obstacle, Simulator};
 
@@ -51,6 +53,8 @@ pub struct Explanation {
     pub best: Vec<Candidate>,
     pub refusals: Vec<Group>,
     pub remedies: Vec<Remedy>,
+    /// What toposched itself would do for it.
+    pub make_room: Vec<RoomStep>,
     /// For a workload: each pod that fits, with its node.
     pub plan: Vec<Placed>,
     pub notes: Vec<String>,
@@ -109,6 +113,7 @@ impl Explanation {
             best: Vec::new(),
             refusals: Vec::new(),
             remedies: Vec::new(),
+            make_room: Vec::new(),
             plan: Vec::new(),
             notes: Vec::new(),
             not_evaluated: &NOT_EVALUATED,
@@ -151,6 +156,7 @@ impl Simulator<'_> {
             return Explanation {
                 refusals,
                 remedies,
+                make_room: room::steps(self, &pod.reference()),
                 notes: notes.into_iter().collect(),
                 ..verdict
             };

@@ -1,14 +1,13 @@
 //! What an operator could do so that a refused pod fits.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use super::remedies::Misfit;
 use super::simulator::{Obstacle, Simulator, host_left, shortage};
-use crate::engine::{VictimFilter, victims_on};
-
 use crate::ledger::{Departure, Hold, NodeInfo};
 use crate::model::{Amounts, Hurdle, Inventory, NodeName, PodRef, Reason, Taint, Uid};
-use crate::placement::victims::Cost;
+use crate::placement::victims::{Cost, Search};
 use crate::placement::{self, NodeInfoRef};
 use crate::text::{counted, some_of};
 
@@ -125,14 +124,19 @@ fn in_the_way(Misfit { pod, cycle, .. }: &Misfit, info: &NodeInfo) -> Option<(Co
     let is_peer = |hold: &Hold| {
         cycle.member.as_ref().is_some_and(|it| it.gang.ranks.contains_key(&hold.pod.uid))
     };
-    let is_enough = |gone: &[&Uid]| {
-        shortage(cycle.request.host, host_left(info, |uid| *uid == own || gone.contains(&uid)))
-            .is_none()
+    let mut holds: Vec<&Hold> =
+        info.holds.iter().filter(|it| it.is_running() && !is_peer(it)).collect();
+    let price = |hold: &Hold| Cost::of_pod(hold.priority, info.size_of(hold) as u64);
+    holds.sort_by_key(|hold| {
+        (price(hold).order_of_taking(), Reverse(hold.host.cpu_milli), &hold.pod)
+    });
+    let frees = |set: &[usize]| {
+        let goes = |uid: &Uid| set.iter().any(|&at| holds[at].pod.uid == *uid);
+        shortage(cycle.request.host, host_left(info, |uid| *uid == own || goes(uid))).is_none()
+            && info.place_without(&own, cycle, |hold| goes(&hold.pod.uid)).is_ok()
     };
-    let filter = VictimFilter {
-        is_candidate: &|hold| !is_peer(hold),
-        is_permitted: &|_| true,
-        is_enough: &is_enough,
-    };
-    victims_on(info, &own, cycle, filter, false)
+    let cost = |set: &[usize]| Some(set.iter().map(|&at| price(holds[at])).sum());
+    let priorities: Vec<i32> = holds.iter().map(|hold| hold.priority).collect();
+    let set = Search { priorities: &priorities, frees: &frees, cost: &cost }.quick()?;
+    Some((cost(&set)?, set.iter().map(|&at| holds[at].pod.clone()).collect()))
 }

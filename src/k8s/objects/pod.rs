@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{NodeSelector, Toleration};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -76,6 +76,9 @@ pub struct Named {
 pub struct Volume {
     pub config_map: Option<Named>,
     pub persistent_volume_claim: Option<Value>,
+    /// A snapshot has no use for it.
+    #[serde(skip_serializing)]
+    pub ephemeral: Option<Value>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -203,6 +206,18 @@ impl Pod {
     /// The scheduler has tried the pod and set it aside.
     pub fn is_unschedulable(&self) -> bool {
         self.status.conditions.iter().any(|condition| condition.reason == "Unschedulable")
+    }
+
+    /// Volcano has looked for a node and found none. It says otherwise of a pod that its queue holds back.
+    pub fn fits_no_node_of_volcanos(&self) -> bool {
+        let condition = self.failed_condition("PodScheduled");
+        // The second is said of a pod that fits a node's totals, and perhaps none of its cards.
+        let signs = [" nodes are unavailable: ", ", once resource is released"];
+        condition.is_some_and(|it| signs.iter().any(|sign| it.message.contains(sign)))
+    }
+
+    pub fn controller(&self) -> Option<&OwnerReference> {
+        self.metadata.owner_references.iter().flatten().find(|it| it.controller == Some(true))
     }
 }
 

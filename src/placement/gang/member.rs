@@ -232,7 +232,7 @@ impl Bounds {
 }
 
 /// The path to the node's group of this level, and the node's name if it is that group.
-pub(super) fn group_of<'a>(
+pub fn group_of<'a>(
     node: &'a str,
     address: &'a [Domain],
     level: Option<&str>,

@@ -12,14 +12,15 @@ use std::collections::{BTreeMap, HashMap};
 
 use rayon::prelude::*;
 
-pub use member::{Bounds, GangMember, PlanKey};
+pub use member::{Bounds, GangMember, PlanKey, cards_per_pod, group_of};
+pub use room::DraftNode;
 pub(super) use room::room_alone;
 
 use super::{CycleState, NodeInfoRef};
 use crate::model::{Assignment, CardSet, Domain, Labels, MAX_SHAPES, Member, Reason, Refusal};
 use affinity::Affinities;
 use member::Run;
-use room::{DraftNode, Room};
+use room::Room;
 use tree::{Demand, Spot, Tree};
 
 /// How many groups are tried for a gang whose members differ, before only the widest is.

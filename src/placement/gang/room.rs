@@ -30,8 +30,7 @@ impl Room {
 
 /// How many such pods the node could take.
 pub fn room_alone(node: NodeInfoRef, cycle: &CycleState) -> usize {
-    let mut draft_node =
-        DraftNode { usage: node.usage.clone(), taken: CardSet::EMPTY, occupied: false };
+    let mut draft_node = DraftNode::beside(node.usage.clone());
     std::iter::from_fn(|| draft_node.place(node, cycle, false, true)).take(MAX_MEMBERS).count()
 }
 
@@ -70,6 +69,15 @@ impl DraftNode {
             taken: candidate.taken,
             occupied: !candidate.placed.is_empty(),
         }
+    }
+
+    /// With no member on it yet.
+    pub fn beside(usage: Usage) -> Self {
+        Self { usage, taken: CardSet::EMPTY, occupied: false }
+    }
+
+    pub fn usage(&self) -> &Usage {
+        &self.usage
     }
 
     /// How many more members the node could take, up to `most`.

@@ -21,23 +21,22 @@ static PLUGIN: LazyLock<Arc<DevicePlugin>> =
 /// A thousandth of a card stands for a MiB. Traces know no cores and no slots.
 const CAPACITY: Share = Share { memory: WHOLE as u32, cores: 0, slots: u32::MAX };
 
-pub struct Driver<'a> {
-    engine: Engine,
+/// The engine with a fleet's nodes.
+pub struct Cluster {
+    pub engine: Engine,
     /// Each node's position, as its name.
     names: Vec<String>,
+}
+
+pub struct Driver<'a> {
+    cluster: Cluster,
     shapes: &'a [Shape],
     requests: Vec<Request>,
     scores_cardless: bool,
 }
 
-impl<'a> Driver<'a> {
-    pub fn new(
-        fleet: &Fleet,
-        shapes: &'a [Shape],
-        policies: &Policies,
-        policy: &str,
-        scores_cardless: bool,
-    ) -> Self {
+impl Cluster {
+    pub fn new(fleet: &Fleet, policies: &Policies) -> Self {
         let engine = Engine::default();
         engine.set_policies(policies.clone());
         let names: Vec<String> = (0..fleet.nodes.len()).map(|node| node.to_string()).collect();
@@ -74,13 +73,36 @@ impl<'a> Driver<'a> {
             );
         }
         engine.set_ready(true);
-        Self {
-            engine,
-            names,
-            shapes,
-            requests: shapes.iter().map(|shape| request(shape, policy)).collect(),
-            scores_cardless,
-        }
+        Self { engine, names }
+    }
+
+    pub fn names(&self) -> Vec<&str> {
+        self.names.iter().map(String::as_str).collect()
+    }
+
+    /// Filters, scores and binds a pod with cards.
+    pub fn schedule(&self, pod: &PodRef, request: &Request, offered: &[&str]) -> Option<Spot> {
+        let (node, grants) = self.with_cards(pod, request, offered)?;
+        Some(self.set_bound(pod, request, node, grants))
+    }
+
+    fn set_bound(&self, pod: &PodRef, request: &Request, node: usize, grants: Vec<Grant>) -> Spot {
+        let cards: CardSet = grants.iter().filter_map(|grant| grant.card.parse().ok()).collect();
+        let bound = BoundPod {
+            pod: pod.clone(),
+            node: self.names[node].as_str().into(),
+            host: request.host,
+            scalars: Default::default(),
+            records: vec![(PLUGIN.clone(), Record::Holds(grants))],
+            card_type: None,
+            priority: 0,
+            reported: false,
+            admission: Admission::Admitted,
+            lifecycle: Default::default(),
+        };
+        let movable = || request.membership.is_movable.then(|| request.clone());
+        self.engine.set_bound(bound, request.membership.clone(), movable);
+        Spot { node, cards }
     }
 
     fn with_cards(
@@ -112,12 +134,25 @@ impl<'a> Driver<'a> {
             self.engine.pre_bind(&assumed, request).ok()?.assignment.concat(),
         ))
     }
+}
+
+impl<'a> Driver<'a> {
+    pub fn new(
+        fleet: &Fleet,
+        shapes: &'a [Shape],
+        policies: &Policies,
+        policy: &str,
+        scores_cardless: bool,
+    ) -> Self {
+        let requests = shapes.iter().map(|shape| request(shape, policy)).collect();
+        Self { cluster: Cluster::new(fleet, policies), shapes, requests, scores_cardless }
+    }
 
     /// Our points outweigh the scheduler's own, which choose among equals.
     fn without_cards(&self, shape: usize, offered: &[&str], fleet: &Fleet) -> Option<usize> {
         let ranks = self
             .scores_cardless
-            .then(|| self.engine.rank_without_cards(&self.requests[shape], offered))
+            .then(|| self.cluster.engine.rank_without_cards(&self.requests[shape], offered))
             .flatten();
         let best = (0..offered.len())
             .filter(|&at| ranks.as_ref().is_none_or(|ranks| ranks[at] == Rank::Winner));
@@ -133,41 +168,26 @@ impl Placer for Driver<'_> {
         let offered = fleet
             .nodes
             .iter()
-            .zip(&self.names)
+            .zip(&self.cluster.names)
             .filter(|(node, _)| node.has_host_room(&self.shapes[shape]));
         let offered: Vec<&str> = offered.map(|(_, name)| name.as_str()).collect();
-        let placed = match request.cards.is_empty() {
-            true => self.without_cards(shape, &offered, fleet).map(|node| (node, Vec::new())),
-            false => self.with_cards(&pod, request, &offered),
+        let spot = match request.cards.is_empty() {
+            true => (self.without_cards(shape, &offered, fleet))
+                .map(|node| self.cluster.set_bound(&pod, request, node, Vec::new())),
+            false => self.cluster.schedule(&pod, request, &offered),
         };
-        let Some((node, grants)) = placed else {
-            self.engine.remove_pod(&pod.uid, Departure::Ended);
-            return None;
-        };
-        let cards: CardSet = grants.iter().filter_map(|grant| grant.card.parse().ok()).collect();
-        let records = vec![(PLUGIN.clone(), Record::Holds(grants))];
-        let bound = BoundPod {
-            pod,
-            node: self.names[node].as_str().into(),
-            host: request.host,
-            scalars: Default::default(),
-            records,
-            card_type: None,
-            priority: 0,
-            reported: false,
-            admission: Admission::Admitted,
-            lifecycle: Default::default(),
-        };
-        self.engine.set_bound(bound, Default::default(), || None);
-        Some(Spot { node, cards })
+        if spot.is_none() {
+            self.remove(id);
+        }
+        spot
     }
 
     fn remove(&mut self, id: usize) {
-        self.engine.remove_pod(&id.to_string().into(), Departure::Ended);
+        self.cluster.engine.remove_pod(&id.to_string().into(), Departure::Ended);
     }
 }
 
-fn request(shape: &Shape, policy: &str) -> Request {
+pub fn request(shape: &Shape, policy: &str) -> Request {
     let container = ContainerRequest {
         memory: Memory::MiB(shape.share),
         ..ContainerRequest::whole(0, Lifetime::Lasting, shape.cards)

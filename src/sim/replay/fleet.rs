@@ -108,7 +108,7 @@ impl Node {
         self.version += 1;
     }
 
-    /// WasteSummary kube-scheduler's score: least allocated, plus balanced.
+    /// A stock kube-scheduler's score: least allocated, plus balanced.
     pub fn stock_score(&self, shape: &Shape) -> u32 {
         let left =
             |free: u32, wanted: u32, of: u32| f64::from(free - wanted) / f64::from(of.max(1));

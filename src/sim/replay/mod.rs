@@ -7,14 +7,16 @@ mod generate;
 mod observed;
 mod plot;
 mod protocol;
+mod table;
 #[cfg(test)]
 mod tests;
 mod trace;
+pub mod waiting;
 
 pub use baselines::Baseline;
-pub use plot::plot;
+pub use plot::{plot, plot_waits};
 pub use protocol::{Arrival, Figures, Outcome, Replay};
-pub use trace::Trace;
+pub use trace::{MAX_NODES, Trace};
 
 use crate::policy::Policies;
 use fleet::{Fleet, Spot};

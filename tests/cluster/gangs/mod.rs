@@ -8,14 +8,14 @@ use std::collections::BTreeSet;
 
 use crate::harness::*;
 
-const LEVEL: &str = "toposched.io/required-level";
+pub const LEVEL: &str = "toposched.io/required-level";
 
 /// Eight-card nodes, each in the rack that its name starts with.
 fn racks(names: &str) -> Vec<Value> {
     names.split(' ').map(|name| node(name, 8, 20_000).labelled("rack", &name[..1])).collect()
 }
 
-async fn use_rack_labels(bed: &Testbed) {
+pub async fn use_rack_labels(bed: &Testbed) {
     bed.set_topology("levels: [{name: rack, nodeLabel: rack}]").await;
     eventually("the racks", async || {
         bed.extender.ledger().await.iter().all(|node| node["groups"] != json!([]))

@@ -19,6 +19,7 @@ pub struct Bridge {
     pub volcano: Api,
     pub verbs_url: String,
     webhook_url: String,
+    authority: String,
     tls: TempDir,
 }
 
@@ -47,6 +48,7 @@ impl Bridge {
             volcano,
             verbs_url: format!("http://{verbs}/volcano"),
             webhook_url: format!("https://{webhook}/admit/binding"),
+            authority: authority.clone(),
             tls,
         };
         bridge.register_webhook(&authority, |_| ()).await;
@@ -78,6 +80,21 @@ impl Bridge {
                 .is_err_and(|error| error.contains(&name) && error.contains("no such pod"))
         };
         eventually("the webhook to answer", answers).await;
+    }
+
+    /// Sends new pods through admission too, and waits until they get this resource there.
+    pub async fn admit_pods(&self, added: &str) {
+        let (url, authority) =
+            (self.webhook_url.replace("binding", "pod"), BASE64_STANDARD.encode(&self.authority));
+        let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]});
+        let hook = json!({"name": "pod.toposched.io", "clientConfig": {"url": url, "caBundle": authority}, "rules": [rule], "sideEffects": "None", "admissionReviewVersions": ["v1"]});
+        let path = format!("{ADMISSION}/mutatingwebhookconfigurations");
+        self.api.create(&path, &json!({"metadata": {"name": "pods"}, "webhooks": [hook]})).await;
+        let (dry_run, probe) = (format!("{PODS}?dryRun=All"), member("probe", 0, whole(1)));
+        eventually("admission", async || {
+            self.api.create(&dry_run, &probe).await.to_string().contains(added)
+        })
+        .await;
     }
 
     /// Binds as Volcano does.

@@ -12,6 +12,7 @@ macro_rules! bridge {
 
 mod bridge;
 mod capacity;
+mod make_room;
 mod real;
 mod recording;
 mod replay;

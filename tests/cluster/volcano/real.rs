@@ -9,7 +9,7 @@ use super::recording::{self, Recorder};
 use crate::gangs::{groups_of, nodes_of};
 use crate::harness::*;
 
-const API: &str = "/apis/scheduling.volcano.sh/v1beta1";
+pub const API: &str = "/apis/scheduling.volcano.sh/v1beta1";
 const JOBS: &str = "/apis/batch.volcano.sh/v1alpha1/namespaces/default/jobs";
 
 /// What Volcano's programs watch.
@@ -33,7 +33,7 @@ macro_rules! volcano {
 }
 
 /// Defines Volcano's kinds with no schema, opens its queues, and waits for the node totals.
-async fn prepare(bridge: &Bridge) {
+pub async fn prepare(bridge: &Bridge) {
     for kind in KINDS {
         bridge.define(kind).await;
     }
@@ -53,7 +53,7 @@ async fn prepare(bridge: &Bridge) {
         .await;
 }
 
-fn object(kind: &str, name: &str, spec: Value) -> Value {
+pub fn object(kind: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": kind, "metadata": {"name": name}, "spec": spec})
 }
 
@@ -72,9 +72,13 @@ fn run(bridge: &mut Bridge, program: &str, args: &[&str]) {
 }
 
 /// Runs the scheduler on the shipped configuration, with its calls recorded.
-async fn start_volcano(bridge: &mut Bridge) -> Recorder {
+pub async fn start_volcano(bridge: &mut Bridge) -> Recorder {
+    start_volcano_on(bridge, "deploy/volcano/scheduler.conf").await
+}
+
+pub async fn start_volcano_on(bridge: &mut Bridge, configuration: &str) -> Recorder {
     let (recorder, url) = Recorder::start(&bridge.verbs_url).await;
-    let shipped = std::fs::read_to_string(repository("deploy/volcano/scheduler.conf")).unwrap();
+    let shipped = std::fs::read_to_string(repository(configuration)).unwrap();
     let path = bridge.plane.path().join("volcano.conf");
     std::fs::write(&path, shipped.replace("http://toposched.toposched.svc:9482/volcano", &url))
         .unwrap();
@@ -86,7 +90,7 @@ async fn start_volcano(bridge: &mut Bridge) -> Recorder {
     recorder
 }
 
-async fn submit(bridge: &Testbed, gang: &str, members: Vec<Value>) {
+pub async fn submit(bridge: &Testbed, gang: &str, members: Vec<Value>) {
     let group = object("PodGroup", gang, json!({"minMember": members.len(), "queue": "default"}));
     bridge.api.create(&format!("{API}/namespaces/default/podgroups"), &group).await;
     bridge.create_all(members).await;

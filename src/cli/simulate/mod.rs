@@ -1,5 +1,7 @@
 //! `toposched simulate`.
 
+mod waiting;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
@@ -26,6 +28,18 @@ pub struct Args {
     /// Take the nodes and the mix of pods from a snapshot, or from the output of kubectl get.
     #[arg(long, value_name = "FILE", conflicts_with_all = ["nodes", "pods"])]
     snapshot: Option<PathBuf>,
+    /// Training jobs that wait until they fit, with the columns job_id, submission_time, duration
+    /// and num_gpu. Their waits are measured beside those under pooled, spread and best-fit.
+    #[arg(long, value_name = "CSV", requires = "node_count")]
+    #[arg(conflicts_with_all = ["nodes", "pods", "snapshot", "churn", "placements", "no_cardless_scores"])]
+    jobs: Option<PathBuf>,
+    /// With --jobs: how many nodes of eight cards the cluster has.
+    #[arg(long, value_name = "N", requires = "jobs")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=replay::MAX_NODES as i64))]
+    node_count: Option<u32>,
+    /// With --jobs: write a row for each pod's time in each place. For one policy.
+    #[arg(long, value_name = "FILE", requires = "jobs")]
+    timeline: Option<PathBuf>,
     /// A built-in policy, a policy file, or a reimplemented baseline: fgd, best-fit or hami.
     /// Repeatable. Without it: default and the baselines.
     #[arg(long, value_name = "NAME|FILE")]
@@ -38,7 +52,7 @@ pub struct Args {
     /// As a scheduler without the second extender entry, which scores pods with no card.
     #[arg(long)]
     no_cardless_scores: bool,
-    /// Draw allocation against demand.
+    /// Draw allocation against demand; with --jobs, the wait against the size of a job.
     #[arg(long, value_name = "FILE.svg")]
     plot: Option<PathBuf>,
     /// Write a row for each arrival. For one policy.
@@ -57,6 +71,9 @@ struct Row<'a> {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
+    if let (Some(jobs), Some(nodes)) = (&args.jobs, args.node_count) {
+        return waiting::run(&args, jobs, nodes as usize);
+    }
     let mut names: Vec<&str> = args.policy.iter().map(String::as_str).collect();
     if names.is_empty() {
         names.push("default");
@@ -95,8 +112,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         );
     }
 
-    let bar = ProgressBar::new((replay.arrivals() * names.len()) as u64);
-    bar.set_style(ProgressStyle::with_template("{msg:30} {wide_bar} {percent:>3}%")?);
+    let bar = progress_bar(replay.arrivals() * names.len())?;
     let (mut rows, mut outcomes) = (Vec::new(), Vec::new());
     for (policy, contender) in names.iter().zip(&contenders) {
         let reimplementation = matches!(contender, Contender::Baseline(_));
@@ -110,7 +126,6 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     bar.finish_and_clear();
 
     args.output.print(&rows, || describe(&outcomes, args.churn))?;
-    let cannot_write = |path: &Path| format!("cannot write {}", path.display());
     if let Some(path) = &args.plot {
         std::fs::write(path, replay::plot(&outcomes)?).with_context(|| cannot_write(path))?;
     }
@@ -127,10 +142,11 @@ fn check_outputs(args: &Args) -> anyhow::Result<()> {
         .iter()
         .chain(&args.pods)
         .chain(&args.snapshot)
+        .chain(&args.jobs)
         .map(PathBuf::as_path)
         .chain(args.policy.iter().map(Path::new));
     let mut taken: Vec<PathBuf> = inputs.filter_map(|path| path.canonicalize().ok()).collect();
-    for path in args.plot.iter().chain(&args.placements) {
+    for path in args.plot.iter().chain(&args.placements).chain(&args.timeline) {
         let absolute = std::path::absolute(path)?;
         let in_directory = |_| {
             absolute
@@ -139,10 +155,8 @@ fn check_outputs(args: &Args) -> anyhow::Result<()> {
                 .canonicalize()
                 .map(|directory| directory.join(absolute.file_name().unwrap_or_default()))
         };
-        let real = absolute
-            .canonicalize()
-            .or_else(in_directory)
-            .with_context(|| format!("cannot write {}", path.display()))?;
+        let real =
+            absolute.canonicalize().or_else(in_directory).with_context(|| cannot_write(path))?;
         ensure!(
             !taken.contains(&real),
             "{} is named twice, and would be overwritten",
@@ -153,21 +167,33 @@ fn check_outputs(args: &Args) -> anyhow::Result<()> {
     Ok(())
 }
 
+fn progress_bar(steps: usize) -> anyhow::Result<ProgressBar> {
+    let style = ProgressStyle::with_template("{msg:30} {wide_bar} {percent:>3}%")?;
+    Ok(ProgressBar::new(steps as u64).with_style(style))
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
+}
+
 fn contender(name: &str, scores_cardless: bool) -> anyhow::Result<Contender> {
+    let baseline = Baseline::ALL.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
+    if let Some((_, baseline)) = baseline {
+        return Ok(Contender::Baseline(baseline));
+    }
+    let (policies, name) = policy(name, &Baseline::ALL.map(|(name, _)| name))?;
+    Ok(Contender::Engine { policies, name, scores_cardless })
+}
+
+/// A built-in policy or a file, and the name under which pods find it.
+fn policy(name: &str, baselines: &[&str]) -> anyhow::Result<(Policies, String)> {
     let (built_in, lower) = (Policies::default(), name.to_lowercase());
-    if let Some((_, baseline)) = Baseline::ALL.into_iter().find(|(known, _)| *known == lower) {
-        Ok(Contender::Baseline(baseline))
-    } else if built_in.get(Some(&lower)).is_ok() {
-        Ok(Contender::Engine { policies: built_in, name: lower, scores_cardless })
+    if built_in.get(Some(&lower)).is_ok() {
+        Ok((built_in, lower))
     } else if name.contains(['/', '.']) || Path::new(name).exists() {
-        Ok(Contender::Engine {
-            policies: super::policy::load(Path::new(name))?,
-            name: "default".into(),
-            scores_cardless,
-        })
+        Ok((super::policy::load(Path::new(name))?, "default".into()))
     } else {
-        let known =
-            built_in.iter().map(|(name, _)| name).chain(Baseline::ALL.map(|(name, _)| name));
+        let known = built_in.iter().map(|(name, _)| name).chain(baselines.iter().copied());
         bail!(text::unknown("policy", name, known))
     }
 }
