@@ -274,7 +274,7 @@ impl PodTable {
         suitable: Offered,
         generation: Generation,
     ) {
-        if !self.pods.get(uid).is_some_and(|info| info.request.is_some()) {
+        if self.pods.get(uid).is_none_or(|info| info.request.is_none()) {
             return;
         }
         let wait = self.waiting.entry(uid.clone()).or_default();

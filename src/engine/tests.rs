@@ -98,6 +98,22 @@ fn a_retry_keeps_the_pods_place_in_line_and_the_nodes_of_its_earlier_attempts() 
 }
 
 #[test]
+fn a_denied_member_keeps_its_cards_through_discarded_trials_but_not_for_ever() {
+    let engine = &engine();
+    let [(pod, request), _, (rival, wants)] =
+        ["red-0", "red-1", "rival"].map(|name| pending(engine, name));
+    engine.start_trial(&pod, &request, "oak").unwrap();
+    engine.forget(&engine.assume(&pod, &request, "oak", Trials::Counted).unwrap());
+    for (second, is_kept) in [(1, true), (59, true), (61, false)] {
+        engine.tick(Time::from_secs(second));
+        engine.start_trial(&pod, &request, "oak").unwrap();
+        engine.discard_trial(&pod.uid);
+        engine.end_round();
+        assert_eq!(engine.filter(&rival, &wants, &["oak"]).unwrap()[0].is_some(), is_kept);
+    }
+}
+
+#[test]
 fn a_late_call_for_a_member_of_a_bound_gang_plans_nothing() {
     let engine = &engine();
     let (pod, request) = pending(engine, "red-0");

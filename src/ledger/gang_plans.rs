@@ -224,7 +224,13 @@ impl Ledger {
 
     /// Drops the hold of a pod that may be tried again. Its gang keeps the place as a planned hold.
     pub(super) fn give_up(&mut self, owner: &Owner) {
-        let Some((node, Hold { choice: Some(choice), .. })) = self.remove(owner) else { return };
+        let Some((node, hold)) = self.remove(owner) else { return };
+        if let Some(retry) =
+            self.retry_nomination(&hold.pod.uid).filter(|_| matches!(owner, Owner::Pod(_)))
+        {
+            return self.put(&node, Hold { stage: Stage::Nominated(retry), ..hold });
+        }
+        let Some(choice) = hold.choice else { return };
         let Some(id) = choice.rank.clone() else { return };
         match self.mark_planned(&id, true).map(|plan| plan.hard) {
             Some(hard) => self.put(&node, Hold::planned(id, hard, choice)),

@@ -3,9 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{
-    Choice, Departure, HandOver, Hold, Ledger, NodeInfo, Nomination, Owner, Purpose, Stage, Trials,
-};
+use super::{Choice, Departure, HandOver, Hold, Ledger, NodeInfo, Owner, Stage, Trials};
 use crate::model::{Decision, GangRank, Grant, NodeName, PodRef, Queue, Reason, Refusal, Uid};
 use crate::placement::{self, CycleState, NodeInfoRef};
 
@@ -133,20 +131,10 @@ impl Ledger {
         let Some((_, hold)) = self.hold_of_pod(uid).filter(|_| self.is_assumed(assumed)) else {
             return;
         };
-        let (hold, has_siblings) =
-            (hold.clone(), hold.choice.as_ref().is_some_and(|it| it.multi_pod));
-        match has_siblings.then(|| self.allow_retry(uid)).flatten() {
-            Some(until) => {
-                let retry = Nomination {
-                    nominee: uid.clone(),
-                    purpose: Purpose::Retry,
-                    until,
-                    departures: Vec::new(),
-                };
-                self.put(&assumed.node, Hold { stage: Stage::Nominated(retry), ..hold })
-            }
-            None => self.give_up(&uid.into()),
+        if hold.choice.as_ref().is_some_and(|choice| choice.multi_pod) {
+            self.allow_retries(uid);
         }
+        self.give_up(&uid.into());
     }
 
     /// As [`Self::forget`], for a pod that is gone, and whose Binding may have landed first.

@@ -7,7 +7,10 @@
 
 use std::time::Duration;
 
-use super::{ClusterEvent, Generation, Hold, Ledger, NodeInfo, ScheduleError, Stage, Time, Trials};
+use super::{
+    ClusterEvent, Generation, Hold, Ledger, NodeInfo, Nomination, Purpose, ScheduleError, Stage,
+    Time, Trials,
+};
 use crate::model::{Card, CardSet, NodeName, PodRef, Sharing, Uid};
 use crate::placement::CycleState;
 
@@ -47,20 +50,28 @@ impl Ledger {
         let tries = self.rounds.tried.entry(pod.uid.clone()).or_default();
         tries.last = self.now;
         tries.hard_round.take_if(|(_, began)| *began < last_change);
-        let hard = tries.hard_round.get_or_insert((round, log.generation())).0 == round;
+        let hard = tries.hard_round.get_or_insert((round, log.generation())).0 == round
+            || tries.retry_until > Some(self.now);
         let stage = Stage::Trial { until: self.now + TRIAL_TTL, hard, round_over: false };
         self.grant(pod, cycle, node, stage, Trials::Counted).map(drop)
     }
 
-    /// Until when a pod of Volcano's whose Binding was denied keeps its cards, if it still does.
-    /// Its next trial is then hard, as if it were its first.
-    pub(super) fn allow_retry(&mut self, uid: &Uid) -> Option<Time> {
-        let tries = self.rounds.tried.get_mut(uid)?;
-        let until = Some(*tries.retry_until.get_or_insert(self.now + RETRY_TTL));
-        if until > Some(self.now) {
-            (tries.hard_round, tries.outlived_a_round) = (None, false);
+    /// For a gang's member whose Binding was denied. Only Volcano's pods have been tried.
+    pub(super) fn allow_retries(&mut self, uid: &Uid) {
+        if let Some(tries) = self.rounds.tried.get_mut(uid) {
+            tries.retry_until.get_or_insert(self.now + RETRY_TTL);
         }
-        until.filter(|&until| until > self.now)
+    }
+
+    /// What such a member keeps between its trials, while it still may.
+    pub(super) fn retry_nomination(&self, uid: &Uid) -> Option<Nomination> {
+        let until = self.rounds.tried.get(uid)?.retry_until.filter(|&until| until > self.now)?;
+        Some(Nomination {
+            nominee: uid.clone(),
+            purpose: Purpose::Retry,
+            until,
+            departures: Vec::new(),
+        })
     }
 
     /// Whether Volcano has ever called.
@@ -78,12 +89,15 @@ impl Ledger {
     /// The trials that are left were either committed or abandoned, and we cannot tell which yet.
     pub fn end_round(&mut self) {
         self.rounds.number += 1;
-        let (until, mut tried) = (self.now + TRIAL_TTL, std::mem::take(&mut self.rounds.tried));
+        let now = self.now;
+        let (until, mut tried) = (now + TRIAL_TTL, std::mem::take(&mut self.rounds.tried));
         for node in self.timed.clone() {
             self.update(&node, |info| {
                 for hold in info.holds.iter_mut().filter(|hold| is_of_round(hold, false)) {
-                    let hard = (tried.get_mut(&hold.pod.uid))
-                        .is_some_and(|pod| !std::mem::replace(&mut pod.outlived_a_round, true));
+                    let hard = (tried.get_mut(&hold.pod.uid)).is_some_and(|pod| {
+                        !std::mem::replace(&mut pod.outlived_a_round, true)
+                            || pod.retry_until > Some(now)
+                    });
                     hold.stage = Stage::Trial { until, hard, round_over: true };
                 }
             });

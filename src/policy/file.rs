@@ -82,7 +82,8 @@ struct RoomChanges {
     /// Move pods that have the annotation toposched.io/movable.
     move_after: Option<Delay>,
     /// The share of the cluster's cards that may be reserved.
-    max_reserved_percent: Option<Weight>,
+    #[schemars(with = "Option<u8>", range(max = 100))]
+    max_reserved_percent: Option<Percent>,
     /// How many pods may be on the move at once.
     max_moves: Option<u32>,
 }
@@ -200,6 +201,19 @@ impl Changes {
     }
 }
 
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "u8")]
+struct Percent(u8);
+
+impl TryFrom<u8> for Percent {
+    type Error = String;
+
+    fn try_from(percent: u8) -> Result<Self, String> {
+        let wrong = || format!("a percentage is a whole number from 0 to 100, not {percent}");
+        (percent <= 100).then_some(Self(percent)).ok_or_else(wrong)
+    }
+}
+
 #[derive(Clone, Copy, JsonSchema)]
 struct Weight(#[schemars(range(max = 100))] u8);
 
@@ -223,7 +237,7 @@ impl Visitor<'_> for WeightVisitor {
         match text.trim().parse::<f64>() {
             Ok(weight @ 0.0..=100.0) if weight.fract() == 0.0 => Ok(Weight(weight as u8)),
             _ => Err(E::custom(format!(
-                "a weight or a percentage is a whole number from 0 to 100, not {}",
+                "a weight is a whole number from 0 to 100, not {}",
                 quoted(text)
             ))),
         }

@@ -197,7 +197,7 @@ async fn delete_unserved(api: &Api, kubelet: &Kubelet) {
         }
     }
     for pod in unserved().await.iter().take(3) {
-        api.delete_all(&format!("{PODS}/{}", name(pod))).await;
+        api.delete_all(&format!("{PODS}?fieldSelector=metadata.name={}", name(pod))).await;
     }
     // Time for a next pod to be bound, if the turn were not kept.
     sleep(Duration::from_secs(1)).await;
@@ -262,7 +262,9 @@ async fn churn(
         let leaving: Vec<_> = running.filter(|_| dice.u8(..4) > 0).chain(rejected).collect();
         idle_rounds = if leaving.is_empty() { idle_rounds + 1 } else { 0 };
         assert!(idle_rounds < 120, "{} pods are stuck", live.len());
-        let delete = async |pod: &&Value| api.delete_all(&format!("{PODS}/{}", name(pod))).await;
+        let delete = async |pod: &&Value| {
+            api.delete_all(&format!("{PODS}?fieldSelector=metadata.name={}", name(pod))).await
+        };
         futures::stream::iter(&leaving).for_each_concurrent(8, delete).await;
         leaving.iter().for_each(|pod| drop(owned.remove(name(pod))));
         let room = (LIVE_PODS + leaving.len()).saturating_sub(live.len());

@@ -62,6 +62,7 @@ impl Shell {
         }
         let stand_ins = [
             ("bin/nvidia-smi", r"printf '\tGPU0\tGPU1\nGPU0\tX\tNV4\nGPU1\tNV4\tX\n'"),
+            ("cluster02.csv", "job_id,submission_time,duration,num_gpu\nj,0,60,16"),
             ("openb_node_list_gpu_node.csv", "sn,cpu_milli,memory_mib,gpu,model\nn,9000,9000,4,T4"),
             (
                 "openb_pod_list_default.csv",

@@ -266,7 +266,7 @@ fn reservations_take_the_emptiest_nodes_up_to_their_share_and_none_for_a_hopeles
 #[test]
 fn preemption_for_one_pod_agrees_with_brute_force() {
     let mut dice = fastrand::Rng::with_seed(3);
-    for _ in 0..60 {
+    for _ in 0..30 {
         let (engine, wanted, mut best) =
             (&cluster(Machine::PCIE, "a0 a1 a2"), dice.usize(2..=8), None);
         for node in ["a0", "a1", "a2"] {

@@ -263,7 +263,10 @@ async fn a_vcjob_runs_through_the_controller_manager() {
 async fn every_vendors_gangs_bind() {
     let mut bridge = volcano!(fleet::nodes());
     bridge.kubelet.behaviour.send_modify(|kubelet| kubelet.newest_first = true);
-    let pods = fleet::pods();
+    let mut pods = fleet::pods();
+    // Two of these would fill the only node of the next gang, if Volcano happened to take them first.
+    let large = pods.iter_mut().find(|pod| name(pod) == "ascend-a3").unwrap();
+    large["spec"]["nodeSelector"] = json!({"accelerator-type": "module-a3-16"});
     for pod in &pods {
         let gang = name(pod);
         let copy = |number: usize| {

@@ -42,6 +42,11 @@ impl Job {
                 })
             })?;
         ensure!(!jobs.is_empty(), "the file has no jobs");
+        let has_total = jobs.split_last().is_some_and(|(last, others)| {
+            last.id.to_lowercase().contains("total")
+                && last.cards == others.iter().map(|it| it.cards).sum::<usize>()
+        });
+        ensure!(!has_total, "the last row is a total; remove it");
         Ok(jobs)
     }
 
