@@ -11,7 +11,10 @@ use crate::model::{ClosedReason, FaultLevel, Reason};
 fn sources(path: &Path) -> String {
     match std::fs::read_dir(path) {
         Ok(entries) => entries.map(|entry| sources(&entry.unwrap().path())).collect(),
-        Err(_) => std::fs::read_to_string(path).unwrap(),
+        Err(_) if path.extension().is_some_and(|it| it == "rs") => {
+            std::fs::read_to_string(path).unwrap()
+        }
+        Err(_) => String::new(),
     }
 }
 

@@ -165,9 +165,16 @@ async fn no_card_is_over_promised_swapped_or_leaked() {
     eventually("a leader", async || bed.extender.grants().await || second.grants().await).await;
     let leader = if second.grants().await { &second } else { &bed.extender };
     eventually("an empty ledger", async || leader.used().await.is_empty()).await;
+    // A pod that was deleted just as it was moved gets no replacement, whose place then runs out.
+    let is_for_replacement = |hold: &Value| text(&hold["name"]).ends_with("#replacement");
+    let has_no_other = |node: &Value| list(&node["holds"]).iter().all(is_for_replacement);
+    eventually("no other hold", async || leader.ledger().await.iter().all(has_no_other)).await;
     assert!(!second.process.log().contains("panicked"));
     second.process.signal("TERM");
     second.process.exit_code().await;
+    bed.extender.process.signal("TERM");
+    bed.extender.process.exit_code().await;
+    bed.extender.respawn();
     eventually("the first to lead", async || bed.extender.grants().await).await;
     bed.finish().await;
 }

@@ -17,6 +17,7 @@ use crate::app::App;
 use crate::engine::Action;
 use crate::inspect::explain::{self, Explanation};
 use crate::k8s::objects::Pod;
+use crate::ledger::Hold;
 use crate::model::{NodeName, PodRef};
 use crate::text::some_of;
 
@@ -49,7 +50,7 @@ impl<'a> Scheduler<'a> {
         for (asks, manifest) in pods {
             let (mut outcome, in_the_way) = self.schedule(asks, manifest).await?;
             for moved in &in_the_way {
-                self.wait_until_gone(moved).await?;
+                self.wait_until(moved, "moved", |hold| hold.is_none()).await?;
                 let row = pods.iter().position(|(_, it)| it["metadata"]["name"] == *moved.name);
                 let row = row.context("a pod that is not the demo's was moved")?;
                 let (asks, mut replacement) = pods[row].clone();
@@ -74,13 +75,21 @@ impl<'a> Scheduler<'a> {
         Ok(outcomes)
     }
 
-    async fn wait_until_gone(&self, pod: &PodRef) -> anyhow::Result<()> {
-        let gone = async {
-            while self.app.engine.view().ledger.hold_of_pod(&pod.uid).is_some() {
-                sleep(Duration::from_millis(10)).await;
+    /// Waits until the pod's hold, or its having none, passes the test.
+    async fn wait_until(
+        &self,
+        pod: &PodRef,
+        what: &str,
+        test: fn(Option<&Hold>) -> bool,
+    ) -> anyhow::Result<()> {
+        let passes = async {
+            while !test(self.app.engine.view().ledger.hold_of_pod(&pod.uid).map(|(_, hold)| hold)) {
+                sleep(Duration::from_millis(2)).await;
             }
         };
-        timeout(Duration::from_secs(60), gone).await.with_context(|| format!("{pod} was not moved"))
+        timeout(Duration::from_secs(60), passes)
+            .await
+            .with_context(|| format!("{pod} was not {what}"))
     }
 
     /// Also returns the pods that toposched will move for a pod that does not fit.
@@ -123,6 +132,8 @@ impl<'a> Scheduler<'a> {
             }
         };
         self.call("bind", json!({"PodName": pod.name, "PodNamespace": pod.namespace, "PodUID": pod.uid, "Node": node})).await?;
+        // Only a bound pod can be moved, so the next pod's plan depends on it.
+        self.wait_until(&pod, "bound", |hold| hold.is_some_and(Hold::is_bound)).await?;
 
         let held = self.app.engine.node(&node).and_then(|info| {
             let hold = info.holds.iter().find(|hold| hold.pod == pod)?;
