@@ -219,6 +219,8 @@ impl ClusterState {
         pre_filter.bounds.admit(node, address)?;
         let gang = cycle.member.as_ref().map(|member| &member.gang);
         match gang.filter(|gang| trials == Trials::Counted && gang.declared > Some(1)) {
+            // Its siblings run, and its cards here are kept only for a while, so it joins the queue.
+            Some(_) if self.ledger.retry_node(&uid.into()) == Some(&info.name) => {}
             Some(gang) => info.ensure_not_busy_for_gang(&gang.name)?,
             None => info.ensure_not_busy(cycle)?,
         }

@@ -1,6 +1,6 @@
 //! How long a bind to a node would wait, so that none is sent where it will time out.
 
-use super::{Awaiting, HandOver, Hold, NodeInfo, Stage, Time};
+use super::{Awaiting, HandOver, Hold, NodeInfo, Nomination, Purpose, Stage, Time};
 use crate::model::{Queue, Reason, Refusal};
 use crate::placement::CycleState;
 
@@ -49,6 +49,7 @@ fn work(hold: &Hold) -> f32 {
         Stage::Bound { awaiting: Awaiting::Plugin { left, .. }, .. } => Queue::work_of(left),
         Stage::Reserved { .. }
         | Stage::Binding { .. }
+        | Stage::Nominated(Nomination { purpose: Purpose::Retry, .. })
         | Stage::Trial { hard: true, .. }
         | Stage::Trial { round_over: false, .. } => {
             let choice = hold.choice.as_ref();

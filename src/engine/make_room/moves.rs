@@ -8,7 +8,7 @@ use super::{Job, RoomPlan};
 use crate::engine::{ClusterState, Statement};
 use crate::ledger::{Choice, Hold, NodeInfo, Nomination, Purpose, Trials};
 use crate::model::{NodeName, Packing, PodRef, Request, Uid};
-use crate::placement::gang::cards_per_pod;
+use crate::placement::gang::{DraftNode, cards_per_pod};
 use crate::placement::{self, CycleState, NodeInfoRef, Placement, Terms};
 
 /// Within one class of link, the `links` term differs by less than this.
@@ -45,6 +45,9 @@ impl RoomPlan {
                 .ok_or_else(|| victim.pod.uid.clone())?;
             victim.replacement = Some((node.clone(), hold.owner.clone()));
             self.statement.place(&node, hold);
+            if !leaves_room_for_job(&self.statement, &node) {
+                return Err(victim.pod.uid.clone());
+            }
         }
         Ok(())
     }
@@ -57,6 +60,23 @@ impl RoomPlan {
         let moves = under_way + self.victims.len();
         (!self.victims.is_empty() && moves > policy.make_room.max_moves as usize).then_some(moves)
     }
+}
+
+/// The replacement may be bound first. If it then takes a card's last cores, a pod that names no
+/// cores no longer fits there, although the sums do.
+fn leaves_room_for_job(cluster: &ClusterState, node: &str) -> bool {
+    let Some(info) = cluster.ledger.node(node) else { return false };
+    let is_for_job = |hold: &Hold| hold.purpose() == Some(Purpose::Eviction);
+    let usage = info.tally(|hold| hold.is_hard() && !hold.is_reservation() && !is_for_job(hold));
+    let mut draft = DraftNode::beside(usage);
+    let choices =
+        info.holds.iter().filter(|hold| is_for_job(hold)).filter_map(|it| it.choice.as_ref());
+    let mut choices: Vec<_> = choices.collect();
+    choices.sort_by_key(|choice| Reverse(cards_per_pod(&choice.request)));
+    choices.into_iter().all(|choice| {
+        let cycle = CycleState::new(&choice.request, &cluster.policies, choice.multi_pod);
+        cycle.is_ok_and(|cycle| draft.add(info.to_ref(), &cycle, true).is_some())
+    })
 }
 
 /// The best place that is no worse on links and health than the one that the pod has.
