@@ -103,7 +103,9 @@ impl FailedPlans {
                 ClusterEvent::QuotaEased(namespace) => **namespace == *gang.namespace(),
                 ClusterEvent::GangChanged(name) => *name == gang.name,
                 ClusterEvent::HardwareChanged | ClusterEvent::SettingsChanged => true,
-                ClusterEvent::NodeUpdated(_) | ClusterEvent::PodEnded => false,
+                ClusterEvent::NodeUpdated(_)
+                | ClusterEvent::PodEnded
+                | ClusterEvent::QueueMoved => false,
             };
             failed.gang.as_ptr() == Arc::as_ptr(gang)
                 && (failed.is_over_quota || failed.offered == offered)

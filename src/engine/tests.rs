@@ -192,3 +192,20 @@ fn an_old_verdict_is_asked_for_again_and_dropped_if_it_does_not_come() {
     assert!(!passes(&bee) && !has_plan());
     assert!(passes(&ant) && passes(&bee));
 }
+
+#[test]
+fn a_denied_member_keeps_its_cards_until_volcano_has_had_its_rounds_but_not_for_ever() {
+    for (rounds, seconds, is_kept) in
+        [(9, 50, true), (2, 200, true), (9, 70, false), (0, 301, false)]
+    {
+        let engine = &engine();
+        let ((red, request), _) = (pending(engine, "red-0"), pending(engine, "red-1"));
+        engine.start_trial(&red, &request, "oak").unwrap();
+        engine.forget(&engine.assume(&red, &request, "oak", Trials::Counted).unwrap());
+        (0..rounds).for_each(|_| engine.end_round());
+        engine.tick(Time::from_secs(seconds));
+        let (ant, request) = pending(engine, "ant");
+        let is_refused = engine.filter(&ant, &request, &["oak"]).unwrap()[0].is_some();
+        assert_eq!(is_refused, is_kept, "after {rounds} rounds and {seconds} s");
+    }
+}

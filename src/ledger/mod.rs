@@ -136,6 +136,9 @@ impl Ledger {
         if has_opened || (info.inventory().is_some() && !info.usage.covers(&usage)) {
             self.log.record(ClusterEvent::RoomFreed(name.clone()));
         }
+        if was_busy {
+            self.log.record(ClusterEvent::QueueMoved);
+        }
         if info.is_timed(self.now) {
             self.timed.insert(name.clone());
         } else if self.timed.contains(name) {

@@ -2,8 +2,9 @@
 //!
 //! A gang that cannot start repeats its trials every round. If those counted like other holds, it
 //! would keep cards from everyone for ever. So a trial is *hard* only when it stands a chance: in
-//! its pod's first round since a pod ended or a node changed, and the first time that it outlives a
-//! round. Otherwise it is *soft*: it blocks only other trials, and gives way to any other pod.
+//! its pod's first round since a pod ended, a node changed or a busy node's queue moved, and the
+//! first time that it outlives a round. Otherwise it is *soft*: it blocks only other trials, and
+//! gives way to any other pod.
 
 use std::time::Duration;
 
@@ -16,8 +17,11 @@ use crate::placement::CycleState;
 
 /// How long a trial outlasts the scheduler's last sign that it may still count.
 const TRIAL_TTL: Duration = Duration::from_secs(8);
-/// From the first denial of its Binding, a member of a gang keeps its cards for so long.
-const RETRY_TTL: Duration = Duration::from_secs(60);
+/// From the first denial of its Binding, a member of a gang keeps its cards for so long and for so
+/// many rounds. On a busy cluster a round takes a minute, and the one under way does not see the denial.
+const RETRY_FOR: (Duration, u64) = (Duration::from_secs(60), 5);
+/// It keeps them no longer than this, even if the rounds have stopped.
+const LONGEST_RETRY: Duration = Duration::from_secs(300);
 /// A pod that has not been tried for this long is treated as a new one.
 const FORGET_AFTER: Duration = Duration::from_secs(300);
 
@@ -33,6 +37,8 @@ struct Tries {
     /// The pod's last hard round, and the generation at which that began.
     hard_round: Option<(u64, Generation)>,
     outlived_a_round: bool,
+    /// The time and the round of its first denied Binding.
+    denied: Option<(Time, u64)>,
     retry_until: Option<Time>,
 }
 
@@ -45,8 +51,9 @@ impl Ledger {
     ) -> Result<(), ScheduleError> {
         self.ensure_not_assumed(&pod.uid)?;
         let (log, round) = (&self.log, self.rounds.number);
-        let last_change =
-            log.latest(&ClusterEvent::PodEnded).max(log.latest(&ClusterEvent::HardwareChanged));
+        let changes =
+            [ClusterEvent::PodEnded, ClusterEvent::HardwareChanged, ClusterEvent::QueueMoved];
+        let last_change = changes.iter().map(|it| log.latest(it)).fold(0, Generation::max);
         let tries = self.rounds.tried.entry(pod.uid.clone()).or_default();
         tries.last = self.now;
         tries.hard_round.take_if(|(_, began)| *began < last_change);
@@ -58,8 +65,25 @@ impl Ledger {
 
     /// For a gang's member whose Binding was denied. Only Volcano's pods have been tried.
     pub(super) fn allow_retries(&mut self, uid: &Uid) {
-        if let Some(tries) = self.rounds.tried.get_mut(uid) {
-            tries.retry_until.get_or_insert(self.now + RETRY_TTL);
+        if let Some(tries) = self.rounds.tried.get_mut(uid).filter(|it| it.denied.is_none()) {
+            tries.denied = Some((self.now, self.rounds.number));
+            tries.retry_until = Some(self.now + LONGEST_RETRY);
+        }
+    }
+
+    fn end_retries(&mut self) {
+        let is_over =
+            |(at, round)| at + RETRY_FOR.0 <= self.now && round + RETRY_FOR.1 <= self.rounds.number;
+        let over = self
+            .rounds
+            .tried
+            .iter()
+            .filter(|(_, it)| it.retry_until.and(it.denied).is_some_and(is_over));
+        for uid in Vec::from_iter(over.map(|(uid, _)| uid.clone())) {
+            self.rounds.tried.entry(uid.clone()).and_modify(|tries| tries.retry_until = None);
+            if self.retry_node(&uid).is_some() {
+                self.give_up(&(&uid).into());
+            }
         }
     }
 
@@ -118,6 +142,7 @@ impl Ledger {
 
     /// A long round must not lose its first trials, or their cards would be tried out twice.
     pub(super) fn age_trials(&mut self, in_round: bool) {
+        self.end_retries();
         let mut tried = std::mem::take(&mut self.rounds.tried);
         if tried.values().any(|tries| tries.last + FORGET_AFTER <= self.now) {
             tried.retain(|_, tries| self.now < tries.last + FORGET_AFTER);

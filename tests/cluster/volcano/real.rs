@@ -96,10 +96,6 @@ pub async fn submit(bridge: &Testbed, gang: &str, members: Vec<Value>) {
     bridge.create_all(members).await;
 }
 
-fn count(recorder: &Recorder, verb: &str) -> usize {
-    recorder.calls().iter().filter(|call| call["verb"] == verb).count()
-}
-
 /// With `VOLCANO_RECORD=FILE`, also saves the round that `replay` plays.
 #[test_with::env(VOLCANO_BIN)]
 #[tokio::test]
@@ -113,7 +109,7 @@ async fn sliced_and_multi_card_gangs_bind_and_one_too_big_holds_nothing() {
     }
     let recorder = start_volcano(&mut bridge).await;
     recording::expect_outcome(&bridge).await;
-    assert!(count(&recorder, "prioritize") > 0 && count(&recorder, "deallocate") > 0);
+    assert!(recorder.count("prioritize") > 0 && recorder.count("deallocate") > 0);
     bridge.api.expect_event("unfit", "too few cards have 11000 MiB of memory free").await;
     if let Some(file) = std::env::var_os("VOLCANO_RECORD") {
         std::fs::write(file, recorder.first_round()).unwrap();
@@ -131,8 +127,8 @@ async fn f1_f5_f19_hold_for_single_pods() {
     }
     let recorder = start_volcano(&mut bridge).await;
     eventually("two halves", async || bridge.count_running().await == 2).await;
-    let rounds = count(&recorder, "close");
-    eventually("more rounds", async || count(&recorder, "close") > rounds + 2).await;
+    let rounds = recorder.count("close");
+    eventually("more rounds", async || recorder.count("close") > rounds + 2).await;
     assert_eq!(bridge.check().await, checker::Amounts::from([("oak-1".into(), [20_000, 0, 2])]));
     bridge.report_faults("oak", NO_FAULT).await;
     eventually("the card's return", async || bridge.count_running().await == 3).await;
@@ -169,8 +165,8 @@ async fn f7_a_gang_that_is_abandoned_every_round_keeps_nothing_from_kube_schedul
     )
     .await;
     let recorder = start_volcano(&mut bridge).await;
-    eventually("repeated trials", async || count(&recorder, "allocate") >= 6).await;
-    assert_eq!(count(&recorder, "deallocate"), 0);
+    eventually("repeated trials", async || recorder.count("allocate") >= 6).await;
+    assert_eq!(recorder.count("deallocate"), 0);
 
     bridge.start_scheduler();
     bridge.create(pod("ant", whole(2))).await;
@@ -194,7 +190,7 @@ async fn volcano_and_kube_scheduler_race_for_the_same_cards() {
     bridge.kubelet.behaviour.send_modify(|kubelet| kubelet.newest_first = true);
     let recorder = start_volcano(&mut bridge).await;
     bridge.start_scheduler();
-    eventually("Volcano's first round", async || count(&recorder, "close") > 0).await;
+    eventually("Volcano's first round", async || recorder.count("close") > 0).await;
     let (ours, theirs) = (mixed_pods("kube", 200, 1), mixed_pods("volcano", 200, 2));
     for (number, (ours, theirs)) in ours.chunks(4).zip(theirs.chunks(4)).enumerate() {
         let gang = format!("gang-{number}");
@@ -213,7 +209,17 @@ async fn volcano_and_kube_scheduler_race_for_the_same_cards() {
     let mut running = usize::MAX;
     while std::mem::replace(&mut running, bridge.count_running().await) != running {
         bridge.check().await;
-        tokio::time::sleep(Duration::from_secs(8)).await;
+        // Only a round that begins after a denial retries the pod.
+        let rounds = recorder.count("close");
+        for round in 1..=2 {
+            eventually("another round", async || recorder.count("close") >= rounds + round).await;
+        }
+        let starting = format!("{PODS}?fieldSelector=spec.nodeName!=,status.phase=Pending");
+        let is_idle = async || {
+            bridge.extender.metric("toposched_holds{stage=\"binding\"}").await == 0
+                && bridge.api.list(&starting).await.is_empty()
+        };
+        eventually("the binds under way", is_idle).await;
     }
     let pods = bridge.api.list(&format!("{PODS}?fieldSelector=status.phase=Running")).await;
     let by_volcano = pods.iter().filter(|pod| name(pod).starts_with("volcano")).count();
@@ -406,10 +412,10 @@ async fn a_member_whose_binding_is_denied_keeps_its_cards_for_its_retry() {
     bridge.running("gang-0").await;
     let rival = bridge.create(pod("rival", whole(1))).await;
     // A kube-scheduler that asks at any moment of several retries finds the card taken.
-    let (retries, mut was_kept) = (count(&recorder, "allocate"), false);
-    while count(&recorder, "allocate") < retries + 2 || !was_kept {
+    let (retries, mut was_kept) = (recorder.count("allocate"), false);
+    while recorder.count("allocate") < retries + 2 || !was_kept {
         let verdict = format!("{:?}", bridge.extender.filter(&rival, &["oak"]).await);
-        assert!(!verdict.contains("Fits") && count(&recorder, "close") < 100, "{verdict}");
+        assert!(!verdict.contains("Fits") && recorder.count("close") < 100, "{verdict}");
         was_kept |= verdict.contains("kept for pod default/gang-1");
         tokio::time::sleep(Duration::from_millis(20)).await;
     }

@@ -73,6 +73,10 @@ impl Recorder {
         self.calls.lock().unwrap().clone()
     }
 
+    pub fn count(&self, verb: &str) -> usize {
+        self.calls.lock().unwrap().iter().filter(|call| call["verb"] == verb).count()
+    }
+
     /// The first round in which Volcano tried anything, one call a line.
     pub fn first_round(&self) -> String {
         let calls = self.calls();
