@@ -32,3 +32,13 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.source }} has fallen silent about {{ $value }} nodes."}
+      - alert: ToposchedFaultyCards
+        expr: toposched_unavailable_cards{cause="fault"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Faults keep cards out of use ({{ $value }} in all). `toposched status` names them."}
+      - alert: ToposchedPodsOnFaultyCards
+        expr: toposched_pods_on_unavailable_cards{cause="fault"} > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "Pods still run on faulty cards ({{ $value }} in all). `toposched doctor` names them."}

@@ -44,6 +44,12 @@ volcano:
   # Have Volcano count cards and not slots, and turn on its preempt and reclaim. It needs admission.
   preemption: false
 
+# Gives toposched the rights to keep the ConfigMaps that MindCluster's jobs and operator read.
+mindcluster:
+  enabled: false
+  # The namespaces in which it may edit ConfigMaps, for each job's reset-config-<job>.
+  jobNamespaces: [default]
+
 certManager:
   # Otherwise the chart makes a certificate that lasts ten years.
   enabled: false

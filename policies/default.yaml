@@ -48,5 +48,45 @@ faults:
   codes: {}
   # Which pods heed NIC faults: all that request cards or RDMA, or only those that request rdma.
   nicFaultsApplyTo: all
-  # Whether running pods that an isolating fault hits are evicted, even if their job did not opt in.
+  # Whether pods with a controller count as having the label fault-scheduling: grace. They are then
+  # evicted for an isolating fault, and to restart a gang that cannot be whole where it is.
   evict: false
+  # The node conditions that are faults, by type; * stands for any run of characters. Unless its
+  # entry says otherwise, a condition is bad when True, is isolating, and affects the cards.
+  conditions:
+    # NVSentinel
+    Gpu*Watch: {}
+    GpuNvlinkWatch: {level: subHealth, affects: links}
+    GpuThermalWatch: {level: subHealth}
+    GpuPowerWatch: {level: subHealth}
+    SysLogsXIDError: {codeIsXid: true}
+    SysLogsSXIDError: {affects: links}
+    SysLogsGPUFallenOff: {}
+    # Amazon EKS
+    AcceleratedHardwareReady: {badWhen: false}
+    # Azure AKS
+    GPUMissing: {}
+    XIDErrors: {}
+    NVLinkStatusInactive: {level: subHealth, affects: links}
+    IBLinkFlapping: {level: subHealth, affects: network}
+    GPUClockThrottling: {level: subHealth}
+    # Oracle OKE
+    GpuCount: {}
+    GpuEcc: {}
+    GpuRowRemap: {}
+    GpuBus: {}
+    GpuPcie: {level: subHealth}
+    GpuXid: {}
+    NvlinkSpeed: {level: subHealth, affects: links}
+    RdmaLink: {affects: network}
+    RdmaLinkFlapping: {level: subHealth, affects: network}
+  # The level of an XID that a condition names. Any other XID has the level of its condition.
+  xids: {
+    # An application causes these, and the card is sound.
+    13: notice, 31: notice, 43: notice, 45: notice, 68: notice,
+    # EKS takes these for fatal.
+    46: isolating, 48: isolating, 54: isolating, 62: isolating, 63: isolating, 64: isolating,
+    74: isolating, 79: isolating, 95: isolating, 109: isolating, 110: isolating, 119: isolating,
+    120: isolating, 136: isolating, 140: isolating, 142: isolating, 143: isolating,
+    151: isolating, 155: isolating, 156: isolating, 158: isolating
+    }

@@ -8,8 +8,7 @@ use serde::Serialize;
 use super::flags::name;
 use super::output::{Output, paragraphs, section, table};
 use super::source::Source;
-use crate::inspect::{self, CardView, ModelTotal, NodeView};
-use crate::model::{Fault, FaultScope};
+use crate::inspect::{self, CardView, FaultView, ModelTotal, NodeView};
 use crate::sim::Sandbox;
 use crate::text::{line, unknown};
 
@@ -163,19 +162,13 @@ fn troubles(node: &NodeView) -> Vec<String> {
         .collect()
 }
 
-fn fault_text(fault: &Fault) -> String {
-    let place = match &fault.scope {
-        FaultScope::Node => "the node".into(),
-        FaultScope::Card { card } => format!("card {card}"),
-        FaultScope::CardNetwork { card } => format!("the network of card {card}"),
-        FaultScope::Nic { cards, .. } if cards.is_empty() => "a NIC".into(),
-        FaultScope::Nic { cards, .. } => format!(
-            "the NIC of cards {}",
-            cards.iter().map(u32::to_string).collect::<Vec<_>>().join(",")
-        ),
-    };
+fn fault_text(FaultView { fault, place }: &FaultView) -> String {
     let words = fault.description.as_ref().map(|words| format!(" ({words})")).unwrap_or_default();
-    format!("{:?} fault {}{words} on {place}", fault.level, fault.code)
+    match (fault.is_maintenance(), fault.spares_running) {
+        (true, true) => format!("Maintenance{words} on {place}"),
+        (true, false) => format!("Maintenance{words} on {place}, with a drain"),
+        (false, _) => format!("{:?} fault {}{words} on {place}", fault.level, fault.code),
+    }
 }
 
 pub fn totals(models: &[ModelTotal]) -> String {

@@ -5,8 +5,6 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use backon::{ConstantBuilder, Retryable};
-
 use super::{Controller, evict};
 use crate::app::App;
 use crate::bind::fence;
@@ -97,6 +95,7 @@ impl MakeRoom {
             let could_help = |action: &Action| match action {
                 Action::Move => view.pods.has_movable(),
                 Action::Preempt => lowest.is_some_and(|lowest| lowest < job.request().priority),
+                Action::Restart => false,
                 Action::Reserve => {
                     !attempt.and_then(|it| it.reserved_until).is_some_and(has_run_out)
                 }
@@ -159,14 +158,11 @@ impl MakeRoom {
 
     fn plan(&self, job: &Job, actions: &[Action], budgets: &Budgets) -> Option<Room> {
         let view = self.engine.view();
-        let allows = |budget: &Budget, pods: &[&Uid]| {
-            pods.iter().filter(|&&pod| budget.pods.contains(pod)).count() <= budget.allowed
-        };
         let limits = Limits {
             is_stuck: &|uid| {
                 self.stuck.get(uid).is_some_and(|(until, _)| view.ledger.now() < *until)
             },
-            is_permitted: &|pods| budgets.values().flatten().all(|budget| allows(budget, pods)),
+            is_permitted: &|pods| budgets.values().flatten().all(|budget| budget.allows(pods)),
         };
         let mut rooms = actions.iter().filter_map(|&action| view.plan_room(job, action, limits));
         rooms.find(|room| !matches!(room, Room::TooManyMoves(_)))
@@ -219,7 +215,7 @@ impl MakeRoom {
         }
         let (reason, what) = match action {
             Action::Move => ("MovingPods", "moved"),
-            Action::Preempt => ("Preempting", "evicted"),
+            Action::Preempt | Action::Restart => ("Preempting", "evicted"),
             Action::Reserve => ("RoomReserved", ""),
         };
         let names = some_of(victims.iter().map(|victim| victim.pod.to_string()), 4);
@@ -253,11 +249,7 @@ impl MakeRoom {
                 format!("evicted from {node} for pod {} of higher priority", job.pod),
             ),
         };
-        // Other pods of its gang may have gone already, so one lost request must not stop the plan.
-        let attempt = || evict(&*self.api, &self.engine, pod, Eviction::Graceful, cause);
-        let retries =
-            ConstantBuilder::new().with_delay(Duration::from_millis(200)).with_max_times(2);
-        attempt.retry(retries).when(|error| matches!(error, ApiError::Unknown(_))).await?;
+        evict(&*self.api, &self.engine, pod, Eviction::Graceful, cause).await?;
         self.recorder.tell_pod(pod, reason, message);
         Ok(())
     }

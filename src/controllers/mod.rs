@@ -1,15 +1,16 @@
 //! The loops that act on what the engine knows. Each runs as its own task and owns its retries.
 
 mod capacity;
-mod fault_eviction;
 mod make_room;
 pub mod node_notes;
+mod recovery;
 mod requeue;
 mod warnings;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use tokio::time::{Instant, sleep};
 
 use crate::app::App;
@@ -45,7 +46,9 @@ pub fn start(app: &App, tasks: &mut Tasks) {
     });
     run(app, tasks, requeue::Requeue::new(app));
     run(app, tasks, make_room::MakeRoom::new(app));
-    run(app, tasks, fault_eviction::FaultEviction::new(app));
+    run(app, tasks, recovery::Recoverer::new(app));
+    run(app, tasks, recovery::RetryCounts::new(app));
+    run(app, tasks, recovery::ResetConfigs::new(app));
     run(app, tasks, capacity::Capacity::new(app));
     run(app, tasks, node_notes::NodeNotes::new(app));
     run(app, tasks, warnings::Warnings::new(app));
@@ -114,7 +117,10 @@ async fn evict(
     how: Eviction,
     cause: &'static str,
 ) -> Result<(), ApiError> {
-    api.evict(pod, how).await?;
+    // Other pods of its gang may have gone already, so one lost request must not stop the rest.
+    let retries = ConstantBuilder::new().with_delay(Duration::from_millis(200)).with_max_times(2);
+    let attempt = || api.evict(pod, how);
+    attempt.retry(retries).when(|error| matches!(error, ApiError::Unknown(_))).await?;
     tracing::info!(%pod, cause, "evicted");
     TELEMETRY.evictions.get_or_create(&[("cause", cause)]).inc();
     engine.mark_leaving(&pod.uid);

@@ -3,7 +3,9 @@
 
 mod config_maps;
 mod extender;
+mod faults;
 mod installation;
+mod job_labels;
 mod kube_scheduler;
 mod nodes;
 mod operator;
@@ -56,6 +58,7 @@ pub enum Check {
     Contested,
     InvalidNodeData,
     AllocatableMismatch,
+    CardFault,
     OrphanedFaultReport,
     InvalidFaultReport,
     StaleFaultSource,
@@ -71,6 +74,7 @@ pub enum Check {
     LostCard,
     CardsDiffer,
     RankTable,
+    UnservedLabel,
     NotInstalled,
     NotRunning,
     HamiScheduler,
@@ -106,7 +110,9 @@ pub fn examine(snapshot: &Snapshot, app: &App) -> Vec<Finding> {
         nodes::check,
         plugin_config::check,
         config_maps::check,
+        faults::check,
         records::check,
+        job_labels::check,
         installation::check,
         kube_scheduler::check,
         volcano::check,

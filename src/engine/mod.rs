@@ -27,6 +27,7 @@ mod verdicts;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
+pub use faults::{FaultSurvey, Hit};
 pub use make_room::{Action, CALM_AFTER, Job, Limits, Room, RoomPlan, Victim};
 pub use offered::Offered;
 pub use pods::PodUpdate;

@@ -18,6 +18,7 @@ impl Engine {
         let mut state = self.lock();
         state.drop_unconfirmed_verdicts(now);
         state.ledger.tick(now, self.in_round.swap(false, Ordering::Relaxed));
+        state.advance_restarts();
         state.pods.expired(now).iter().for_each(|uid| state.drop_from_table(uid));
     }
 
@@ -125,6 +126,9 @@ impl Engine {
             if self.is_ready() {
                 state.ledger.review_mix();
             }
+        }
+        if is_member && wants_cards {
+            state.pods.keep_request(&pod.uid, &request);
         }
         match is_member {
             true => state.update_pod(PodUpdate::watched(pod.clone(), membership, wants_cards)),

@@ -58,6 +58,10 @@ impl PodGroups {
         Some(group.ranked.get_or_init(|| self.rank(job, group)).0.clone())
     }
 
+    pub(super) fn pods(&self, job: &str) -> impl Iterator<Item = &Arc<PodInfo>> {
+        self.groups.get(job).into_iter().flat_map(|group| group.pods.values())
+    }
+
     pub(super) fn verdict(&self, job: &str, signature: u64) -> Option<&Verdict> {
         self.groups.get(job)?.verdicts.get(&signature)
     }

@@ -25,6 +25,8 @@ pub struct PodTable {
     waiting: HashMap<Uid, Wait>,
     /// The request of each bound pod that may be moved.
     movable: HashMap<Uid, Arc<Request>>,
+    /// The request of each bound pod with cards that is in a job, for a restart of that job.
+    bound_members: HashMap<Uid, Arc<Request>>,
     /// Numbers pods and refusals.
     counter: u64,
 }
@@ -190,6 +192,19 @@ impl PodTable {
         };
     }
 
+    pub(super) fn bound_request(&self, uid: &str) -> Option<&Arc<Request>> {
+        self.bound_members.get(uid)
+    }
+
+    /// `read` is called only for a pod that we have never seen pending.
+    pub(super) fn keep_request(&mut self, uid: &Uid, read: impl FnOnce() -> Option<Request>) {
+        if !self.bound_members.contains_key(uid) {
+            let request =
+                self.get(uid).and_then(|it| it.request.clone()).or_else(|| read().map(Arc::new));
+            self.bound_members.extend(request.map(|request| (uid.clone(), request)));
+        }
+    }
+
     /// Returns the jobs that this changes.
     pub(super) fn update(&mut self, update: PodUpdate, now: Time) -> Vec<Arc<str>> {
         let PodUpdate {
@@ -253,6 +268,7 @@ impl PodTable {
     /// Returns the pod's job, if it had one.
     pub(super) fn remove(&mut self, uid: &str) -> Option<Arc<str>> {
         self.movable.remove(uid);
+        self.bound_members.remove(uid);
         let info = self.pods.remove(uid)?;
         self.waiting.remove(uid);
         self.unconfirmed.remove(uid);

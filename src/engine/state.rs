@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use imbl::OrdMap;
+use imbl::{HashSet, OrdMap};
 
+use super::make_room::Restart;
 use super::pods::{PodTable, PodUpdate};
 use crate::ledger::{ClusterEvent, Departure, Ledger};
-use crate::model::{PodRef, Reason, Refusal, Request, Uid, Workload};
+use crate::model::{NodeName, PodRef, Reason, Refusal, Request, Uid, Workload};
 use crate::placement::CycleState;
 use crate::placement::gang::GangMember;
 use crate::policy::Policies;
@@ -21,6 +22,10 @@ pub struct ClusterState {
     pub(super) is_single_tor_layer: bool,
     /// The optional kinds that the API server fails to list.
     pub(super) unreadable: OrdMap<&'static str, Dependency>,
+    /// The nodes on which a fault source of [`crate::model::Origin::Aggregate`] reports.
+    pub(super) aggregated_nodes: HashSet<NodeName>,
+    /// By gang.
+    pub(super) restarts: OrdMap<Arc<str>, Restart>,
 }
 
 /// What an optional kind tells us, and so which pods must wait while it cannot be listed.
@@ -37,6 +42,9 @@ pub enum Dependency {
 impl ClusterState {
     /// Resolves the pod's policy, gang and quota. An error applies to every node.
     pub fn cycle<'r>(&self, pod: &PodRef, request: &'r Request) -> Result<CycleState<'r>, Refusal> {
+        if request.membership.job.as_ref().is_some_and(|gang| self.is_restarting(gang)) {
+            return Err(Reason::GangRestarting.unresolvable());
+        }
         let mut cycle = self.cycle_alone(&pod.uid, request)?;
         if let Some((gang, rank)) = self.pods.gang_of(&pod.uid)
             && self.pods.get(&pod.uid).is_some_and(|info| info.request.is_some())

@@ -5,6 +5,6 @@ mod node;
 mod pending;
 mod summary;
 
-pub use node::{CardView, LinkView, NodeView, node, nodes};
+pub use node::{CardView, FaultView, LinkView, NodeView, node, nodes};
 pub use pending::{asks, pending};
 pub use summary::{ModelTotal, models, summary};

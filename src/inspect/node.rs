@@ -8,8 +8,8 @@ use smol_str::SmolStr;
 use crate::engine::Engine;
 use crate::ledger::{Hold, NodeInfo};
 use crate::model::{
-    Address, Card, CardId, CardSet, ClosedReason, FaultReport, Grant, HostShare, Node, NodeName,
-    PodRef, Share, Usage,
+    Address, Card, CardId, CardSet, ClosedReason, Fault, FaultReport, Grant, HostShare, Node,
+    NodeName, PodRef, Share, Usage,
 };
 use crate::placement::availability::{self, Condition};
 use crate::policy::Policies;
@@ -27,10 +27,24 @@ pub struct NodeView {
     requested: HostShare,
     pub cards: Vec<CardView>,
     holds: Vec<HoldView>,
-    pub faults: Vec<FaultReport>,
+    pub faults: Vec<ReportView>,
     /// Only where one node is asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub links: Option<Vec<LinkView>>,
+}
+
+#[derive(Serialize)]
+pub struct ReportView {
+    pub source: Arc<str>,
+    pub faults: Vec<FaultView>,
+}
+
+#[derive(Serialize)]
+pub struct FaultView {
+    #[serde(flatten)]
+    pub fault: Fault,
+    /// What it hits, in words.
+    pub place: String,
 }
 
 #[derive(Serialize)]
@@ -187,9 +201,17 @@ fn view(info: &NodeInfo, policies: &Policies) -> NodeView {
         requested: info.promised().host,
         cards: cards.collect(),
         holds: holds.iter().map(hold_view).collect(),
-        faults: info.faults.clone(),
+        faults: info.faults.iter().map(|report| report_view(report, info)).collect(),
         links: None,
     }
+}
+
+fn report_view(report: &FaultReport, info: &NodeInfo) -> ReportView {
+    let view = |fault: &Fault| FaultView {
+        fault: Fault { scope: report.scope_on(fault, info.inventory()), ..fault.clone() },
+        place: report.place_of(fault, info.inventory()),
+    };
+    ReportView { source: report.source.clone(), faults: report.faults.iter().map(view).collect() }
 }
 
 /// By card. The units of a pool are dealt out in order, since nobody says who has which.

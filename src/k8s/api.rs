@@ -12,7 +12,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::core::DynamicObject;
 use kube::runtime::watcher::Event;
 
-use crate::k8s::objects::{ConfigMap, Node, Pod, Strings};
+use crate::k8s::objects::{ConfigMap, Node, Object, Pod, Strings};
 use crate::model::{PodRef, Uid};
 
 /// It never ends: after a break it resumes, or lists again. Only an optional kind gives errors.
@@ -91,6 +91,12 @@ pub struct Budget {
     pub pods: HashSet<Uid>,
 }
 
+impl Budget {
+    pub fn allows(&self, pods: &[&Uid]) -> bool {
+        pods.iter().filter(|&&pod| self.pods.contains(pod)).count() <= self.allowed
+    }
+}
+
 #[async_trait]
 pub trait Api: Send + Sync {
     /// The time that goes into locks and records.
@@ -150,6 +156,21 @@ pub trait Api: Send + Sync {
         data: Option<Strings>,
     ) -> Result<(), ApiError>;
 
+    /// `None` where there is none to read, as in a cluster in memory.
+    async fn config_map(
+        &self,
+        _namespace: &str,
+        _name: &str,
+    ) -> Result<Option<ConfigMap>, ApiError> {
+        Ok(None)
+    }
+
+    /// Sets these keys in another program's ConfigMap: a conflict unless that is still at the map's
+    /// version. Without a version, it creates the ConfigMap.
+    async fn write_config_map(&self, map: ConfigMap) -> Result<(), ApiError> {
+        self.store(map.namespace_name(), map.name(), Some(map.data.clone())).await
+    }
+
     async fn create_event(&self, event: NewEvent) -> Result<(), ApiError>;
 }
 
@@ -174,6 +195,25 @@ pub async fn with_retries<F: Future<Output = Result<(), ApiError>>>(
     let backoff =
         ExponentialBuilder::new().with_min_delay(Duration::from_millis(500)).with_max_times(7);
     write.retry(backoff).when(|error| !matches!(error, ApiError::Rejected(_))).await
+}
+
+/// Sets the keys that `change` returns for the ConfigMap's data, which is empty if there is none.
+/// It starts over if someone else writes in between.
+pub async fn edit_config_map(
+    api: &dyn Api,
+    (namespace, name): (&str, &str),
+    mut change: impl FnMut(&Strings) -> Option<Strings>,
+) -> Result<(), ApiError> {
+    let mut attempts = 0..5;
+    loop {
+        let mut map = api.config_map(namespace, name).await?.unwrap_or_default();
+        let Some(data) = change(&map.data) else { return Ok(()) };
+        (map.metadata.namespace, map.metadata.name) = (Some(namespace.into()), Some(name.into()));
+        match api.write_config_map(ConfigMap { data, ..map }).await {
+            Err(ApiError::Conflict(_)) if attempts.next().is_some() => {}
+            outcome => return outcome,
+        }
+    }
 }
 
 /// Runs a request for each item, a few at a time so that they never crowd out a bind.

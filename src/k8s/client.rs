@@ -299,6 +299,20 @@ impl Api for Client {
         call(maps.patch(name, &patch_params().force(), &Patch::Apply(body))).await.map(drop)
     }
 
+    async fn config_map(&self, namespace: &str, name: &str) -> Result<Option<ConfigMap>, ApiError> {
+        call(self.config_maps(namespace).get_opt(name)).await
+    }
+
+    async fn write_config_map(&self, map: ConfigMap) -> Result<(), ApiError> {
+        let maps = self.config_maps(map.namespace_name());
+        let body = json!({"metadata": {"resourceVersion": map.revision()}, "data": map.data});
+        match map.revision() {
+            "" => call(maps.create(&PostParams::default(), &map)).await,
+            _ => call(maps.patch(map.name(), &patch_params(), &Patch::Merge(body))).await,
+        }
+        .map(drop)
+    }
+
     async fn create_event(
         &self,
         NewEvent { name, count, is_warning, about, reason, message }: NewEvent,

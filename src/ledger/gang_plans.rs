@@ -178,7 +178,9 @@ impl Ledger {
     /// For a gang whose last pod is gone.
     pub fn forget_gang(&mut self, gang: &Arc<str>) {
         self.drop_plan(gang);
-        self.withdraw_nominations(gang);
+        if !self.keeps_room_for_restart(gang) {
+            self.withdraw_nominations(gang);
+        }
         self.gang_progress.remove(gang);
         self.log.forget(&ClusterEvent::GangChanged(gang.clone()));
     }

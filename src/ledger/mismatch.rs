@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::{Ledger, NodeInfo, Time};
-use crate::model::{Card, FaultLevel, FaultScope, NodeName, Outage};
+use crate::model::{Card, FaultLevel, FaultScope, NodeName, Origin, Outage};
 
 /// HAMi's plugins register every 30 s, and try again after 5 s. A mismatch that outlasts this has
 /// another cause, and the node opens with the kubelet's figure as its limit.
@@ -32,7 +32,8 @@ impl NodeInfo {
         let advertised = inventory.advertised.as_ref()?;
         let offered = advertised.limit?;
         // Whatever the policy makes of a fault, the plugin withdraws the card.
-        let faults = self.faults.iter().flat_map(|report| &report.faults);
+        let reports = self.faults.iter().filter(|report| report.origin != Origin::Other);
+        let faults = reports.flat_map(|report| &report.faults);
         let is_faulty = |card: &Card| {
             faults.clone().any(|fault| {
                 fault.level == FaultLevel::Isolating

@@ -13,6 +13,7 @@ mod hand_over;
 mod hand_over_time;
 mod hold;
 mod mismatch;
+mod missing_cards;
 mod node_info;
 mod nodes;
 mod nominations;

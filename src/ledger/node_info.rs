@@ -3,8 +3,8 @@ use std::sync::{Arc, LazyLock};
 use super::hand_over::{History, ReportWait};
 use super::{Choice, HandOver, Hold, Mismatch, Owner, Stage, Time, Trials};
 use crate::model::{
-    CardRequest, ClosedReason, FaultReport, Grant, Inventory, LinkMatrix, Node, NodeName, Queue,
-    Reason, Refusal, Request, Scalars, Usage,
+    CardId, CardRequest, ClosedReason, FaultReport, Grant, Inventory, LinkMatrix, Node, NodeName,
+    Queue, Reason, Refusal, Request, Scalars, Usage,
 };
 use crate::placement::{self, CycleState, NodeInfoRef, Placement, WasteModel};
 use crate::topology::Links;
@@ -29,6 +29,8 @@ pub struct NodeInfo {
     pub(super) data_error: Option<String>,
     /// Why the node's lock cannot be cleared.
     pub(super) stuck_lock: Option<String>,
+    /// The ids of the most cards that the node has listed.
+    pub(super) known_cards: Arc<[CardId]>,
     pub(super) history: History,
     pub(super) hand_over: HandOver,
     pub(super) queue: Queue,
@@ -217,7 +219,14 @@ impl NodeInfo {
         usage
     }
 
+    pub(super) fn set_report(&mut self, source: &str, report: Option<FaultReport>) {
+        self.faults.retain(|old| &*old.source != source);
+        self.faults.extend(report);
+        self.faults.sort_by(|a, b| a.source.cmp(&b.source));
+    }
+
     pub(super) fn recount(&mut self, now: Time) {
+        self.review_missing_cards();
         self.usage = self.tally(Hold::is_hard);
         self.usage.waste_summary = placement::waste::waste_summary(self.to_ref());
         self.has_tentative_holds = !self.holds.iter().all(Hold::is_bound);

@@ -40,6 +40,8 @@ pub enum Purpose {
     Reservation { equals_from: Option<Timestamp> },
     /// The nominee is a member of a Volcano gang, and its Binding was denied.
     Retry,
+    /// The nominee is a gang whose pods are all being evicted, and will be created again.
+    Restart,
 }
 
 #[derive(Clone, Default)]
@@ -143,6 +145,10 @@ impl Ledger {
         request: &'a Request,
     ) -> impl Iterator<Item = (&'a NodeName, &'a Hold)> + Clone {
         names_of(uid, request).flat_map(|name| self.nominations(name))
+    }
+
+    pub fn keeps_room_for_restart(&self, gang: &str) -> bool {
+        self.nominations(gang).any(|(_, hold)| hold.purpose() == Some(Purpose::Restart))
     }
 
     /// A number that none of the nominee's nominations has.

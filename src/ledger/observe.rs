@@ -36,6 +36,7 @@ impl Ledger {
             self.update_hardware(name, |info| {
                 info.waste_model = waste_model;
                 (info.node, info.links, info.data_error) = (Some(node), Some(links), data_error);
+                info.remember_cards();
             });
         }
         !is_known
@@ -44,7 +45,8 @@ impl Ledger {
     /// Its pods keep their holds, in case the node registers again.
     pub fn remove_node(&mut self, name: &NodeName) {
         self.update_hardware(name, |info| {
-            (info.node, info.links, info.data_error, info.stuck_lock) = (None, None, None, None)
+            (info.node, info.links, info.data_error, info.stuck_lock) = (None, None, None, None);
+            info.known_cards = Arc::default();
         });
     }
 
@@ -60,11 +62,7 @@ impl Ledger {
         let report = report.filter(|report| !report.faults.is_empty());
         let mut known = self.nodes.get(name).into_iter().flat_map(|info| &info.faults);
         if known.find(|old| &*old.source == source) != report.as_ref() {
-            self.update_hardware(name, |info| {
-                info.faults.retain(|old| &*old.source != source);
-                info.faults.extend(report);
-                info.faults.sort_by(|a, b| a.source.cmp(&b.source));
-            });
+            self.update_hardware(name, |info| info.set_report(source, report));
         }
     }
 
@@ -73,7 +71,7 @@ impl Ledger {
         self.update_hardware(name, |info| {
             (info.faults, info.stuck_lock, info.history) = Default::default();
             if let Some(node) = &mut info.node {
-                node.closed = None;
+                (node.closed, node.is_unready) = (None, false);
                 node.taints.retain(|taint| !taint.is_passing());
                 node.inventory.iter_mut().for_each(Inventory::repair);
             }

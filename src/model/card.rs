@@ -110,11 +110,14 @@ impl Card {
     /// The capacity of a card that is never shared, and what a container takes of it.
     pub const WHOLE: Share = Share { memory: 0, cores: 0, slots: 1 };
 
-    /// One unit of a pool. Its index is past any that a fault report could mean.
+    /// Past any index that a vendor's fault report could mean.
+    pub const FIRST_POOLED_INDEX: u32 = 1000;
+
+    /// One unit of a pool.
     pub fn pooled(pool: &Arc<str>, number: usize, model: &Arc<str>) -> Self {
         Self {
             id: Self::pooled_id(pool, number),
-            index: 1000 + number as u32,
+            index: Self::FIRST_POOLED_INDEX + number as u32,
             model: model.clone(),
             capacity: Self::WHOLE,
             pool: Some(pool.clone()),
@@ -124,6 +127,12 @@ impl Card {
 
     pub fn pooled_id(pool: &str, number: usize) -> CardId {
         format!("{pool}#{number}").into()
+    }
+
+    /// Whether an operator who writes this id or index means the card.
+    pub fn is_called(&self, name: &str) -> bool {
+        self.pool.is_none()
+            && (self.id.eq_ignore_ascii_case(name) || name.parse() == Ok(self.index))
     }
 
     /// Any unit of a pool answers to the id of any other.

@@ -11,8 +11,10 @@ pub struct Inventory {
     /// The cards that belong to no pool.
     named: CardSet,
     pub rules: Option<Arc<Rules>>,
-    /// How many cards the machine has. Some plugins list only the unused ones.
+    /// How many cards the machine has.
     pub size: usize,
+    /// The plugin leaves out the cards that are in use or cut up, so one that goes is not lost.
+    pub is_partial: bool,
     pub estimates: Vec<Estimate>,
     pub advertised: Option<Advertised>,
     /// What the codec needs again at hand-over.
@@ -69,6 +71,7 @@ impl Inventory {
         Ok(Self {
             kind,
             size: cards.len(),
+            is_partial: false,
             cards,
             in_service,
             named,

@@ -29,7 +29,7 @@ pub use card::{Card, CardId, Outage, Share, Sharing};
 pub use card_set::{CardSet, MAX_CARDS};
 pub use device_plugin::{CardType, DevicePlugin};
 pub use fabric::{Address, Domain, closeness};
-pub use fault::{Fault, FaultLevel, FaultReport, FaultScope};
+pub use fault::{Fault, FaultLevel, FaultReport, FaultScope, Origin};
 pub use gang::{
     Block, Gang, GangRank, Locality, MAX_GANG, MAX_SHAPES, Member, Membership, ReplicaIndex, Size,
     TorAffinity, Workload, WorkloadKey,

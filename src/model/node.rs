@@ -61,6 +61,8 @@ pub struct Node {
     pub labels: Labels,
     /// They are the scheduler's to mind. We only explain them.
     pub taints: Vec<Taint>,
+    /// By its condition, which comes before the taint.
+    pub is_unready: bool,
 }
 
 impl Node {
@@ -69,9 +71,16 @@ impl Node {
     }
 
     pub fn is_down(&self) -> bool {
-        self.taints.iter().any(|taint| {
-            matches!(&*taint.key, "node.kubernetes.io/not-ready" | "node.kubernetes.io/unreachable")
-        })
+        self.is_unready || self.is_unreachable() || self.has_taint("node.kubernetes.io/not-ready")
+    }
+
+    /// Its kubelet does not answer, and so ends no pod.
+    pub fn is_unreachable(&self) -> bool {
+        self.has_taint("node.kubernetes.io/unreachable")
+    }
+
+    fn has_taint(&self, key: &str) -> bool {
+        self.taints.iter().any(|taint| taint.key == key)
     }
 }
 

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use smol_str::SmolStr;
 
-use super::{ClosedReason, DevicePlugin, Layout, Memory, Outage};
+use super::{ClosedReason, DevicePlugin, Fault, Layout, Memory, Outage};
 use crate::text::{printable, quoted};
 
 /// Why a pod cannot go to a node.
@@ -73,6 +73,8 @@ pub enum Reason {
     /// The scheduler has yet to say which nodes suit this other member.
     GangWaiting(Arc<str>),
     GangSizeUnknown,
+    /// The gang's earlier pods are being evicted, and its new ones must not join them.
+    GangRestarting,
     /// The API server fails to list this kind, which may say something about the pod.
     UnreadableKind(&'static str),
     Quota {
@@ -116,6 +118,12 @@ impl fmt::Display for Reason {
                 write!(f, "node has no {} of the requested kind", plugin.cards)
             }
             Self::Unsupported(why) => f.write_str(why),
+            Self::NodeFault(code) if **code == *Fault::MAINTENANCE => {
+                f.write_str("node is under maintenance")
+            }
+            Self::CardFault(code) if **code == *Fault::MAINTENANCE => {
+                f.write_str("cards are under maintenance")
+            }
             Self::NodeFault(code) => write!(f, "node is isolated by fault {code}"),
             Self::RdmaFault(code) => write!(f, "an RDMA NIC is isolated by fault {code}"),
             Self::CardFault(code) => write!(f, "cards are isolated by fault {code}"),
@@ -183,6 +191,9 @@ impl fmt::Display for Reason {
             }
             Self::UnreadableKind(kind) => {
                 write!(f, "toposched cannot list {kind}, which this pod depends on")
+            }
+            Self::GangRestarting => {
+                f.write_str("the gang is restarting, and its earlier pods have not all ended")
             }
             Self::GangSizeUnknown => f.write_str("the gang's PodGroup does not exist"),
         }

@@ -2,7 +2,9 @@
 
 use super::health::Health;
 use super::{CycleState, NodeInfoRef, gang};
-use crate::model::{Card, CardRequest, CardSet, ContainerRequest, Lifetime, Request, Selector};
+use crate::model::{
+    Card, CardRequest, CardSet, ContainerRequest, FaultScope, Lifetime, Outage, Request, Selector,
+};
 use crate::policy::Policies;
 
 /// What faults do to a node's cards.
@@ -31,6 +33,20 @@ pub fn condition(node: NodeInfoRef, policies: &Policies) -> Condition {
         },
         Err(_) => Condition { isolated: all, degraded: all },
     }
+}
+
+/// The cards that faults keep from new pods, and those that an operator does.
+pub fn out_of_use(node: NodeInfoRef, policies: &Policies) -> (CardSet, CardSet) {
+    let Some(inventory) = node.inventory else { return Default::default() };
+    let faults = node.faults.iter().flat_map(|report| &report.faults);
+    let scopes: Vec<_> = faults.filter(|it| it.is_maintenance()).map(|it| &it.scope).collect();
+    let taken_out = inventory.matching(|card| {
+        matches!(card.outage, Some(Outage::Cordoned | Outage::MarkedDown))
+            || scopes.contains(&&FaultScope::Node)
+            || scopes.contains(&&FaultScope::Card { card: card.index })
+    });
+    let unhealthy = inventory.matching(|card| card.outage == Some(Outage::Unhealthy));
+    ((condition(node, policies).isolated | unhealthy) - taken_out, taken_out)
 }
 
 /// How many more pods would fit that each take `count` whole cards like this one.

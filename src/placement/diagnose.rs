@@ -47,9 +47,8 @@ fn sidelined(eligible: &EligibleCards, loads: &[Load]) -> Option<Reason> {
         return None;
     }
     let needed = super::cards_of(&pack::pack(eligible, loads, eligible.selected)?) & sidelined;
-    let fault = eligible.health.code_for(needed);
-    match fault {
-        Some(code) => Some(Reason::CardFault(code.clone())),
+    match eligible.health.fault_on(needed & eligible.inventory.in_service()) {
+        Some(fault) => Some(Reason::CardFault(fault.code.clone())),
         None => eligible.inventory.cards()[needed.first()?].outage.map(Reason::OutOfService),
     }
 }

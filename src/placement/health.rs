@@ -1,7 +1,5 @@
 //! What a node's faults mean for one pod under one policy.
 
-use std::sync::Arc;
-
 use super::{CycleState, NodeInfoRef};
 use crate::model::{Card, CardSet, Fault, FaultLevel, FaultReport, FaultScope, Reason, Refusal};
 use crate::policy::{Action, Audience};
@@ -9,8 +7,8 @@ use crate::policy::{Action, Audience};
 #[derive(Default)]
 pub struct Health<'a> {
     pub isolated_cards: CardSet,
-    /// The code of each fault that isolates cards, with those cards.
-    causes: Vec<(&'a Arc<str>, CardSet)>,
+    /// Each fault that isolates cards, with those cards.
+    causes: Vec<(&'a Fault, CardSet)>,
     pub degraded_cards: CardSet,
     /// A fault degrades the node as a whole.
     pub degraded_node: bool,
@@ -25,9 +23,9 @@ impl<'a> Health<'a> {
         Ok(health)
     }
 
-    /// The code of a fault that isolates one of these cards.
-    pub fn code_for(&self, cards: CardSet) -> Option<&'a Arc<str>> {
-        self.causes.iter().find(|(_, hit)| hit.meets(cards)).map(|&(code, _)| code)
+    /// A fault that isolates one of these cards.
+    pub fn fault_on(&self, cards: CardSet) -> Option<&'a Fault> {
+        self.causes.iter().find(|(_, hit)| hit.meets(cards)).map(|&(fault, _)| fault)
     }
 
     fn add(
@@ -44,13 +42,15 @@ impl<'a> Health<'a> {
             let action = rules.action(fault);
             let shunned = request.shuns_sub_health && fault.level == FaultLevel::SubHealth;
             match (action, &fault.scope) {
-                (Action::Ignore, _) => {}
+                (Action::Ignore, _) | (_, FaultScope::MissingCard { .. }) => {}
                 (Action::Avoid, _) if shunned => return Err(Reason::NodeFault(fault.code.clone())),
-                (Action::Isolate, FaultScope::Node) => {
+                (_, FaultScope::Network | FaultScope::CardNetwork { .. }) if !cycle.multi_pod => {}
+                (Action::Isolate, FaultScope::Node | FaultScope::Network) => {
                     return Err(Reason::NodeFault(fault.code.clone()));
                 }
-                (Action::Avoid, FaultScope::Node) => self.degraded_node = true,
-                (_, FaultScope::CardNetwork { .. }) if !cycle.multi_pod => {}
+                (Action::Avoid, FaultScope::Node | FaultScope::Network) => {
+                    self.degraded_node = true
+                }
                 (
                     _,
                     &FaultScope::Card { card: index } | &FaultScope::CardNetwork { card: index },
@@ -80,15 +80,9 @@ impl<'a> Health<'a> {
         affected: &[u32],
     ) -> Result<(), Reason> {
         let (rules, request) = (&cycle.policy.faults, cycle.request);
-        let is_named = |nic: usize, name: &str| {
-            report.nics.get(nic).is_some_and(|names| names.iter().any(|own| own == name))
-        };
-        // What the operator says of a card's NICs wins over the report.
-        let hit = cards(node, |card| {
-            card.nics
-                .first()
-                .map_or(affected.contains(&card.index), |primary| is_named(nic, primary))
-        });
+        let is_named = |nic: usize, name: &str| report.is_nic_named(nic, name);
+        let hit =
+            node.inventory.map_or(CardSet::EMPTY, |it| report.cards_behind(nic, affected, it));
         if rules.action(fault) == Action::Avoid {
             self.degrade(hit);
             return Ok(());
@@ -122,7 +116,7 @@ impl<'a> Health<'a> {
 
     fn isolate(&mut self, fault: &'a Fault, cards: CardSet) {
         self.isolated_cards = self.isolated_cards | cards;
-        self.causes.push((&fault.code, cards));
+        self.causes.push((fault, cards));
     }
 
     fn degrade(&mut self, cards: CardSet) {

@@ -12,6 +12,7 @@ mod layout;
 mod mix;
 mod pack;
 mod prices;
+pub mod running;
 mod score;
 mod shortfall;
 #[cfg(test)]
@@ -212,19 +213,6 @@ pub fn size_of_request(request: &CardRequest, capacity: Share) -> usize {
 /// In thousandths of a card.
 pub fn size_of_share(share: Share, capacity: Share) -> usize {
     WHOLE - Load::idle(capacity).with(share).free()
-}
-
-/// The code of a fault that a running pod must mind, on its node or on these cards that it has.
-pub fn isolating_fault(node: NodeInfoRef, cycle: &CycleState, cards: CardSet) -> Option<Arc<str>> {
-    let mut faults = node.faults.to_vec();
-    faults.iter_mut().for_each(|report| report.faults.retain(|fault| !fault.spares_running));
-    match Health::assess(NodeInfoRef { faults: &faults, ..node }, cycle)
-        .map_err(|refusal| refusal.reason)
-    {
-        Ok(health) => health.code_for(cards).cloned(),
-        Err(Reason::NodeFault(code) | Reason::RdmaFault(code)) => Some(code),
-        Err(_) => None,
-    }
 }
 
 /// Whether cards chosen earlier may still be handed over. The node's usage includes them.

@@ -8,12 +8,17 @@ use serde::Deserialize;
 use serde::de::{Deserializer, Error, Visitor};
 use serde_saphyr::Spanned;
 
+use super::conditions::ConditionChanges;
 use super::{Action, Audience, Delay, Policy};
-use crate::model::Packing;
+use crate::model::{FaultLevel, Packing};
 use crate::text::quoted;
 use crate::yaml::{self, AnyCase};
 
-type Maybe<T> = Option<AnyCase<T>>;
+pub(super) type Maybe<T> = Option<AnyCase<T>>;
+
+pub(super) fn set<T: Copy>(value: &mut T, change: Maybe<T>) {
+    *value = change.map_or(*value, |AnyCase(new)| new);
+}
 
 pub struct File {
     pub top: Changes,
@@ -96,6 +101,10 @@ struct FaultChanges {
     nic_faults_apply_to: Maybe<Audience>,
     /// Evict the pods that an isolating fault hits, if a controller owns them.
     evict: Option<bool>,
+    /// The node conditions that are faults, by type. Only at the top level of the file.
+    conditions: Option<BTreeMap<String, Maybe<ConditionChanges>>>,
+    /// The level of each XID that a node condition names. Only at the top level of the file.
+    xids: Option<BTreeMap<u16, AnyCase<FaultLevel>>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -128,6 +137,12 @@ impl File {
         for (name, changes) in policies.unwrap_or_default() {
             let twice =
                 yaml::Error::at(&changes, format!("policy {} is defined twice", quoted(&name)));
+            let faults = changes.value.as_ref().and_then(|AnyCase(it)| it.faults.as_ref());
+            if faults.is_some_and(|AnyCase(it)| it.conditions.is_some() || it.xids.is_some()) {
+                let why = "faults.conditions and faults.xids say how to read every node, so they \
+                    belong at the top level; a named policy can use faults.codes";
+                return Err(yaml::Error::at(&changes, why.to_owned()));
+            }
             if variants.insert(name.to_lowercase(), changes.value.unwrap_or_default().0).is_some() {
                 return Err(twice);
             }
@@ -149,10 +164,6 @@ impl File {
 
 impl Changes {
     pub fn over(&self, mut policy: Policy) -> Policy {
-        fn set<T: Copy>(value: &mut T, change: Maybe<T>) {
-            *value = change.map_or(*value, |AnyCase(new)| new);
-        }
-
         if let Some(AnyCase(changes)) = &self.weights {
             let weights = &mut policy.weights;
             for (weight, change) in [
@@ -196,6 +207,12 @@ impl Changes {
             }
             let codes = changes.codes.iter().flatten();
             rules.codes.extend(codes.map(|(code, action)| (code.to_uppercase().into(), action.0)));
+            rules.xids.extend(changes.xids.iter().flatten().map(|(&xid, level)| (xid, level.0)));
+            for (kind, change) in changes.conditions.iter().flatten() {
+                let known = rules.conditions.keys().find(|it| it.eq_ignore_ascii_case(kind));
+                let rule = rules.conditions.entry(known.unwrap_or(kind).clone()).or_default();
+                change.iter().for_each(|AnyCase(change)| change.apply(rule));
+            }
         }
         policy
     }

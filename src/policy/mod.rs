@@ -1,5 +1,6 @@
 //! Weights and switches: what the operator prefers.
 
+mod conditions;
 mod delay;
 mod file;
 #[cfg(test)]
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{Fault, FaultLevel, Packing, Reason, Refusal, Request};
 use crate::{text, yaml};
+pub use conditions::{Affects, ConditionRule};
 pub use delay::Delay;
 use file::File;
 
@@ -85,6 +87,9 @@ pub struct FaultRules {
     pub nic_faults_apply_to: Audience,
     /// Evict the pods that an isolating fault hits, even if their job has not asked for that.
     pub evict: bool,
+    /// By the type of a node condition, in which `*` stands for any run of characters.
+    conditions: BTreeMap<String, ConditionRule>,
+    pub xids: BTreeMap<u16, FaultLevel>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -118,6 +123,9 @@ pub enum Audience {
 
 impl FaultRules {
     pub fn action(&self, fault: &Fault) -> Action {
+        if fault.is_maintenance() {
+            return Action::Isolate;
+        }
         let by_level = match fault.level {
             FaultLevel::Notice => self.levels.notice,
             FaultLevel::SubHealth => self.levels.sub_health,
@@ -125,6 +133,17 @@ impl FaultRules {
         };
         let by_code = self.codes.iter().find(|(code, _)| code.eq_ignore_ascii_case(&fault.code));
         by_code.map_or(by_level, |(_, &action)| action)
+    }
+
+    pub fn isolates(&self, fault: &Fault) -> bool {
+        self.action(fault) == Action::Isolate
+    }
+
+    /// The most specific rule for node conditions of this type.
+    pub fn condition(&self, kind: &str) -> Option<&ConditionRule> {
+        let matching = self.conditions.iter().filter(|(pattern, _)| text::glob(pattern, kind));
+        let best = matching.max_by_key(|(pattern, _)| (!pattern.contains('*'), pattern.len()));
+        best.map(|(_, rule)| rule)
     }
 }
 
@@ -156,6 +175,11 @@ impl Policies {
         let name = name.unwrap_or(DEFAULT_NAME);
         let unknown = || text::unknown("policy", name, self.0.keys().map(String::as_str));
         self.0.get(name).ok_or_else(|| Reason::invalid(unknown()).unresolvable())
+    }
+
+    /// Those of the default policy, by which nodes are read.
+    pub fn fault_rules(&self) -> FaultRules {
+        self.get(None).map(|policy| policy.faults.clone()).unwrap_or_default()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Policy)> {

@@ -9,6 +9,7 @@ use prometheus_client::registry::Registry;
 use crate::app::App;
 use crate::ledger::NodeInfo;
 use crate::model::WHOLE;
+use crate::placement::availability;
 use crate::telemetry::TELEMETRY;
 
 pub const FORMAT: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -28,6 +29,7 @@ pub fn page(app: &App, leads: bool) -> Result<String, std::fmt::Error> {
         own.register(name, help, gauge);
     }
     register_ledger(own, app);
+    register_health(own, app);
     register_counts(own);
     register_hami(registry.sub_registry_with_prefix("hami"), app);
     let mut text = String::new();
@@ -85,6 +87,26 @@ fn register_ledger(registry: &mut Registry, app: &App) {
         "stale_fault_reports",
         "Nodes about which a fault source has fallen silent",
         stale,
+    );
+}
+
+fn register_health(registry: &mut Registry, app: &App) {
+    let (view, cards, pods) = (app.engine.view(), Gauges::default(), Gauges::default());
+    let add = |gauges: &Gauges, is_maintenance: bool, count: usize| {
+        let cause = if is_maintenance { "maintenance" } else { "fault" };
+        gauges.get_or_create(&vec![("cause", cause.into())]).inc_by(count as i64);
+    };
+    for info in view.ledger.nodes() {
+        let (faulty, in_maintenance) = availability::out_of_use(info.to_ref(), &view.policies);
+        add(&cards, false, faulty.len());
+        add(&cards, true, in_maintenance.len());
+    }
+    view.survey_faults().pods.into_iter().for_each(|(_, is_drain)| add(&pods, is_drain, 1));
+    registry.register("unavailable_cards", "Cards that take no new pods", cards);
+    registry.register(
+        "pods_on_unavailable_cards",
+        "Running pods that a fault or a drain hits",
+        pods,
     );
 }
 

@@ -9,7 +9,7 @@ use super::programs::{self, Program};
 use super::{DAEMON_SETS, DEPLOYMENTS, NPU_POLICIES, Snapshot, WEBHOOKS};
 use crate::device::fabric;
 use crate::device::hami::plugin_config;
-use crate::k8s::objects::{ConfigMap, Object, Pod, annotations};
+use crate::k8s::objects::{ConfigMap, Node, Object, Pod, annotations};
 use crate::options::Options;
 use crate::sync::{QUOTAS, original_of};
 use crate::text::{glob, without_secrets};
@@ -47,7 +47,7 @@ const SCHEDULER_FIELDS: [&str; 15] = [
 impl Snapshot {
     /// Needs no settings, and leaves the programs' flags in the form in which they are read.
     pub(super) fn redact_objects(&mut self) {
-        self.nodes.iter_mut().for_each(|node| metadata(&mut node.metadata));
+        self.nodes.iter_mut().for_each(node);
         self.pods.iter_mut().for_each(pod);
         for (&kind, objects) in &mut self.others {
             objects.retain_mut(|object| other(kind, object).is_some());
@@ -70,6 +70,18 @@ impl Snapshot {
 fn metadata(meta: &mut ObjectMeta) {
     meta.annotations.iter_mut().for_each(|all| all.retain(|key, _| annotations::is_read(key)));
     (meta.managed_fields, meta.finalizers) = (None, None);
+}
+
+fn node(node: &mut Node) {
+    metadata(&mut node.metadata);
+    // The kubelet's own conditions are on every node, and only one that is not ready is a fault.
+    node.status.conditions.retain(|it| match &*it.r#type {
+        "Ready" => it.status != "True",
+        kind => !kind.ends_with("Pressure") && kind != "NetworkUnavailable",
+    });
+    for condition in &mut node.status.conditions {
+        condition.message = without_secrets(&condition.message).into();
+    }
 }
 
 fn pod(pod: &mut Pod) {

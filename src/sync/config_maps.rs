@@ -110,9 +110,12 @@ impl<'a> Settings<'a> {
             Role::Policy => {
                 let (policies, _) =
                     self.read_yaml(document("InvalidPolicy"), policy::KEY, Policies::parse);
-                syncer
-                    .engine
-                    .set_policies(policies.unwrap_or_else(|| syncer.options.policies.clone()));
+                let policies = policies.unwrap_or_else(|| syncer.options.policies.clone());
+                let rules = Arc::new(policies.fault_rules());
+                syncer.engine.set_policies(policies);
+                syncer.topology.send_if_modified(|it| {
+                    std::mem::replace(&mut it.fault_rules, rules) != it.fault_rules
+                });
             }
             Role::Topology => self.apply_topology(document("InvalidTopology")).await,
             Role::Tors => {
@@ -133,20 +136,22 @@ impl<'a> Settings<'a> {
             }
             Role::Faults(source) => {
                 let has_faults = |reports: &Vec<NodeReport>| {
-                    reports.iter().any(|entry| !entry.report.faults.is_empty())
+                    // A shard also says on which nodes clusterd has the last word.
+                    source.device_shard().is_some()
+                        || reports.iter().any(|entry| !entry.report.faults.is_empty())
                 };
-                let reports = match self.read(
+                let (read, freshness) = self.read(
                     document("InvalidFaultReport"),
                     |data| source.parse(data),
                     has_faults,
-                ) {
-                    (reports, Freshness::Current) => reports.unwrap_or_default(),
-                    (last_good, Freshness::LastGood) => {
-                        source.salvage(map.map_or(&Strings::new(), |map| &map.data), last_good)
-                    }
+                );
+                let is_readable = matches!(freshness, Freshness::Current);
+                let reports = match is_readable {
+                    true => read.unwrap_or_default(),
+                    false => source.salvage(map.map_or(&Strings::new(), |map| &map.data), read),
                 };
                 let mut nodes = self.reported_nodes.remove(name).unwrap_or_default();
-                syncer.apply_reports(source, reports, &mut nodes);
+                syncer.apply_reports(source, reports, is_readable, &mut nodes);
                 self.reported_nodes.extend(map.map(|_| (name.to_owned(), nodes)));
             }
         }

@@ -23,11 +23,18 @@ impl Syncer {
         &self,
         source: Source,
         reports: Vec<NodeReport>,
+        is_readable: bool,
         earlier: &mut HashSet<NodeName>,
     ) {
         let name: Arc<str> = source.name().into();
         let mut silent =
             std::mem::replace(earlier, reports.iter().map(|entry| entry.node.clone()).collect());
+        // Nodes move between the shards at each write, so one that is in none is not forgotten.
+        match source.device_shard() {
+            Some("0") if earlier.is_empty() && is_readable => self.engine.forget_aggregated_nodes(),
+            Some(_) => self.engine.add_aggregated_nodes(earlier.iter()),
+            None => {}
+        }
         for NodeReport { node, report, device_info, updated, .. } in reports {
             silent.remove(&node);
             self.engine.set_faults(&node, &name, Some(report));

@@ -56,6 +56,7 @@ pub struct Syncer {
 impl Syncer {
     pub fn start(app: &App, tasks: &mut Tasks) {
         let App { api, options, engine, store, recorder, binder } = app.clone();
+        let fault_rules = Arc::new(options.policies.fault_rules());
         let syncer = Arc::new(Self {
             api,
             options,
@@ -64,7 +65,7 @@ impl Syncer {
             recorder,
             binder,
             device_config: watch::Sender::default(),
-            topology: watch::Sender::default(),
+            topology: watch::Sender::new(TopologyConfig { fault_rules, ..Default::default() }),
             awaited_kinds: watch::Sender::new(optional_kinds().collect()),
             nodes_synced: watch::Sender::default(),
             inherited_labels_changed: Notify::new(),

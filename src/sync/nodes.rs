@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::{Syncer, TopologyConfig};
 use crate::controllers::node_notes;
+use crate::device::faults::on_node;
 use crate::device::hami::NodeLock;
 use crate::device::{self, Codecs, DeviceInfo, NodeData, NodeReading};
 use crate::k8s::objects::{Node, Object};
@@ -37,8 +38,7 @@ impl Syncer {
         let _ = configs.wait_for(Option::is_some).await;
         configs.mark_changed();
         let mut informer = Informer::new(self.api.watch_nodes(), |node| node.name().into());
-        let (mut topology, mut is_listed) =
-            (topologies.borrow_and_update().topology.clone(), false);
+        let (mut topology, mut is_listed) = (topologies.borrow_and_update().clone(), false);
         // The nodes to read again, and whether only their place in the fabric can have changed.
         let (mut stale, mut only_fabric) = (Vec::<NodeName>::new(), false);
         loop {
@@ -56,8 +56,8 @@ impl Syncer {
             tokio::select! {
                 Ok(()) = configs.changed() => configs.mark_changed(),
                 Ok(()) = topologies.changed(), if stale.is_empty() => {
-                    let latest = topologies.borrow_and_update().topology.clone();
-                    only_fabric = Arc::ptr_eq(&std::mem::replace(&mut topology, latest), &topology);
+                    let earlier = std::mem::replace(&mut topology, topologies.borrow_and_update().clone());
+                    only_fabric = topology.differs_only_in_fabric(&earlier);
                     stale = self.nodes.lock().objects.keys().cloned().collect();
                 }
                 () = tokio::task::yield_now(), if !stale.is_empty() => {
@@ -103,11 +103,14 @@ impl Syncer {
     fn read_node(&self, name: &NodeName, sources: &NodeSources) {
         let Some(data) = sources.get(name) else { return };
         let config: TopologyConfig = self.topology.borrow().clone();
-        let NodeReading { node, links, mut totals, data_error, matrix } =
-            match self.options.node_selector.matches(data.node) {
-                true => config.read(&self.store.codecs(), data),
-                false => NodeReading::closed(ClosedReason::NotManaged, None).with_host(data.node),
-            };
+        let mut reading = match self.options.node_selector.matches(data.node) {
+            true => config.read(&self.store.codecs(), data),
+            false => NodeReading::closed(ClosedReason::NotManaged, None).with_host(data.node),
+        };
+        for report in on_node::read(data.node, &mut reading, &config.fault_rules) {
+            self.engine.set_faults(name, &report.source.clone(), Some(report));
+        }
+        let NodeReading { node, links, mut totals, data_error, matrix } = reading;
         if let Some(inventory) = node.inventory.as_ref().filter(|_| self.options.millicards) {
             let cards = inventory.size.max(inventory.cards().len());
             totals.insert(device::MILLICARDS.into(), (cards * crate::model::WHOLE) as u64);
@@ -128,8 +131,6 @@ impl Syncer {
             .update(data.node, is_ours, totals);
         self.binder.set_node(name, is_ours.then(|| NodeLock::of(data.node)));
 
-        let report = device::faults::on_node(data.node);
-        self.engine.set_faults(name, &report.source.clone(), Some(report));
         let mismatch = matrix.and_then(|fit| fit.mismatch);
         let mismatch =
             mismatch.map(|error| format!("{KEY}: {error}; the matrix is passed over there"));
@@ -144,7 +145,7 @@ impl Syncer {
 
     fn remove_node(&self, name: &NodeName) {
         self.nodes.lock().objects.remove(name);
-        self.engine.set_faults(name, &device::faults::on_node(&Node::default()).source, None);
+        on_node::SOURCES.iter().for_each(|source| self.engine.set_faults(name, source, None));
         self.engine.remove_node(name);
         self.binder.set_node(name, None);
         self.store.node_statuses.remove(name);

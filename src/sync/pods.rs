@@ -11,6 +11,7 @@ use crate::k8s::objects::{Object, Pod};
 use crate::k8s::{Change, Informer};
 use crate::ledger::Departure;
 use crate::model::Uid;
+use crate::workload::recovery::{self, LabelledPod};
 use crate::workload::{self, kinds};
 
 impl Syncer {
@@ -34,6 +35,7 @@ impl Syncer {
                     }
                     change = informer.next() => change,
                 };
+                self.note_recovery_labels(change.as_ref());
                 match change {
                     Some(Change::Applied(pod)) if pod.has_finished() => {
                         self.remove_pod(&pod.reference().uid, Some(&pod))
@@ -56,6 +58,21 @@ impl Syncer {
                     None => return,
                 }
             }
+        }
+    }
+
+    fn note_recovery_labels(&self, change: Option<&Change<Pod>>) {
+        let (uid, labelled) = match change {
+            Some(Change::Applied(pod)) => {
+                let stays = !pod.is_leaving() && pod.status.phase != "Succeeded";
+                (pod.reference().uid, stays.then(|| LabelledPod::of(pod)).flatten())
+            }
+            Some(Change::Deleted(uid, _)) => (uid.clone(), None),
+            _ => return,
+        };
+        match labelled {
+            Some(labelled) => drop(self.store.labelled.insert(uid, labelled)),
+            None => drop(self.store.labelled.remove(&uid)),
         }
     }
 
@@ -92,7 +109,8 @@ impl Syncer {
 
     fn set_bound(&self, pod: &Pod, PodReading { bound, missing_labels, .. }: PodReading) {
         let (reference, node) = (bound.pod.clone(), bound.node.clone());
-        let membership = workload::membership(pod).unwrap_or_default();
+        let membership = workload::membership(pod).ok().filter(|_| !recovery::has_backup(pod));
+        let membership = membership.unwrap_or_default();
         let set = || self.engine.set_bound(bound, membership, || self.store.request(pod).ok());
         let is_new = self.binder.waking_queue(&node, set);
         self.store.pending.remove(&reference.uid);

@@ -14,6 +14,7 @@ use crate::device::Codecs;
 use crate::k8s::objects::{Object, Pod, Strings};
 use crate::model::{NodeName, Refusal, Request, Uid};
 use crate::workload::kinds;
+use crate::workload::recovery::{LabelledPod, PROCESS_RECOVERY};
 
 #[derive(Default)]
 pub struct Store {
@@ -22,6 +23,8 @@ pub struct Store {
     pub(super) pending: DashMap<Uid, Arc<Pod>>,
     /// By Volcano PodGroup, the labels that count as its pods' own.
     pub(super) inherited_labels: DashMap<Arc<str>, Strings>,
+    /// Pending, running or failed.
+    pub(super) labelled: DashMap<Uid, LabelledPod>,
     /// What each node shows of the things that our controllers write.
     pub node_statuses: DashMap<NodeName, NodeStatus>,
     pub(super) heartbeats: Mutex<Heartbeats>,
@@ -59,10 +62,21 @@ impl Store {
         if let Some(mut labels) =
             group.and_then(|group| Some(self.inherited_labels.get(&group)?.clone()))
         {
-            labels.extend(pod.labels().clone());
+            // clusterd switches this one on the PodGroup alone.
+            let live = labels.remove_entry(PROCESS_RECOVERY);
+            labels.extend(pod.labels().clone().into_iter().chain(live));
             pod.to_mut().metadata.labels = Some(labels);
         }
         pod
+    }
+
+    /// With the labels that they inherit, and without those that are being deleted.
+    pub fn labelled_pods(&self) -> Vec<LabelledPod> {
+        let copy = |it: &LabelledPod| LabelledPod {
+            pod: self.with_inherited_labels(&it.pod).into_owned(),
+            job: it.job.clone(),
+        };
+        self.labelled.iter().map(|it| copy(&it)).collect()
     }
 
     pub fn pending_pod(&self, uid: &str) -> Option<Arc<Pod>> {

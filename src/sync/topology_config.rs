@@ -9,6 +9,7 @@ use crate::device::fabric::{self, Switches};
 use crate::device::{Codecs, NodeData, NodeReading};
 use crate::k8s::objects::Node;
 use crate::model::Address;
+use crate::policy::FaultRules;
 use crate::topology::Topology;
 use crate::yaml;
 
@@ -18,11 +19,17 @@ pub struct TopologyConfig {
     /// The ConfigMap that the topology came from.
     pub source: ObjectReference,
     pub switches: Switches,
+    pub fault_rules: Arc<FaultRules>,
 }
 
 impl TopologyConfig {
     pub fn read(&self, codecs: &Codecs, data: NodeData) -> NodeReading {
         codecs.node(data, &self.topology, &self.switches)
+    }
+
+    /// Whether a node's place in the fabric is all that the two can read differently.
+    pub fn differs_only_in_fabric(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.topology, &other.topology) && self.fault_rules == other.fault_rules
     }
 
     pub fn address(&self, data: NodeData) -> Address {

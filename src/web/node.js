@@ -22,13 +22,8 @@ export function showNode(name, node) {
 
 /** @type {(fault: Fault) => string} */
 function describe(fault) {
-  const place = {
-    node: "the node",
-    card: `card ${fault.card}`,
-    cardNetwork: `the network of card ${fault.card}`,
-    nic: fault.cards?.length ? `the NIC of cards ${fault.cards.join(", ")}` : "a NIC",
-  }[fault.scope];
-  return `Fault ${fault.code} (${fault.level}) on ${place}${fault.description ? `: ${fault.description}` : ""}`;
+  const what = fault.code === "Maintenance" ? fault.code : `Fault ${fault.code} (${fault.level})`;
+  return `${what} on ${fault.place}${fault.description ? `: ${fault.description}` : ""}`;
 }
 
 /** @type {(node: NodeView) => HTMLElement} */

@@ -69,9 +69,7 @@ interface Fault {
   code: string;
   level: string;
   description: string | null;
-  scope: "node" | "card" | "cardNetwork" | "nic";
-  card?: number;
-  cards?: number[];
+  place: string;
 }
 
 interface Backlog {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use kube::core::DynamicObject;
 use serde_json::Value;
 
-use super::job;
+use super::{job, recovery};
 use crate::k8s::objects::Object;
 use crate::model::{Strings, Workload};
 
@@ -33,7 +33,7 @@ pub const KUBEFLOW: [&str; 7] = [
 pub const MPI_ROLES: [&str; 2] = ["launcher", "node"];
 
 /// MindCluster's users write these on the job, whose controller copies them only to the PodGroup.
-const INHERITED: [&str; 13] = [
+const INHERITED: [&str; 10] = [
     "huawei.com/schedule_policy",
     "huawei.com/scheduler.softShareDev.aicoreQuota",
     "huawei.com/scheduler.softShareDev.hbmQuota",
@@ -44,9 +44,6 @@ const INHERITED: [&str; 13] = [
     "npu-310-strategy",
     "duo",
     "distributed",
-    "subHealthyStrategy",
-    "fault-scheduling",
-    "pod-rescheduling",
 ];
 
 pub const VOLCANO_GROUP: &str = "scheduling.k8s.io/group-name";
@@ -92,8 +89,9 @@ pub fn key(namespace: &str, name: &str) -> Arc<str> {
 pub fn read(kind: &str, object: &DynamicObject) -> Workload {
     let spec = &object.data["spec"];
     let role = |name: &str, count| (name.to_lowercase().into(), count);
-    let sum = |roles: BTreeMap<_, u32>| {
-        (roles.values().fold(0, |sum: u32, &it| sum.saturating_add(it)), roles)
+    let sum = |roles| {
+        let Workload { size, roles, .. } = Workload::of_roles(roles);
+        (size, roles)
     };
     let (size, roles): (u32, BTreeMap<_, u32>) = match kind {
         VOLCANO | COSCHEDULING => {
@@ -186,7 +184,8 @@ fn count(value: &Value) -> Option<u32> {
 
 /// The labels and annotations of a PodGroup that count as its pods' own.
 pub fn inherited_labels(group: &DynamicObject) -> Strings {
-    INHERITED.iter().filter_map(|&key| Some((key.into(), group.marker(key)?.into()))).collect()
+    let keys = INHERITED.iter().chain(&recovery::JOB_KEYS);
+    keys.filter_map(|&key| Some((key.into(), group.marker(key)?.into()))).collect()
 }
 
 fn wants_devices(replica: &Value) -> bool {

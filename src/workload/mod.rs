@@ -5,6 +5,7 @@ pub mod expand;
 mod job;
 pub mod kinds;
 mod pod;
+pub mod recovery;
 mod resources;
 pub mod train_job;
 

@@ -1,5 +1,6 @@
 //! What a pod says in Kubernetes' own terms and in ours, whatever its vendor.
 
+use super::recovery::Recovery;
 use super::{constraints, membership, resources};
 use crate::device::faults::dpuinfo;
 use crate::device::hami;
@@ -38,13 +39,12 @@ pub fn request(pod: &Pod, mut cards: Vec<CardRequest>) -> Result<Request, String
     let wants_rdma = |container: &Container| {
         container.amount(dpuinfo::RDMA).is_some_and(|units| units.lenient(0) > 0)
     };
-    let strategy = pod.label("subHealthyStrategy");
     let (host, scalars) = resources::requested(pod);
     Ok(Request {
         membership: if cards.is_empty() { Default::default() } else { membership(pod)? },
         cards,
         objections: Vec::new(),
-        shuns_sub_health: matches!(strategy, Some("graceExit" | "forceExit" | "hotSwitch")),
+        shuns_sub_health: Recovery::of(pod).sub_health.is_some(),
         rdma: containers(pod).any(|(_, container)| wants_rdma(container)),
         host,
         scalars,

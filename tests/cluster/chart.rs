@@ -43,11 +43,14 @@ async fn the_chart_installs_and_its_pod_admits_places_and_guards() {
         "toposched-volcano-bindings",
     ]);
     helm.run("lint --strict deploy").unwrap();
-    let optional = "certManager.enabled=true,serviceMonitor.enabled=true,alerts.enabled=true,volcano.enabled=true";
+    let optional = "certManager.enabled=true,serviceMonitor.enabled=true,alerts.enabled=true,volcano.enabled=true,\
+        mindcluster.enabled=true,mindcluster.jobNamespaces={a,b}";
     let rendered = helm.run(&format!("template toposched deploy --set {optional}")).unwrap();
     for kind in ["Certificate", "ServiceMonitor", "PrometheusRule", "FlowSchema"] {
         assert!(rendered.contains(&format!("kind: {kind}")), "{kind}");
     }
+    assert_eq!(rendered.matches("  name: toposched-reset-configs\n  namespace: ").count(), 2);
+    assert!(!helm.run("template toposched deploy").unwrap().contains("toposched-reset-configs"));
     assert!(
         helm.run("template toposched deploy --set volcano.enable=true")
             .unwrap_err()

@@ -9,22 +9,24 @@ use super::device_info::{self, Devices, Switch};
 use super::node_info::{self, NodeInfo};
 use super::{NodeReport, document};
 use crate::k8s::objects;
-use crate::model::{FaultReport, Strings};
+use crate::model::{FaultReport, Origin, Strings};
 use crate::text::printable;
 
-const DEVICES: &str = "cluster-info-device-";
+pub const DEVICES: &str = "cluster-info-device-";
 const SWITCHES: &str = "cluster-info-switch-";
-const NODES: &str = "cluster-info-node-cm";
+pub const NODES: &str = "cluster-info-node-cm";
 
 pub fn is_aggregate(name: &str) -> bool {
     name.starts_with(DEVICES) || name.starts_with(SWITCHES) || name == NODES
 }
 
 pub fn parse(name: &str, data: &Strings) -> Result<Vec<NodeReport>, String> {
-    let plain = |node: &str, faults| NodeReport::new(node, FaultReport::new(name, faults));
+    let plain = |node: &str, faults| {
+        NodeReport::new(node, FaultReport::new(name, Origin::Aggregate, faults))
+    };
     if name.starts_with(DEVICES) {
         each_node(name, data, device_info::NAME_PREFIX, |node, devices: Devices| {
-            devices.entry(node, name)
+            devices.entry(node, name, Origin::Aggregate)
         })
     } else if name.starts_with(SWITCHES) {
         each_node(name, data, "mindx-dl-switchinfo-", |node, switch: Switch| {
@@ -52,7 +54,10 @@ fn each_node<T: DeserializeOwned>(
         let node = key.strip_prefix(prefix)?;
         let damaged = |why| {
             let damage = Some(format!("{name}: {}: {why}", printable(&key)));
-            NodeReport { damage, ..NodeReport::new(node, FaultReport::new(name, Vec::new())) }
+            NodeReport {
+                damage,
+                ..NodeReport::new(node, FaultReport::new(name, Origin::Aggregate, Vec::new()))
+            }
         };
         Some(objects::json(entry.get()).map_or_else(damaged, |entry| read(node, entry)))
     };

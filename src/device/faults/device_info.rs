@@ -10,7 +10,7 @@ use super::{NodeReport, document, level};
 use crate::device::DeviceInfo;
 use crate::device::mindcluster::{RESOURCES, chip_number};
 use crate::k8s::objects;
-use crate::model::{Fault, FaultLevel, FaultReport, FaultScope, Strings};
+use crate::model::{Fault, FaultLevel, FaultReport, FaultScope, Origin, Strings};
 use crate::text::comma_list;
 
 pub const SOURCE: &str = "deviceinfo";
@@ -69,14 +69,11 @@ pub struct Switch {
 
 pub fn parse(node: &str, data: &Strings) -> Result<NodeReport, String> {
     let Document { info, super_pod, rack, server_index } = document(data, "DeviceInfoCfg")?;
-    let mut entry = info.entry(node, SOURCE);
+    let mut entry = info.entry(node, SOURCE, Origin::Agent);
     let faults = &mut entry.report.faults;
     let by_hand =
         comma_list(data.get(MANUAL_KEY).map_or("", String::as_str)).filter_map(chip_number);
-    faults.extend(
-        by_hand
-            .map(|card| Fault::new(MANUAL_KEY, FaultLevel::Isolating, FaultScope::Card { card })),
-    );
+    faults.extend(by_hand.map(|card| Fault::isolating(MANUAL_KEY, FaultScope::Card { card })));
     if data.get(SWITCH_KEY).is_some_and(|text| !text.trim().is_empty()) {
         match document::<Switch>(data, SWITCH_KEY) {
             Ok(switch) => faults.extend(switch.faults()),
@@ -100,13 +97,11 @@ pub fn parse(node: &str, data: &Strings) -> Result<NodeReport, String> {
 }
 
 impl Devices {
-    pub fn entry(&self, node: &str, source: &str) -> NodeReport {
+    pub fn entry(&self, node: &str, source: &str, origin: Origin) -> NodeReport {
         let (mut faults, mut damage) = (Vec::new(), None);
         // A plugin that is starting knows nothing yet, which is not the same as "healthy".
         if self.lists().next().is_none() {
-            let starting =
-                Fault::new("DevicePluginStarting", FaultLevel::Isolating, FaultScope::Node);
-            faults.push(Fault { spares_running: true, ..starting });
+            faults.push(Fault::isolating("DevicePluginStarting", FaultScope::Node).sparing());
         }
         for (key, text) in
             self.lists().filter(|(key, text)| key.ends_with("-Fault") && !text.trim().is_empty())
@@ -130,12 +125,18 @@ impl Devices {
                     .iter()
                     .any(|fault| fault.scope == scope && fault.level == FaultLevel::Isolating)
                 {
-                    faults.push(Fault::new(&list[1..], FaultLevel::Isolating, scope));
+                    // A chip in a hot reset will be back, and its job may be waiting for just that.
+                    let spares_running = list == "-Recovering";
+                    faults.push(Fault { spares_running, ..Fault::isolating(&list[1..], scope) });
                 }
             }
         }
         let updated = self.update_time.and_then(|seconds| Timestamp::from_second(seconds).ok());
-        NodeReport { updated, damage, ..NodeReport::new(node, FaultReport::new(source, faults)) }
+        NodeReport {
+            updated,
+            damage,
+            ..NodeReport::new(node, FaultReport::new(source, origin, faults))
+        }
     }
 
     fn lists(&self) -> impl Iterator<Item = (&String, &String)> {

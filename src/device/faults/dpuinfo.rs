@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::NodeReport;
-use crate::model::{Fault, FaultReport, FaultScope, Strings};
+use crate::model::{Fault, FaultReport, FaultScope, Origin, Strings};
 use crate::text::line;
 
 pub const SOURCE: &str = "dpuinfo";
@@ -65,7 +65,7 @@ pub(super) fn parse(node: &str, data: &Strings) -> Result<NodeReport, String> {
     let report = FaultReport {
         nics_only: true,
         nics: names,
-        ..FaultReport::new(SOURCE, on_node.chain(on_nics).collect())
+        ..FaultReport::new(SOURCE, Origin::Other, on_node.chain(on_nics).collect())
     };
     Ok(NodeReport { updated: time(&updated), ..NodeReport::new(node, report) })
 }

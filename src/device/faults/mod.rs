@@ -1,15 +1,18 @@
-//! The ConfigMaps in which Ascend's components report faults, all read into the one fault model.
+//! The sources of faults, all read into the one fault model. This file lists MindCluster's ConfigMaps.
 
 mod clusterd;
+mod conditions;
 mod device_info;
 pub mod dpuinfo;
+mod maintenance;
 mod node_info;
+pub mod on_node;
 
 use k8s_openapi::jiff::Timestamp;
 
 use super::DeviceInfo;
-use crate::k8s::objects::{Node, Object, Strings};
-use crate::model::{Fault, FaultLevel, FaultReport, FaultScope, NodeName};
+use crate::k8s::objects::Strings;
+use crate::model::{Fault, FaultLevel, FaultReport, NodeName, Origin};
 
 const SYSTEM: &str = "kube-system";
 const MINDX: &str = "mindx-dl";
@@ -80,6 +83,19 @@ impl<'a> Source<'a> {
         }
     }
 
+    fn origin(self) -> Origin {
+        match self {
+            Self::DpuInfo { .. } => Origin::Other,
+            Self::DeviceInfo { .. } | Self::NodeInfo { .. } => Origin::Agent,
+            Self::Aggregate { .. } => Origin::Aggregate,
+        }
+    }
+
+    /// For a shard that lists every node that clusterd knows, healthy or not: its number.
+    pub fn device_shard(self) -> Option<&'a str> {
+        self.name().strip_prefix(clusterd::DEVICES)
+    }
+
     pub fn parse(self, data: &Strings) -> Result<Vec<NodeReport>, String> {
         let reports = self.parse_parts(data)?;
         reports.iter().find_map(|entry| entry.damage.clone()).map_or(Ok(reports), Err)
@@ -120,7 +136,7 @@ impl<'a> Source<'a> {
     fn all_clear(self) -> Vec<NodeReport> {
         let report = FaultReport {
             nics_only: matches!(self, Self::DpuInfo { .. }),
-            ..FaultReport::new(self.name(), Vec::new())
+            ..FaultReport::new(self.name(), self.origin(), Vec::new())
         };
         self.node().map(|node| NodeReport::new(node, report)).into_iter().collect()
     }
@@ -136,12 +152,9 @@ impl<'a> Source<'a> {
     }
 }
 
-/// The verdict that clusterd leaves on the node object itself.
-pub fn on_node(node: &Node) -> FaultReport {
-    let unhealthy = node.annotation("NodeHealthyStatus") == Some("UnHealthy");
-    let fault =
-        unhealthy.then(|| Fault::new("NodeHealthyStatus", FaultLevel::Isolating, FaultScope::Node));
-    FaultReport::new("node", fault.into_iter().collect())
+/// Whether it reports on the host, and not on chips or their switch.
+pub fn is_of_host(source: &str) -> bool {
+    [node_info::SOURCE, clusterd::NODES].contains(&source)
 }
 
 /// As upstream: a level that is not known to be harmless isolates.

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::{NodeReport, document, level};
-use crate::model::{Fault, FaultLevel, FaultReport, FaultScope, Strings};
+use crate::model::{Fault, FaultLevel, FaultReport, FaultScope, Origin, Strings};
 
 pub const SOURCE: &str = "noded";
 pub const NAME_PREFIX: &str = "mindx-dl-nodeinfo-";
@@ -31,7 +31,7 @@ struct Part {
 
 pub fn parse(node: &str, data: &Strings) -> Result<NodeReport, String> {
     let Document { node_info } = document(data, "NodeInfo")?;
-    Ok(NodeReport::new(node, FaultReport::new(SOURCE, node_info.faults())))
+    Ok(NodeReport::new(node, FaultReport::new(SOURCE, Origin::Agent, node_info.faults())))
 }
 
 impl NodeInfo {

@@ -16,7 +16,7 @@ use crate::model::{
     Card, CardRequest, ContainerRequest, DevicePlugin, Inventory, MAX_CARDS, Memory, Outage,
     Selector, Share,
 };
-use crate::text::{comma_list, printable};
+use crate::text::{comma_list, printable, quoted};
 use crate::workload::containers;
 
 static PLUGIN: LazyLock<Arc<DevicePlugin>> =
@@ -97,14 +97,16 @@ impl Nvidia {
     fn registration(&self, node: &Node, register: &str) -> Result<Registration, String> {
         let mut cards = register::parse(register)?;
         let cordoned = comma_list(node.annotation(CORDON).unwrap_or_default());
-        for card in cards
-            .iter_mut()
-            .take(MAX_CARDS)
-            .filter(|card| cordoned.clone().any(|id| id == &*card.id))
-        {
-            card.outage.get_or_insert(Outage::Cordoned);
+        let cordoned = cordoned.take(2 * MAX_CARDS);
+        for card in cards.iter_mut().take(MAX_CARDS) {
+            if cordoned.clone().any(|name| card.is_called(name)) {
+                card.outage.get_or_insert(Outage::Cordoned);
+            }
         }
         let mut found = Registration::new(Inventory::new(PLUGIN.kind(""), cards)?);
+        let is_stray = |name: &&str| !found.inventory.cards().iter().any(|it| it.is_called(name));
+        found.data_error = (cordoned.into_iter().find(is_stray))
+            .map(|name| format!("{CORDON}: no card has the id or index {}", quoted(name)));
         match node.annotation(PAIR_SCORES).map(PairScores::parse) {
             Some(Ok(scores)) => {
                 (found.links, found.measured) = (scores.links(found.inventory.cards()), true)

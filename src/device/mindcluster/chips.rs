@@ -51,6 +51,7 @@ fn registration(data: NodeData) -> Result<Registration, String> {
         );
     }
     let mut found = Registration::new(Inventory::new(PLUGIN.kind(resource), cards)?);
+    found.inventory.is_partial = node::is_partial(data.node);
     found.inventory.details = node::server_details(data);
     let installed = data.node.status.capacity.get(resource).map_or(0, |count| count.lenient(0));
     found.inventory.size = found.inventory.of_pool(None).len().max(installed as usize);

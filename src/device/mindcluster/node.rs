@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::{DOMAIN, RESOURCES, chip_number, chip_of_slice};
@@ -48,6 +49,13 @@ pub fn mode(NodeData { node, device_info }: NodeData) -> Option<Mode> {
         }
         _ => Mode::Chips,
     })
+}
+
+/// Whether [`chips`] can leave out a chip that the node has.
+pub fn is_partial(node: &Node) -> bool {
+    let list = INVENTORIES.iter().find_map(|key| node.annotation(key));
+    let chips = list.and_then(|list| objects::json::<BTreeMap<String, IgnoredAny>>(list).ok());
+    chips.is_none_or(|chips| chips.keys().any(|name| chip_number(name).is_none()))
 }
 
 pub fn chip_name(node: &Node) -> Option<&str> {

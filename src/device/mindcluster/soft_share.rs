@@ -63,6 +63,7 @@ fn registration(data: NodeData) -> Result<Registration, String> {
     let (resource, chips) = node::chips(data)?;
     let cards = chips.into_iter().map(|chip| Card { capacity, ..chip }).collect();
     let mut found = Registration::new(Inventory::new(PLUGIN.kind(resource), cards)?);
+    found.inventory.is_partial = node::is_partial(data.node);
     found.require_offer_of_cores(data.node, resource);
     Ok(found)
 }

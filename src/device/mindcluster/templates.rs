@@ -58,6 +58,7 @@ fn registration(data: NodeData) -> Result<Registration, String> {
         |chip: Card| Card { id: chip.index.to_string().into(), alias: None, capacity, ..chip };
     let cards = node::chips(data)?.1.into_iter().map(card).collect();
     let mut found = Registration::new(Inventory::new(kind(table, cores), cards)?);
+    found.inventory.is_partial = node::is_partial(data.node);
     found.require_offer_of_cores(node, CORES);
     Ok(found)
 }

@@ -1,4 +1,5 @@
 mod ascend;
+mod conditions;
 mod fabric;
 mod faults;
 mod fuzz;

@@ -30,7 +30,7 @@ pub struct Job {
     /// Since that pod was created, so that a restart of ours does not reset it.
     pub age: Duration,
     pub is_volcanos: bool,
-    now: Timestamp,
+    pub(super) now: Timestamp,
 }
 
 impl Job {
@@ -121,6 +121,7 @@ impl ClusterState {
         let hold = self.ledger.hold_of_pod(&job.pod.uid);
         hold.is_some_and(|(_, hold)| hold.is_hard() && !job.is_volcanos)
             || self.pods.is_left_to_scheduler(&job.pod.uid, self.ledger.now())
+            || self.ledger.keeps_room_for_restart(&job.name)
     }
 
     /// Whether kube-scheduler's own victims would let the pod onto the node. Where we can preempt
@@ -197,6 +198,10 @@ impl Engine {
     }
 
     pub fn withdraw_nominations(&self, nominee: &str) {
-        self.lock().ledger.withdraw_nominations(nominee);
+        let ledger = &mut self.lock().ledger;
+        // A restart may have begun since the caller looked.
+        if !ledger.keeps_room_for_restart(nominee) {
+            ledger.withdraw_nominations(nominee);
+        }
     }
 }

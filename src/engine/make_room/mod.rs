@@ -5,6 +5,7 @@ mod job;
 mod moves;
 mod nominate;
 mod plan;
+mod restart;
 mod search;
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,7 @@ use serde::Serialize;
 
 pub use job::Job;
 pub use moves::CALM_AFTER;
+pub(super) use restart::Restart;
 
 use super::{ClusterState, Statement};
 use crate::ledger::{Hold, Owner, Purpose};
@@ -31,6 +33,8 @@ const RENEW_BEFORE: Duration = Duration::from_secs(30);
 pub enum Action {
     Move,
     Preempt,
+    /// The gang's own pods are evicted, so that all of it can start elsewhere.
+    Restart,
     Reserve,
 }
 
@@ -90,7 +94,7 @@ impl RoomPlan {
 }
 
 impl Action {
-    pub const ALL: [Self; 3] = [Self::Move, Self::Preempt, Self::Reserve];
+    pub const ALL: [Self; 4] = [Self::Move, Self::Preempt, Self::Restart, Self::Reserve];
 }
 
 impl ClusterState {
@@ -104,6 +108,8 @@ impl ClusterState {
             Action::Preempt => {
                 (job.may_preempt() && policy.lets_preempt(request)).then_some(Duration::ZERO)
             }
+            // Its pods opt in to this, so it is the recovery controller's to decide.
+            Action::Restart => None,
             Action::Reserve => {
                 times.reserve_after.0.into_iter().chain(times.reserve_from_equals_after.0).min()
             }

@@ -154,6 +154,7 @@ impl<'a> Planner<'a> {
         let (job, now) = (self.job, before.ledger.now());
         let (purpose, until) = match self.victims.action {
             Action::Move | Action::Preempt => (Purpose::Eviction, now + NOMINATION_TTL),
+            Action::Restart => (Purpose::Restart, now + super::restart::LONGEST_RESTART),
             Action::Reserve => {
                 let after = self.cycle.policy.make_room.reserve_from_equals_after.0;
                 let equals_from = after

@@ -51,6 +51,9 @@ pub(super) struct Layout {
 impl ClusterState {
     /// The cheapest way to make room for the job by this action, whatever its policy says.
     pub fn plan_room(&self, job: &Job, action: Action, limits: Limits) -> Option<Room> {
+        if action == Action::Restart {
+            return self.plan_restart_for(job).map(|plan| Room::Planned(plan.into()));
+        }
         if action == Action::Reserve && self.reserved_ahead_of(job).1 >= self.reservation_limit(job)
         {
             return None;
@@ -61,13 +64,7 @@ impl ClusterState {
         {
             return Some(Room::Free);
         }
-        let mut cluster = Statement::from(self.clone());
-        let own = self.ledger.nominations(&job.name).map(|(_, hold)| hold.owner.clone());
-        own.for_each(|owner| cluster.apply(Operation::Release(owner)));
-        if let Some(gang) = job.gang.as_ref().filter(|it| self.ledger.gang_plan(&it.name).is_some())
-        {
-            cluster.apply(Operation::DropPlan(gang.name.clone()));
-        }
+        let cluster = self.without_holds_of(&job.name);
         let cycle = cluster.cycle(&job.pod, job.request()).ok()?;
         let (mut homeless, mut most_cards) = (HashSet::new(), usize::MAX);
         for attempt in 0..MOVE_ATTEMPTS {
@@ -97,10 +94,21 @@ impl ClusterState {
         }
         None
     }
+
+    /// Without the job's nominations and planned holds.
+    pub(super) fn without_holds_of(&self, job: &Arc<str>) -> Statement {
+        let mut cluster = Statement::from(self.clone());
+        let own = self.ledger.nominations(job).map(|(_, hold)| hold.owner.clone());
+        own.for_each(|owner| cluster.apply(Operation::Release(owner)));
+        if self.ledger.gang_plan(job).is_some() {
+            cluster.apply(Operation::DropPlan(job.clone()));
+        }
+        cluster
+    }
 }
 
 impl<'a> Planner<'a> {
-    fn new(
+    pub fn new(
         cluster: &'a Statement,
         cycle: &'a CycleState,
         victims: &'a Victims<'a>,
@@ -137,7 +145,7 @@ impl<'a> Planner<'a> {
     }
 
     /// The cheapest victims with which the job has a layout.
-    fn choose(&self) -> Option<(Gone<'a>, Layout)> {
+    pub fn choose(&self) -> Option<(Gone<'a>, Layout)> {
         let (largest, member) =
             (self.demands.first()?, self.job.gang.as_ref().and(self.cycle.member.as_ref()));
         let level = member.and_then(|member| member.required.as_deref());

@@ -104,7 +104,7 @@ impl<'a> Victims<'a> {
                 Cost::of_pod(hold.priority, cards + 1)
             }
             Action::Preempt => Cost::of_pod(hold.priority, cards),
-            Action::Move | Action::Reserve => Cost::of_cards(cards),
+            Action::Move | Action::Restart | Action::Reserve => Cost::of_cards(cards),
         }
     }
 
@@ -117,6 +117,7 @@ impl<'a> Victims<'a> {
         let is_allowed = match self.action {
             // A pod with no cards may be a DaemonSet's, which never ends.
             Action::Reserve => return hold.has_cards(),
+            Action::Restart => false,
             Action::Move => {
                 hold.priority <= priority
                     && self.cluster.pods.movable(uid).is_some()

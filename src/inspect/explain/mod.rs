@@ -156,7 +156,7 @@ impl Simulator<'_> {
             return Explanation {
                 refusals,
                 remedies,
-                make_room: room::steps(self, &pod.reference()),
+                make_room: room::steps(self, pod),
                 notes: notes.into_iter().collect(),
                 ..verdict
             };

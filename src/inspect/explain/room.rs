@@ -4,16 +4,18 @@ use serde::Serialize;
 
 use super::simulator::Simulator;
 use crate::engine::{Action, Job, Limits, Room, RoomPlan};
+use crate::k8s::objects::Pod;
 use crate::model::{NodeName, PodRef};
 use crate::policy::Delay;
 use crate::text::{counted, line, some_of};
+use crate::workload::recovery::{FAULT_SCHEDULING, Recovery};
 
 #[derive(Serialize)]
 pub struct RoomStep {
     pub action: Action,
     /// The pod's policy allows it by now.
     pub allowed: bool,
-    /// The policy key that decides that.
+    /// The policy key or the label that decides that.
     key: &'static str,
     nodes: Vec<NodeName>,
     /// The pods that would be evicted, or waited for.
@@ -22,20 +24,32 @@ pub struct RoomStep {
 }
 
 /// The steps that would work, in the order in which they are tried, up to the first that is allowed.
-pub fn steps(simulator: &Simulator, pod: &PodRef) -> Vec<RoomStep> {
+pub fn steps(simulator: &Simulator, pod: &Pod) -> Vec<RoomStep> {
+    let recovery = Recovery::of(&simulator.app.store.with_inherited_labels(pod));
     let mut statement = simulator.statement.clone();
     let cluster = &*statement.simulate();
-    let Some(info) = cluster.pods.get(&pod.uid) else { return Vec::new() };
+    let Some(info) = cluster.pods.get(&pod.reference().uid) else { return Vec::new() };
     let Some(mut job) = cluster.job_of(info, simulator.app.api.now()) else { return Vec::new() };
     // A manifest's pod has yet to be created.
     if info.membership.created == Default::default() {
         job.age = Default::default();
     }
     let mut steps = Vec::new();
-    for action in Action::ALL.into_iter().filter(|&it| it != Action::Preempt || job.may_preempt()) {
+    let applies = |action: &Action| match action {
+        Action::Preempt => job.may_preempt(),
+        Action::Restart => recovery.allows_restart(),
+        _ => true,
+    };
+    let delay_of = |action| match action {
+        Action::Restart => {
+            recovery.may_be_evicted(cluster.policy_restarts(job.request())).then(Default::default)
+        }
+        _ => cluster.delay_of(action, &job),
+    };
+    for action in Action::ALL.into_iter().filter(applies) {
         match cluster.plan_room(&job, action, Limits::NONE) {
             Some(Room::Planned(plan)) if action == Action::Reserve || !plan.victims.is_empty() => {
-                steps.push(RoomStep::new(&job, *plan, Delay(cluster.delay_of(action, &job))))
+                steps.push(RoomStep::new(&job, *plan, Delay(delay_of(action))))
             }
             Some(Room::TooManyMoves(moves)) => {
                 let (key, (nodes, pods)) = ("makeRoom.maxMoves", Default::default());
@@ -72,6 +86,10 @@ impl RoomStep {
             Action::Preempt => {
                 (format!("evict {count} of lower priority: {names}"), "preemption", "true")
             }
+            Action::Restart => {
+                let what = format!("restart its gang on {there}, by evicting {count}: {names}");
+                (what, FAULT_SCHEDULING, "grace")
+            }
             Action::Reserve => {
                 let what =
                     format!("keep the cards that come free on {there} from pods of lower priority");
@@ -80,6 +98,9 @@ impl RoomStep {
         };
         let allowed = delay.0.is_some_and(|delay| delay <= job.age);
         let summary = match delay.0 {
+            None if action == Action::Restart => format!(
+                "With the label `{key}: {value}` on the gang's pods, toposched would {what}"
+            ),
             None => format!("With `{key}: {value}` in the policy, toposched would {what}"),
             Some(_) if !allowed => {
                 format!("Once it has waited {delay} (`{key}`), toposched will {what}")

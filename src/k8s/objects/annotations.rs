@@ -20,10 +20,16 @@ const KEYS: [(&str, &str); 14] = [
         "baseDeviceInfos distributed distributed-job duo fault-scheduling hami-vnpu-core hccl/rankIndex \
         job-name NodeHealthyStatus npu-310-strategy pod-rescheduling predicate-time ra-block rackID \
         ring-controller.atlas serverIndex sp-block sp-fit subHealthyStrategy super-pod-affinity \
-        super-pod-rank superPodID tor-affinity vnpu-dvpp vnpu-level",
+        super-pod-rank superPodID tor-affinity vnpu-dvpp vnpu-level backupNewPodName \
+        elastic-scheduling fault-retry-times inHotSwitchFlow needVolcanoOpe podType \
+        process-recover-enable ProcessRecoverStrategy recover-strategy",
     ),
     ("nvidia.com/", "nouse-gputype nouse-gpuuuid numa-bind use-gputype use-gpuuuid vgpu-mode"),
-    ("huawei.com/", "npu npu-core npu.base-device-infos schedule_policy vnpu-mode"),
+    (
+        "huawei.com/",
+        "affinity-config npu npu-core npu.base-device-infos pod-status recover_policy_path \
+        schedule_minAvailable schedule_policy vnpu-mode",
+    ),
     (
         "metax-tech.com/",
         "gpu-allocated-status gpu-devices-allocated gpu-group-size node-gpu-devices \

@@ -1,7 +1,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
-use super::{Resources, slim_metadata};
+use super::{Condition, Resources, slim_metadata};
 use crate::model::Taint;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -26,6 +26,7 @@ pub struct NodeStatus {
     addresses: Vec<NodeAddress>,
     pub capacity: Resources,
     pub allocatable: Resources,
+    pub conditions: Vec<Condition>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]

@@ -139,7 +139,7 @@ pub struct PodStatus {
     #[serde(skip_serializing)]
     pub message: String,
     pub start_time: Option<String>,
-    pub conditions: Vec<PodCondition>,
+    pub conditions: Vec<Condition>,
     pub init_container_statuses: Vec<ContainerStatus>,
     pub container_statuses: Vec<ContainerStatus>,
 }
@@ -153,9 +153,10 @@ pub struct ContainerStatus {
     pub allocated_resources: Resources,
 }
 
+/// Of a pod or of a node.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct PodCondition {
+pub struct Condition {
     pub r#type: String,
     pub status: String,
     pub reason: String,
@@ -192,7 +193,7 @@ impl Pod {
         self.status.phase == "Running" && self.failed_condition("Ready").is_none()
     }
 
-    pub fn failed_condition(&self, name: &str) -> Option<&PodCondition> {
+    pub fn failed_condition(&self, name: &str) -> Option<&Condition> {
         self.status
             .conditions
             .iter()
@@ -200,7 +201,7 @@ impl Pod {
     }
 
     pub fn has_infeasible_resize(&self) -> bool {
-        self.status.conditions.iter().any(PodCondition::is_infeasible_resize)
+        self.status.conditions.iter().any(Condition::is_infeasible_resize)
     }
 
     /// The scheduler has tried the pod and set it aside.
@@ -221,7 +222,7 @@ impl Pod {
     }
 }
 
-impl PodCondition {
+impl Condition {
     pub fn is_infeasible_resize(&self) -> bool {
         self.r#type == "PodResizePending" && self.reason == "Infeasible"
     }

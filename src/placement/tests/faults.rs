@@ -10,7 +10,7 @@ fn faulty(faults: &[(FaultLevel, FaultScope)]) -> Rig {
         faults: vec![FaultReport {
             nics_only: true,
             nics: vec![vec!["eth0".into()], vec!["eth1".into()], vec!["eth2".into()]],
-            ..FaultReport::new("test", faults)
+            ..FaultReport::new("test", crate::model::Origin::Other, faults)
         }],
         ..Rig::new(2)
     }

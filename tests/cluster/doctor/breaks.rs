@@ -148,7 +148,31 @@ pub const NODES: [Break; 28] = [
     }),
 ];
 
-pub const DATA: [Break; 13] = [
+pub const DATA: [Break; 19] = [
+    (
+        "error CardFault",
+        "fault XID79 on the node (NvidiaXID79Error); still running there: default/chat",
+        |all| {
+            let condition = json!({"type": "AcceleratedHardwareReady", "status": "False", "reason": "NvidiaXID79Error"});
+            all.patch("Node", "oak", json!({"status": {"conditions": [condition]}}))
+        },
+    ),
+    ("warning CardFault", "fault CardUnhealthy on card 1", |all| {
+        let mut registered = cards("oak", 2, 8000);
+        registered[1]["health"] = json!(false);
+        all.annotate("Node", "oak", REGISTER, json!(registered).to_string());
+        all.patch("Node", "oak", json!({"status": {"allocatable": whole(10)}}));
+    }),
+    ("", "", |all| all.annotate("Node", "oak", "toposched.io/maintenance", "new fans")),
+    ("warning UnservedLabel", "does not read elastic-scheduling", |all| {
+        all.patch("Pod", "trainer", json!({}).labelled("elastic-scheduling", "on"))
+    }),
+    ("warning UnservedLabel", "unknown value `Grace`", |all| {
+        all.patch("Pod", "trainer", json!({}).labelled("fault-scheduling", "Grace"))
+    }),
+    ("warning UnservedLabel", "fault-retry-times restarts no pod", |all| {
+        all.patch("Pod", "trainer", json!({}).labelled("fault-retry-times", "3"))
+    }),
     ("warning OrphanedFaultReport", "gone, which is no node", |all| {
         all.0.push(config_map("kube-system", "dpuinfo-gone", "DpuInfoCfg", NO_FAULT))
     }),

@@ -371,7 +371,7 @@ fn every_documented_reason_is_compared() {
         .chain(GANG_REASONS)
         .chain(KUBELET_REASONS)
         .chain(crate::gangs::filters::REASONS)
-        .chain([crate::liveness::REASON])
+        .chain([crate::liveness::REASON, crate::recovery::gangs::REASON])
         .chain(HURDLES.map(|(reason, _)| reason))
         .map(Into::into)
         .collect();

@@ -1,7 +1,32 @@
 //! Recovery from faults.
 
+pub mod gangs;
+mod mindcluster;
+mod real_plugin;
+mod sources;
+
 use crate::harness::*;
 use crate::make_room::survivors;
+
+const OPT_IN: &str = "fault-scheduling";
+
+async fn set_health(bed: &Testbed, node: &str, count: usize, sick: &[usize]) {
+    let mut registered = cards(node, count, 16_000);
+    sick.iter().for_each(|&card| registered[card]["health"] = json!(false));
+    bed.api.annotate_node(node, REGISTER, json!(registered).to_string()).await;
+}
+
+async fn wait_until_gone(bed: &Testbed, pods: &[&str]) {
+    let is_gone = async || bed.api.list(PODS).await.iter().all(|pod| !pods.contains(&name(pod)));
+    eventually(&format!("{pods:?} to be evicted"), is_gone).await;
+}
+
+/// Outlasts the time for which a fault must settle, and the next look after it.
+async fn outwait_an_eviction() {
+    for _ in 0..4 {
+        linger().await;
+    }
+}
 
 #[tokio::test]
 async fn a_fault_is_told_to_the_pods_on_its_card_and_evicts_those_that_opted_in() {
@@ -13,7 +38,7 @@ async fn a_fault_is_told_to_the_pods_on_its_card_and_evicts_those_that_opted_in(
         bed.place(pod.labelled("fault-scheduling", wish), "oak").await;
     }
     bed.report_faults("oak", &nic_fault("21000024", "SeparateDPU", &[1])).await;
-    bed.api.expect_event("cat", "isolated by fault 21000024").await;
+    bed.api.expect_event("cat", "fault 21000024 on NIC hrn5_1, which card 1 uses").await;
     bed.api.expect_event("bee", "EvictedForFault").await;
     linger().await;
     assert_eq!(survivors(&bed).await, ["ant", "cat"]);
@@ -29,9 +54,7 @@ async fn nobody_is_evicted_while_much_of_the_cluster_reports_faults() {
         bed.report_faults(name, &node_fault("22000026")).await;
     }
     bed.api.expect_event("ant", "CardFault").await;
-    for _ in 0..4 {
-        linger().await;
-    }
+    outwait_an_eviction().await;
     assert!(bed.extender.admin("/metrics").await.1.contains("toposched_recovery_halted 1"));
     assert_eq!(survivors(&bed).await, ["ant"]);
     bed.report_faults("ash", NO_FAULT).await;
@@ -55,9 +78,7 @@ async fn a_gang_goes_together_but_not_for_a_precaution_and_not_without_opting_in
     bed.extender
         .expect_refusal(&bed.create(pod("new", slice(1))).await, "oak", "PreSeparate")
         .await;
-    for _ in 0..4 {
-        linger().await;
-    }
+    outwait_an_eviction().await;
     assert_eq!(bed.count_running().await, 3);
 
     let card = annotation(&bed.api.pod("ant").await, ALLOCATED).unwrap()["oak-".len()..][..1]
