@@ -31,8 +31,8 @@ fn filter_and_prioritize(criterion: &mut Criterion) {
             let fitting = passed.as_array().unwrap().len();
             assert!(fitting > 1, "prioritize would be skipped");
             eprintln!("{shape}: {fitting} of {nodes} nodes fit");
-            // More different requests than the engine remembers, or one that recurs.
-            for (kind, requests) in [("new", 300), ("recurring", 1)] {
+            // Requests that differ in their CPU, or one that recurs.
+            for (kind, requests) in [("new CPU", 300), ("recurring", 1)] {
                 let calls = (0..requests).map(|cpu| {
                     pod["spec"]["containers"][0]["resources"]["requests"] =
                         json!({"cpu": format!("{}m", 1000 + cpu)});

@@ -30,23 +30,20 @@ pub async fn run(plane: &ControlPlane, sizes: &[u16], rival: Option<Contender>, 
         for _ in 0..runs {
             for (contender, results) in contenders.iter().zip(&mut results) {
                 let running = contender.start(plane, &nodes).await;
-                let [different, recurring] = [
-                    time(&api, &running, &nodes, false).await,
-                    time(&api, &running, &nodes, true).await,
-                ];
-                results.push([
-                    different[0],
-                    different[1],
-                    recurring[0],
-                    recurring[1],
-                    running.memory(),
-                ]);
+                let mut times = Vec::new();
+                for novelty in [Novelty::CardsAndCpu, Novelty::Cpu, Novelty::None] {
+                    times.extend(time(&api, &running, &nodes, novelty).await);
+                }
+                times.push(running.memory());
+                results.push(times.try_into().unwrap());
             }
         }
         for (contender, results) in contenders.iter().zip(&results) {
             let labels = [
-                "all different, median ms",
-                "all different, p99 ms",
+                "new slice size, median ms",
+                "new slice size, p99 ms",
+                "new CPU request, median ms",
+                "new CPU request, p99 ms",
                 "recurring, median ms",
                 "recurring, p99 ms",
                 "resident MB",
@@ -73,12 +70,22 @@ fn residents(node: &str, dice: &mut fastrand::Rng) -> Vec<Value> {
     (0..10).map(resident).collect()
 }
 
-/// Median and p99 in ms. Pods have five recurring requests, or each its own.
-async fn time(api: &Api, running: &Running, nodes: &[String], recurring: bool) -> [f64; 2] {
+/// In what each pod's request differs from all earlier ones.
+#[derive(Clone, Copy, PartialEq)]
+enum Novelty {
+    CardsAndCpu,
+    Cpu,
+    None,
+}
+
+/// Median and p99 in ms.
+async fn time(api: &Api, running: &Running, nodes: &[String], novelty: Novelty) -> [f64; 2] {
     let arrival = |number: usize| {
-        let limits =
-            [slice(3000), slice(6000), slice(12_000), whole(1), whole(2)][number % 5].clone();
-        let cpu = if recurring { 4000 } else { 4001 + number };
+        let limits = match novelty {
+            Novelty::CardsAndCpu => slice(2001 + 100 * number as u32),
+            _ => [slice(3000), slice(6000), slice(12_000), whole(1), whole(2)][number % 5].clone(),
+        };
+        let cpu = if novelty == Novelty::None { 4000 } else { 4001 + number };
         pod(&format!("timed-{number}"), limits.and("cpu", format!("{cpu}m")))
     };
     let pods = api.create_all(PODS, (0..TIMED_PODS).map(arrival)).await;

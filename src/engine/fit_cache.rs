@@ -1,5 +1,6 @@
 //! Remembers each node's verdict on recent requests. From filter to prioritize, and from one pod to
-//! the next of its kind, only a few nodes change, so only those are evaluated again.
+//! the next of its kind, only a few nodes change, so only those are evaluated again. For a pod that
+//! differs only in CPU and memory, the cards that were chosen are only scored again.
 
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
@@ -9,14 +10,12 @@ use rayon::prelude::*;
 
 use super::ranking::NodeScore;
 use crate::ledger::{ClusterEvent, Generation, Ledger, NodeInfo, Trials};
-use crate::model::{Allowance, Membership, Reason, Refusal, Request};
-use crate::placement::CycleState;
+use crate::model::{Allowance, HostShare, Membership, Reason, Refusal, Request};
+use crate::placement::{CycleState, Shortlist};
 
-/// Over all requests; about 5 MB.
-const MAX_VERDICTS: usize = 250_000;
+/// Over all requests; about 30 MB.
+const MAX_VERDICTS: usize = 100_000;
 const MAX_REQUESTS: usize = 256;
-/// Nodes share a handful of refusals, so a new one is compared with only the latest.
-const RECENT_REFUSALS: usize = 16;
 /// Fewer nodes than this are evaluated sooner than another thread wakes up.
 const MIN_NODES_IN_PARALLEL: usize = 1500;
 const MIN_NODES_PER_TASK: usize = 256;
@@ -28,21 +27,23 @@ pub struct FitCache(Mutex<VecDeque<Box<Verdicts>>>);
 /// What the nodes say to one request.
 struct Verdicts {
     digest: u64,
+    /// The request has no CPU and memory here.
     question: (Request, bool, Vec<Allowance>),
+    /// Those of the last pod that asked.
+    host: HostShare,
     /// The position in the change log up to which the verdicts are known to hold.
     generation: Generation,
-    /// By [`NodeInfo::slot`].
+    /// Both by [`NodeInfo::slot`].
     by_slot: Vec<Verdict>,
-    refusals: Vec<Refusal>,
+    shortlists: Vec<Option<Shortlist>>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 enum Verdict {
     Unknown,
     Wanted,
     Fits(NodeScore),
-    /// Its position among the refusals.
-    Refused(u32),
+    Refused { refusal: Box<Refusal>, for_any_host: bool },
 }
 
 impl FitCache {
@@ -54,17 +55,18 @@ impl FitCache {
         nodes: &[&str],
         read: impl Fn(Result<NodeScore, &Refusal>) -> T,
     ) -> Vec<T> {
-        let mut verdicts = self.take(cycle);
-        let slots: Vec<Option<usize>> = nodes.iter().map(|node| ledger.slot_of(node)).collect();
-        verdicts.refresh(ledger, cycle, slots.iter().flatten().copied());
+        let (mut verdicts, slots) =
+            (self.take(cycle), Vec::from_iter(nodes.iter().map(|node| ledger.slot_of(node))));
+        verdicts.forget_outdated(ledger, cycle.request.host);
+        verdicts.fill(ledger, cycle, slots.iter().flatten().copied());
         let unknown = Reason::UnknownNode.unresolvable();
-        let verdict = |slot: &Option<usize>| match slot.map(|slot| verdicts.by_slot[slot]) {
-            Some(Verdict::Fits(score)) => Ok(score),
-            Some(Verdict::Refused(refusal)) => Err(&verdicts.refusals[refusal as usize]),
+        let verdict = |slot: &Option<usize>| match slot.map(|slot| &verdicts.by_slot[slot]) {
+            Some(Verdict::Fits(score)) => Ok(*score),
+            Some(Verdict::Refused { refusal, .. }) => Err(&**refusal),
             _ => Err(&unknown),
         };
         let answers = slots.iter().map(verdict).map(read).collect();
-        self.keep(verdicts);
+        self.0.lock().push_front(verdicts);
         answers
     }
 
@@ -74,83 +76,95 @@ impl FitCache {
         let age_counts = policies.any(|(_, it)| it.make_room.reserve_from_equals_after.0.is_some());
         let created =
             if age_counts { cycle.request.membership.created } else { Default::default() };
-        let membership = Membership { created, ..Membership::default() };
-        let request = Request { membership, ..cycle.request.clone() };
+        let (membership, host) =
+            (Membership { created, ..Membership::default() }, HostShare::default());
+        let request = Request { membership, host, ..cycle.request.clone() };
         let cards = request.cards.first().map(|cards| (&cards.containers, &cards.selectors));
-        let digest = foldhash::fast::FixedState::default().hash_one((request.host, cards));
+        let digest = foldhash::fast::FixedState::default().hash_one(cards);
         let question = (request, cycle.multi_pod, cycle.allowances.clone());
         let mut cache = self.0.lock();
         let position = cache.iter().position(|it| it.digest == digest && it.question == question);
         position.and_then(|position| cache.remove(position)).unwrap_or_else(|| {
-            let (by_slot, refusals) = Default::default();
-            Box::new(Verdicts { digest, question, generation: 0, by_slot, refusals })
+            let nodes = cache.front().map_or(1, |it| it.by_slot.len().max(1));
+            // The oldest entry passes its memory on, which saves megabytes of page faults.
+            let oldest =
+                (cache.len() > (MAX_VERDICTS / nodes).min(MAX_REQUESTS)).then(|| cache.pop_back());
+            cache.truncate(MAX_VERDICTS / nodes);
+            let (by_slot, shortlists) =
+                oldest.flatten().map(|it| (it.by_slot, it.shortlists)).unwrap_or_default();
+            Box::new(Verdicts { digest, question, host, generation: 0, by_slot, shortlists })
         })
-    }
-
-    fn keep(&self, verdicts: Box<Verdicts>) {
-        if verdicts.refusals.len() > verdicts.by_slot.len() + RECENT_REFUSALS {
-            return;
-        }
-        let mut cache = self.0.lock();
-        cache.truncate((MAX_VERDICTS / verdicts.by_slot.len().max(1)).min(MAX_REQUESTS));
-        cache.push_front(verdicts);
     }
 }
 
 impl Verdicts {
-    fn refresh(&mut self, ledger: &Ledger, cycle: &CycleState, slots: impl Iterator<Item = usize>) {
-        if self.generation > ledger.log.generation()
-            || self.generation < ledger.log.latest(&ClusterEvent::SettingsChanged)
+    fn forget_outdated(&mut self, ledger: &Ledger, host: HostShare) {
+        let (log, slots) = (&ledger.log, ledger.all_slots().len());
+        if !(log.latest(&ClusterEvent::SettingsChanged).max(1)..=log.generation())
+            .contains(&self.generation)
         {
             self.by_slot.clear();
+            self.shortlists.clear();
+            self.generation = log.generation();
         }
-        let events = ledger.log.since(if self.by_slot.is_empty() {
-            ledger.log.generation()
-        } else {
-            self.generation
-        });
-        self.by_slot.resize(ledger.all_slots().len(), Verdict::Unknown);
-        for (_, event) in events {
+        if std::mem::replace(&mut self.host, host) != host {
+            let may_differ =
+                |it: &&mut Verdict| !matches!(it, Verdict::Refused { for_any_host: true, .. });
+            self.by_slot.iter_mut().filter(may_differ).for_each(|it| *it = Verdict::Unknown);
+        }
+        self.by_slot.resize(slots, Verdict::Unknown);
+        self.shortlists.resize(slots, None);
+        for (_, event) in log.since(std::mem::replace(&mut self.generation, log.generation())) {
             if let ClusterEvent::NodeUpdated(node) = event
                 && let Some(slot) = ledger.slot_of(node)
             {
-                self.by_slot[slot] = Verdict::Unknown;
+                (self.by_slot[slot], self.shortlists[slot]) = (Verdict::Unknown, None);
             }
         }
-        self.generation = ledger.log.generation();
+    }
+
+    fn fill(&mut self, ledger: &Ledger, cycle: &CycleState, slots: impl Iterator<Item = usize>) {
+        let mut count = 0;
         for slot in slots {
             if let unknown @ Verdict::Unknown = &mut self.by_slot[slot] {
-                *unknown = Verdict::Wanted;
+                (*unknown, count) = (Verdict::Wanted, count + 1);
             }
         }
         // In slot order, which is close to the order of the nodes in memory.
-        let slots = ledger.all_slots().zip(&self.by_slot);
-        let wanted: Vec<&NodeInfo> = slots
-            .filter(|(_, verdict)| matches!(verdict, Verdict::Wanted))
-            .map(|(info, _)| info)
-            .collect();
-        let evaluate = |info: &&NodeInfo| (info.slot, evaluate(info, cycle));
-        let outcomes: Vec<_> = match wanted.len() < MIN_NODES_IN_PARALLEL {
-            true => wanted.iter().map(evaluate).collect(),
-            false => wanted.par_iter().with_min_len(MIN_NODES_PER_TASK).map(evaluate).collect(),
+        let nodes = ledger.all_slots().zip(self.by_slot.iter_mut().zip(&mut self.shortlists));
+        let wanted =
+            nodes.filter(|(_, (verdict, _))| matches!(verdict, Verdict::Wanted)).take(count);
+        let evaluate = |(info, (verdict, shortlist)): (&NodeInfo, (&mut Verdict, &mut _))| {
+            let refused = |refusal: Refusal| {
+                // CPU and memory count only beside room that is kept, and in a quota's choice of card.
+                let for_any_host = info.is_alike_for_all() && cycle.allowances.is_empty();
+                Verdict::Refused { refusal: refusal.into(), for_any_host }
+            };
+            *verdict = evaluate(info, cycle, shortlist).map_or_else(refused, Verdict::Fits)
         };
-        for (slot, outcome) in outcomes {
-            self.by_slot[slot] = outcome.map_or_else(|it| self.refused(it), Verdict::Fits);
+        match count < MIN_NODES_IN_PARALLEL {
+            true => wanted.for_each(evaluate),
+            false => Vec::from_iter(wanted)
+                .into_par_iter()
+                .with_min_len(MIN_NODES_PER_TASK)
+                .for_each(evaluate),
         }
-    }
-
-    fn refused(&mut self, refusal: Refusal) -> Verdict {
-        let mut recent = (0..self.refusals.len()).rev().take(RECENT_REFUSALS);
-        let known = recent.find(|&at| self.refusals[at] == refusal);
-        Verdict::Refused(known.unwrap_or_else(|| {
-            self.refusals.push(refusal);
-            self.refusals.len() - 1
-        }) as u32)
     }
 }
 
-fn evaluate(info: &NodeInfo, cycle: &CycleState) -> Result<NodeScore, Refusal> {
-    info.node.as_ref().ok_or(Reason::UnknownNode.unresolvable())?;
+fn evaluate(
+    info: &NodeInfo,
+    cycle: &CycleState,
+    shortlist: &mut Option<Shortlist>,
+) -> Result<NodeScore, Refusal> {
+    if shortlist.is_none() {
+        info.node.as_ref().ok_or(Reason::UnknownNode.unresolvable())?;
+        let is_plain = info.is_alike_for_all() && info.ensure_not_busy(cycle).is_ok();
+        *shortlist = is_plain.then(|| Shortlist::of(info.to_ref(), cycle)).flatten();
+    }
+    if let Some(shortlist) = shortlist {
+        return Ok(shortlist.best(info.to_ref(), cycle).into());
+    }
     let placement = info.place("", cycle, Trials::Ignored)?;
     info.ensure_not_busy(cycle).map(|()| NodeScore::from(&placement))
 }

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use crate::model::Request;
-use crate::placement::Placement;
+use crate::placement::{Placement, Terms};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Rank {
@@ -25,7 +25,7 @@ impl Rank {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct NodeScore {
     score: f32,
     links: f32,
@@ -37,16 +37,15 @@ pub struct NodeScore {
     displaces: bool,
 }
 
+impl From<(Terms, f32)> for NodeScore {
+    fn from((Terms { links, health, queue, .. }, score): (Terms, f32)) -> Self {
+        Self { score, links, health, is_slow: queue < 0.0, planned: false, displaces: false }
+    }
+}
+
 impl From<&Placement> for NodeScore {
-    fn from(placement: &Placement) -> Self {
-        Self {
-            score: placement.score,
-            links: placement.terms.links,
-            health: placement.terms.health,
-            is_slow: placement.terms.queue < 0.0,
-            planned: false,
-            displaces: placement.displaces,
-        }
+    fn from(&Placement { terms, score, displaces, .. }: &Placement) -> Self {
+        Self { displaces, ..Self::from((terms, score)) }
     }
 }
 

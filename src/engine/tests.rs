@@ -15,10 +15,13 @@ const NODES: [&str; 2] = ["oak", "elm"];
 
 /// Two nodes of one card each.
 fn engine() -> Engine {
+    engine_of(1)
+}
+
+fn engine_of(cards: usize) -> Engine {
     let engine = Engine::default();
     for name in NODES {
-        let node =
-            serde_json::from_value(Machine { cards: 1, ..Machine::PCIE }.node(name)).unwrap();
+        let node = serde_json::from_value(Machine { cards, ..Machine::PCIE }.node(name)).unwrap();
         let data = NodeData { node: &node, device_info: None };
         let reading = Codecs::default().node(data, &Default::default(), &Default::default());
         engine.set_node(&name.into(), reading.node, reading.links, None);
@@ -208,4 +211,33 @@ fn a_denied_member_keeps_its_cards_until_volcano_has_had_its_rounds_but_not_for_
         let is_refused = engine.filter(&ant, &request, &["oak"]).unwrap()[0].is_some();
         assert_eq!(is_refused, is_kept, "after {rounds} rounds and {seconds} s");
     }
+}
+
+#[test]
+fn remembered_verdicts_equal_fresh_ones_whatever_the_pods_cpu() {
+    let (engine, mut dice) = (&engine_of(8), fastrand::Rng::with_seed(1));
+    let (mut pods, mut refusals) = (Vec::new(), 0);
+    for number in 0..400 {
+        let (cards, memory, cores) =
+            dice.choice([(1, 5000, 0), (1, 9000, 30), (1, 13_000, 0), (2, 0, 100)]).unwrap();
+        let mut manifest = sim::pod(&format!("pod-{number}"), cards, memory, cores);
+        manifest["spec"]["containers"][0]["resources"]["requests"] =
+            json!({"cpu": dice.u32(1..20)});
+        let (pod, request) = watched(engine, manifest);
+        let (ledger, cycle) = (engine.view().ledger, engine.view().cycle(&pod, &request).unwrap());
+        let remembered =
+            engine.fit_cache.evaluate(&ledger, &cycle, &NODES, |it| it.map_err(Clone::clone));
+        for (node, remembered) in NODES.iter().zip(remembered) {
+            let fresh = ledger.node(node).unwrap().place("", &cycle, Trials::Ignored);
+            refusals += usize::from(fresh.is_err());
+            assert_eq!(remembered, fresh.map(|it| (&it).into()), "pod {number} on {node}");
+        }
+        if dice.bool() {
+            engine.prioritize(&pod, &request, &NODES).unwrap();
+            pods.push(pod);
+        } else if pods.len() > 25 {
+            engine.remove_pod(&pods.remove(dice.usize(..25)).uid, Departure::Ended);
+        }
+    }
+    assert!((20..700).contains(&refusals), "{refusals}");
 }

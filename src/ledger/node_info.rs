@@ -86,6 +86,7 @@ impl NodeInfo {
         grants.iter().map(|grant| placement::size_of_share(grant.share, capacity)).sum()
     }
 
+    #[inline]
     pub fn to_ref(&self) -> NodeInfoRef<'_> {
         static NO_LINKS: LazyLock<Links> = LazyLock::new(|| Links::new(LinkMatrix::default()));
         static NO_WASTE: LazyLock<WasteModel> = LazyLock::new(|| WasteModel::new(&[], 0.0));
@@ -102,6 +103,11 @@ impl NodeInfo {
             address: self.node.as_ref().map_or(&[], |node| &node.address),
             queue: self.queue,
         }
+    }
+
+    /// Whether [`Self::usage`] is just what blocks any pod that has no hold here, and is not a trial.
+    pub fn is_alike_for_all(&self) -> bool {
+        !self.usage.is_awaiting
     }
 
     /// Places an unbound pod beside the holds that block it.

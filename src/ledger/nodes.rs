@@ -17,6 +17,7 @@ pub(super) struct Nodes {
 }
 
 impl Nodes {
+    #[inline]
     pub fn slot_of(&self, name: &str) -> Option<usize> {
         self.slot_of.get(name).copied()
     }

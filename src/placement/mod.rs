@@ -15,6 +15,7 @@ mod prices;
 pub mod running;
 mod score;
 mod shortfall;
+mod shortlist;
 #[cfg(test)]
 mod tests;
 pub mod victims;
@@ -27,6 +28,7 @@ use smallvec::SmallVec;
 pub use mix::{Class, Mix, Supply};
 pub use score::{QUEUE_WEIGHT, Terms, weights_for};
 pub use shortfall::{Measure, Shortfall, allowed_sizes, shortfall};
+pub use shortlist::Shortlist;
 pub use waste::WasteModel;
 
 use crate::model::{
@@ -167,25 +169,16 @@ fn place_at(eligible: &EligibleCards) -> Result<Placement, Refusal> {
 }
 
 fn place_among(eligible: &EligibleCards, allowed: CardSet) -> Option<Placement> {
-    if allocatable::exceeded(eligible, &eligible.node.usage.cards).is_some() {
-        return None;
-    }
-    let among = |allowed| {
-        Some(score::with_cards(
-            eligible,
-            pack::pack(eligible, &eligible.node.usage.cards, allowed)?,
-        ))
-    };
-    let mut best = among(allowed)?;
-    if !eligible.rough && choose::may_waste_less_if_idle(eligible, &best.choices) {
-        best = among(allowed & eligible.node.usage.idle)
-            .filter(|fresh| fresh.score > best.score)
-            .unwrap_or(best);
-    }
+    let scored = |choices| score::with_cards(eligible, choices);
+    let (first, on_idle_card) = shortlist::choices(eligible, allowed)?;
+    let first = scored(first);
+    let best = on_idle_card.map(scored).filter(|it| it.score > first.score).unwrap_or(first);
     if !cards_of(&best.choices).meets(eligible.health.degraded_cards) {
         return Some(best);
     }
-    let healthier = among(allowed - eligible.health.degraded_cards);
+    let healthier =
+        pack::pack(eligible, &eligible.node.usage.cards, allowed - eligible.health.degraded_cards)
+            .map(scored);
     Some(healthier.filter(|other| other.score >= best.score).unwrap_or(best))
 }
 

@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::health::Health;
 use super::waste::FreeCapacity;
 use super::{Choice, Choices, CycleState, EligibleCards, NodeInfoRef, Placement, cards_of};
-use crate::model::{CardSet, Estimate, Link, Packing, WHOLE};
+use crate::model::{CardSet, Estimate, HostShare, Link, Packing, WHOLE};
 use crate::policy::Weights;
 
 /// No policy can change it: a bind that times out is never the better choice.
@@ -22,29 +22,59 @@ pub struct Terms {
     pub queue: f32,
 }
 
-pub fn with_cards(eligible: &EligibleCards, choices: Choices) -> Placement {
-    let cards = cards_of(&choices);
-    let estimate =
-        eligible.inventory.estimates.iter().find(|estimate| estimate.count == cards.len());
-    let estimated = |term: fn(&Estimate) -> Option<u16>| {
-        Some(f32::from(term(estimate?)?) / f32::from(Estimate::BEST))
-    };
-    let terms = Terms {
-        links: estimated(|by| by.links)
-            .unwrap_or_else(|| choices.iter().map(links).fold(1.0, f32::min)),
-        fragmentation: estimated(|by| by.fragmentation).unwrap_or_else(|| {
-            if eligible.rough { 0.0 } else { fragmentation(eligible, &choices, cards) }
-        }),
-        queue: -eligible.node.queue.cost(),
-        ..node_terms(eligible.node, &eligible.health, cards)
-    };
-    Placement {
-        alternative: eligible.alternative,
-        choices,
-        terms,
-        score: weigh(terms, eligible.cycle),
-        displaces: false,
+/// The terms of some cards, apart from what the pod's CPU and memory add to the node's waste.
+#[derive(Clone, Copy)]
+pub struct CardScore {
+    terms: Terms,
+    /// `None` if the term for fragmentation does not depend on it.
+    waste: Option<WasteChange>,
+}
+
+#[derive(Clone, Copy)]
+struct WasteChange {
+    before: f32,
+    after: FreeCapacity,
+    /// For cards that a hard rule keeps in one group: what large pods lost before, and the slack.
+    in_group: Option<(f32, u16)>,
+}
+
+impl CardScore {
+    pub(super) fn of(eligible: &EligibleCards, choices: &[Choice]) -> Self {
+        let cards = cards_of(choices);
+        let estimate =
+            eligible.inventory.estimates.iter().find(|estimate| estimate.count == cards.len());
+        let estimated = |term: fn(&Estimate) -> Option<u16>| {
+            Some(f32::from(term(estimate?)?) / f32::from(Estimate::BEST))
+        };
+        let fragmentation = estimated(|by| by.fragmentation).or(eligible.rough.then_some(0.0));
+        let terms = Terms {
+            links: estimated(|by| by.links)
+                .unwrap_or_else(|| choices.iter().map(links).fold(1.0, f32::min)),
+            fragmentation: fragmentation.unwrap_or_default(),
+            queue: -eligible.node.queue.cost(),
+            ..node_terms(eligible.node, &eligible.health, cards)
+        };
+        Self {
+            terms,
+            waste: fragmentation.is_none().then(|| WasteChange::of(eligible, choices, cards)),
+        }
     }
+
+    /// The terms and the score for the pod of `cycle`, on the node as it was when the cards were chosen.
+    #[inline]
+    pub fn complete(&self, node: NodeInfoRef, cycle: &CycleState) -> (Terms, f32) {
+        let fragmentation = self
+            .waste
+            .as_ref()
+            .map_or(self.terms.fragmentation, |it| it.term(node, cycle.request.host));
+        let terms = Terms { fragmentation, ..self.terms };
+        (terms, weigh(terms, cycle))
+    }
+}
+
+pub fn with_cards(eligible: &EligibleCards, choices: Choices) -> Placement {
+    let (terms, score) = CardScore::of(eligible, &choices).complete(eligible.node, eligible.cycle);
+    Placement { alternative: eligible.alternative, choices, terms, score, displaces: false }
 }
 
 pub fn without_cards(node: NodeInfoRef, cycle: &CycleState, health: &Health) -> Placement {
@@ -109,37 +139,45 @@ fn links(choice: &Choice) -> f32 {
     ring + 0.005 * mean_link / (mean_link + Link::direct(1).bandwidth() as f32)
 }
 
-/// One half for a placement that adds no waste, a quarter for a card's worth, and more if it takes
-/// up capacity that was going to waste.
-fn fragmentation(eligible: &EligibleCards, choices: &[Choice], cards: CardSet) -> f32 {
-    /// What each card weighs that is left in a group to which a hard rule keeps the pod.
-    const PER_CARD_OF_SLACK: f32 = 300.0;
-    let node = eligible.node;
-    let (before, waste) =
-        FreeCapacity::now(node, eligible.inventory.in_service() - eligible.health.isolated_cards);
-    let mut after = before.with_host(eligible.cycle.request.host);
-    for card in cards.iter() {
-        let load = node.usage.cards[card];
-        let on_it = eligible
-            .request
-            .containers
-            .iter()
-            .zip(choices)
-            .filter(|(_, choice)| choice.cards.meets(CardSet::only(card)));
-        let taken =
-            on_it.fold(load, |taken, (container, _)| taken.with(container.share_of(load.capacity)));
-        after.take(node.waste_model, card, &load, &taken);
-    }
-    let after = after.waste(node);
-    let added = match choices.iter().filter_map(|choice| choice.slack).max() {
-        // The rule says what a large pod can use there, better than the links do.
-        Some(slack) => {
-            let for_large_pods = after.large_pods - before.waste(node).large_pods;
-            after.total() - waste - for_large_pods + PER_CARD_OF_SLACK * (f32::from(slack) - 2.0)
+impl WasteChange {
+    fn of(eligible: &EligibleCards, choices: &[Choice], cards: CardSet) -> Self {
+        let node = eligible.node;
+        let (now, before) = FreeCapacity::now(
+            node,
+            eligible.inventory.in_service() - eligible.health.isolated_cards,
+        );
+        let mut after = now;
+        for card in cards.iter() {
+            let (load, containers) = (node.usage.cards[card], eligible.request.containers.iter());
+            let on_it = containers
+                .zip(choices)
+                .filter(|(_, choice)| choice.cards.meets(CardSet::only(card)));
+            let taken = on_it
+                .fold(load, |taken, (container, _)| taken.with(container.share_of(load.capacity)));
+            after.take(node.waste_model, card, &load, &taken);
         }
-        None => after.total() - waste,
-    };
-    0.5 - 0.5 * added / (added.abs() + WHOLE as f32)
+        let slack = choices.iter().filter_map(|choice| choice.slack).max();
+        Self { before, after, in_group: slack.map(|slack| (now.waste(node).large_pods, slack)) }
+    }
+
+    /// One half for a placement that adds no waste, a quarter for a card's worth, and more if it
+    /// takes up capacity that was going to waste.
+    #[inline]
+    fn term(&self, node: NodeInfoRef, host: HostShare) -> f32 {
+        /// What each card weighs that is left in a group to which a hard rule keeps the pod.
+        const PER_CARD_OF_SLACK: f32 = 300.0;
+        let after = self.after.with_host(host).waste(node);
+        let added = after.total() - self.before;
+        let added = match self.in_group {
+            // The rule says what a large pod can use there, better than the links do.
+            Some((large_pods, slack)) => {
+                added - (after.large_pods - large_pods)
+                    + PER_CARD_OF_SLACK * (f32::from(slack) - 2.0)
+            }
+            None => added,
+        };
+        0.5 - 0.5 * added / (added.abs() + WHOLE as f32)
+    }
 }
 
 fn health(health: &Health, cards: CardSet) -> f32 {
