@@ -17,7 +17,7 @@ use crate::placement::{CycleState, Shortlist};
 const MAX_VERDICTS: usize = 100_000;
 const MAX_REQUESTS: usize = 256;
 /// Fewer nodes than this are evaluated sooner than another thread wakes up.
-const MIN_NODES_IN_PARALLEL: usize = 1500;
+pub const MIN_NODES_IN_PARALLEL: usize = 1500;
 const MIN_NODES_PER_TASK: usize = 256;
 
 /// Most recently used first.

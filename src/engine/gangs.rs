@@ -30,12 +30,14 @@ impl Engine {
         offered: &[&str],
         trials: Trials,
     ) -> Result<(ClusterState, PreFilter), ScheduleError> {
+        let pod = Scheduled::new(uid, cycle, offered, trials);
         for _ in 0..ATTEMPTS {
-            let mut statement = Statement::from(self.view());
-            let pre_filter =
-                statement.pre_filter_with(uid, cycle, offered, trials, Some(&self.failed_plans));
-            let view = ClusterState::clone(&statement);
-            if self.commit(statement).is_ok() {
+            let view = self.view();
+            let (operations, outcome) = view.replan(pod.as_ref(), Some(&self.failed_plans));
+            // A plan changes hundreds of nodes, so it is not tried out on the view first.
+            if self.commit_operations(view, operations.iter()).is_ok() {
+                let view = self.view();
+                let pre_filter = view.pre_filter_after(uid, cycle, pod, trials, outcome);
                 return Ok((view, pre_filter));
             }
         }
@@ -96,10 +98,22 @@ impl Statement {
         failed: Option<&FailedPlans>,
     ) -> PreFilter {
         let pod = Scheduled::new(uid, cycle, offered, trials);
-        let outcome = match &pod {
-            Some(pod) if !self.has_good_plan(pod) => self.replan(pod, failed),
-            _ => Ok(()),
-        };
+        let (operations, outcome) = self.replan(pod.as_ref(), failed);
+        operations.into_iter().for_each(|operation| self.apply(operation));
+        self.pre_filter_after(uid, cycle, pod, trials, outcome)
+    }
+}
+
+impl ClusterState {
+    /// `outcome` is that of [`Self::replan`], whose operations have been applied.
+    fn pre_filter_after(
+        &self,
+        uid: &Uid,
+        cycle: &CycleState,
+        pod: Option<Scheduled>,
+        trials: Trials,
+        outcome: Result<(), Refusal>,
+    ) -> PreFilter {
         let outcome = outcome.and_then(|()| {
             let since = |pod: &Scheduled| Some(self.ledger.gang_plan(&pod.member.gang.name)?.since);
             pod.as_ref().map_or(Ok(()), |pod| self.ensure_all_seen(pod, since(pod)))
@@ -128,55 +142,67 @@ impl Statement {
         }
     }
 
-    fn replan(&mut self, pod: &Scheduled, failed: Option<&FailedPlans>) -> Result<(), Refusal> {
-        let gang = &pod.member.gang;
-        let (generation, has_begun) = (self.ledger.log.generation(), self.has_begun(gang, pod.uid));
+    /// The operations that give the pod's gang a good plan, and why it can have none.
+    fn replan(
+        &self,
+        pod: Option<&Scheduled>,
+        failed: Option<&FailedPlans>,
+    ) -> (Vec<Operation>, Result<(), Refusal>) {
+        let Some(pod) = pod.filter(|pod| !self.has_good_plan(pod)) else {
+            return (Vec::new(), Ok(()));
+        };
+        let (gang, has_begun) = (&pod.member.gang, self.has_begun(&pod.member.gang, pod.uid));
         // A member that the scheduler has never shown us may fit nowhere, so nothing is held yet.
         let planned = self.ensure_all_seen(pod, None).and_then(|()| match failed {
             Some(failed) => failed.plan(self, pod),
             None => self.plan_gang(pod),
         });
-        match &planned {
-            Ok(Plan { unplanned, .. }) => {
-                let (members, shapes, unplanned) =
-                    (gang.members.len(), gang.shapes.len(), *unplanned);
-                let starts_in_order = pod.cycle.request.membership.starts_in_order;
+        match planned {
+            Ok(Plan { holds, displaced, unplanned }) => {
                 let basis = PlanBasis {
-                    generation,
-                    members,
-                    shapes,
+                    generation: self.ledger.log.generation(),
+                    members: gang.members.len(),
+                    shapes: gang.shapes.len(),
                     unplanned,
                     has_begun,
-                    starts_in_order,
+                    starts_in_order: pod.cycle.request.membership.starts_in_order,
                 };
-                self.apply(Operation::StartPlan { gang: gang.name.clone(), hard: pod.hard, basis })
+                let mut operations =
+                    vec![Operation::StartPlan { gang: gang.name.clone(), hard: pod.hard, basis }];
+                operations.extend(
+                    displaced.into_iter().map(|rank| Operation::Release(Owner::Rank(rank))),
+                );
+                operations.extend(
+                    holds.into_iter().map(|(node, hold)| Operation::Hold(node, hold.into())),
+                );
+                (operations, Ok(()))
             }
-            Err(_) if self.ledger.gang_plan(&gang.name).is_none() => {}
+            Err(refusal) if self.ledger.gang_plan(&gang.name).is_none() => {
+                (Vec::new(), Err(refusal))
+            }
             // A gang that has begun keeps its holds, so that it can finish when the obstacle is gone.
-            Err(_) if pod.hard && has_begun => self.release_unoffered(pod),
-            Err(_) => self.apply(Operation::DropPlan(gang.name.clone())),
+            Err(refusal) if pod.hard && has_begun => (self.release_unoffered(pod), Err(refusal)),
+            Err(refusal) => (vec![Operation::DropPlan(gang.name.clone())], Err(refusal)),
         }
-        let Plan { holds, displaced, .. } = planned?;
-        displaced.into_iter().for_each(|rank| self.apply(Operation::Release(Owner::Rank(rank))));
-        holds.into_iter().for_each(|(node, hold)| self.place(&node, hold));
-        Ok(())
     }
 
     /// Planned holds for pods like this one are of no use where the scheduler would not put it.
-    fn release_unoffered(&mut self, pod: &Scheduled) {
+    fn release_unoffered(&self, pod: &Scheduled) -> Vec<Operation> {
         let offered: foldhash::HashSet<&str> = pod.offered.iter().copied().collect();
         let gang = &pod.member.gang;
-        for member in gang.members.iter().filter(|it| it.signature() == Some(pod.signature())) {
-            let node = self.ledger.planned_node(&gang.name, member.rank);
-            if node.is_some_and(|node| !offered.contains(node.as_str())) {
-                let rank = GangRank { gang: gang.name.clone(), rank: member.rank };
-                self.apply(Operation::Release(Owner::Rank(rank)));
-            }
-        }
+        let alike = gang.members.iter().filter(|it| it.signature() == Some(pod.signature()));
+        let unoffered = alike.filter(|it| {
+            self.ledger
+                .planned_node(&gang.name, it.rank)
+                .is_some_and(|node| !offered.contains(node.as_str()))
+        });
+        unoffered
+            .map(|it| {
+                Operation::Release(Owner::Rank(GangRank { gang: gang.name.clone(), rank: it.rank }))
+            })
+            .collect()
     }
-}
 
-impl ClusterState {
     /// Whether the pod's rank has a planned hold that it can take, in a plan that is up to date.
     fn has_good_plan(&self, pod: &Scheduled) -> bool {
         let (ledger, gang) = (&self.ledger, &pod.member.gang);

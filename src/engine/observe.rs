@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{Dependency, Engine, PodUpdate};
 use crate::ledger::{ClusterEvent, Departure, Time};
 use crate::model::{
-    Allowance, BoundPod, FaultReport, LinkMatrix, Membership, Node, NodeName, Request, Uid,
+    Allowance, BoundPod, CardId, FaultReport, LinkMatrix, Membership, Node, NodeName, Request, Uid,
     Workload,
 };
 use crate::policy::Policies;
@@ -89,6 +89,10 @@ impl Engine {
 
     pub fn recall_rejections(&self, node: &NodeName, count: u32, ago: Duration) {
         self.lock().ledger.recall_rejections(node, count, ago);
+    }
+
+    pub fn set_lost_cards(&self, node: &NodeName, lost: Vec<CardId>) {
+        self.lock().ledger.set_lost_cards(node, lost);
     }
 
     pub fn backdate_mismatch(&self, node: &NodeName, age: Duration) {

@@ -5,6 +5,7 @@ use std::hash::BuildHasher;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
+use rayon::prelude::*;
 
 use super::ClusterState;
 use crate::ledger::{Choice, ClusterEvent, Generation, Hold, NodeInfo, Owner, Trials};
@@ -202,7 +203,8 @@ impl ClusterState {
         };
         let recount =
             |info: &NodeInfo| info.has_tentative_holds.then(|| Box::new(info.tally(counts)));
-        let usages: Vec<Option<Box<Usage>>> = nodes.iter().map(|(_, info)| recount(info)).collect();
+        let usages: Vec<Option<Box<Usage>>> =
+            nodes.par_iter().with_min_len(1000).map(|(_, info)| recount(info)).collect();
         let unlabelled = Labels::default();
         let candidates = nodes.iter().zip(&usages).map(|((_, info), usage)| {
             let members = placed.get(info.name.as_str()).map_or(&[][..], |members| members);

@@ -1,5 +1,8 @@
 //! kube-scheduler's cycle for one pod: filter, prioritize, and the steps of a bind.
 
+use rayon::prelude::*;
+
+use super::fit_cache::MIN_NODES_IN_PARALLEL;
 use super::offered::Offered;
 use super::pods::PodUpdate;
 use super::ranking::{self, NodeScore};
@@ -165,8 +168,11 @@ impl Engine {
         let (view, pre_filter) = self.pre_filter(&pod.uid, cycle, nodes, Trials::Ignored)?;
         let evaluate =
             |node: &&str| view.evaluate(&pod.uid, cycle, &pre_filter, Trials::Ignored, node);
-        let verdicts =
-            nodes.iter().map(evaluate).map(|verdict| verdict.map(|it| NodeScore::from(&it)));
-        Ok(verdicts.map(|verdict| read(verdict.as_ref().copied())).collect())
+        let score = |node| evaluate(node).map(|it| NodeScore::from(&it));
+        let verdicts: Vec<_> = match nodes.len() < MIN_NODES_IN_PARALLEL {
+            true => nodes.iter().map(score).collect(),
+            false => nodes.par_iter().map(score).collect(),
+        };
+        Ok(verdicts.iter().map(|verdict| read(verdict.as_ref().copied())).collect())
     }
 }

@@ -8,6 +8,7 @@ use imbl::Vector;
 use super::{ClusterState, Engine};
 use crate::ledger::{ClusterEvent, Generation, Hold, Operation, Purpose, ScheduleError};
 use crate::model::{NodeName, Uid};
+use crate::policy::Policies;
 
 /// A copy of the cluster, and the operations that were applied to it. A clone is a checkpoint:
 /// to roll back, go on with the clone. Nothing reaches the engine before [`Engine::commit`].
@@ -60,6 +61,25 @@ impl Engine {
         &self,
         Statement { state, operations, seen }: Statement,
     ) -> Result<(), ScheduleError> {
+        self.commit_since(seen, &state.policies, operations.iter())
+    }
+
+    /// As [`Self::commit`], for operations that were worked out on this view and not applied to it.
+    pub(super) fn commit_operations<'a>(
+        &self,
+        view: ClusterState,
+        operations: impl Iterator<Item = &'a Operation>,
+    ) -> Result<(), ScheduleError> {
+        self.commit_since(view.ledger.log.generation(), &view.policies, operations)
+    }
+
+    fn commit_since<'a>(
+        &self,
+        seen: Generation,
+        policies: &Policies,
+        operations: impl Iterator<Item = &'a Operation>,
+    ) -> Result<(), ScheduleError> {
+        let operations: Vec<&Operation> = operations.collect();
         if operations.is_empty() {
             return Ok(());
         }
@@ -84,8 +104,8 @@ impl Engine {
             Operation::StartPlan { gang, .. } => pods.groups.contains(gang),
             _ => true,
         };
-        match operations.iter().all(is_still_wanted) {
-            true => ledger.commit(&operations, &state.policies),
+        match operations.iter().copied().all(is_still_wanted) {
+            true => ledger.commit(operations, policies),
             false => Err(ScheduleError::Conflict),
         }
     }

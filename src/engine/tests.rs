@@ -107,7 +107,7 @@ fn a_denied_member_keeps_its_cards_through_discarded_trials_but_not_for_ever() {
         ["red-0", "red-1", "rival"].map(|name| pending(engine, name));
     engine.start_trial(&pod, &request, "oak").unwrap();
     engine.forget(&engine.assume(&pod, &request, "oak", Trials::Counted).unwrap());
-    for (second, is_kept) in [(1, true), (59, true), (61, false)] {
+    for (second, is_kept) in [(1, true), (2, true), (3, true), (4, true), (59, true), (61, false)] {
         engine.tick(Time::from_secs(second));
         engine.start_trial(&pod, &request, "oak").unwrap();
         engine.discard_trial(&pod.uid);

@@ -18,6 +18,7 @@ mod node_info;
 mod nodes;
 mod nominations;
 mod observe;
+mod owners;
 mod queue;
 mod quota;
 mod trial;
@@ -51,7 +52,7 @@ pub struct Ledger {
     last_end: Option<Time>,
     nodes: nodes::Nodes,
     /// An owner has at most one hold.
-    node_of: HashMap<Owner, NodeName>,
+    node_of: owners::NodeOfOwner,
     /// The nodes that can change by time alone.
     timed: OrdSet<NodeName>,
     rounds: trial::Rounds,

@@ -6,7 +6,8 @@ use super::{Card, CardSet, CardType, Grant, Load, MAX_CARDS, Rules, Share, Strin
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Inventory {
     kind: CardType,
-    cards: Vec<Card>,
+    /// Shared, since each write to a node copies the node.
+    cards: Arc<[Card]>,
     in_service: CardSet,
     /// The cards that belong to no pool.
     named: CardSet,
@@ -72,7 +73,7 @@ impl Inventory {
             kind,
             size: cards.len(),
             is_partial: false,
-            cards,
+            cards: cards.into(),
             in_service,
             named,
             rules: None,
@@ -142,7 +143,7 @@ impl Inventory {
 
     /// `edit` must leave each card's id, index and pool alone.
     pub fn amend(&mut self, edit: impl FnMut(&mut Card)) {
-        self.cards.iter_mut().for_each(edit);
+        Arc::make_mut(&mut self.cards).iter_mut().for_each(edit);
         self.in_service = self.matching(|card| card.outage.is_none());
     }
 }
