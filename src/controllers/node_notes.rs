@@ -1,6 +1,6 @@
 //! Node annotations that keep across a restart what no other object says of a node.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,12 +13,15 @@ use crate::engine::Engine;
 use crate::k8s::api::{Api, concurrently};
 use crate::k8s::objects::{Node, Object};
 use crate::ledger::NodeInfo;
+use crate::model::MAX_CARDS;
 use crate::sync::Store;
+use crate::text::comma_list;
 
 const MISMATCH: &str = "toposched.io/allocatable-mismatch";
 const STRAY_CALL: &str = "toposched.io/unserved-pod";
 const REJECTIONS: &str = "toposched.io/rejected-pods";
-const KEYS: [&str; 3] = [MISMATCH, STRAY_CALL, REJECTIONS];
+pub const MISSING_CARDS: &str = "toposched.io/missing-cards";
+const KEYS: [&str; 4] = [MISMATCH, STRAY_CALL, REJECTIONS, MISSING_CARDS];
 /// Each value is a fact, this word, and a time.
 const SINCE: &str = " since ";
 
@@ -35,7 +38,9 @@ fn wanted(info: &NodeInfo) -> Notes {
         info.known_mismatch().map(|it| (MISMATCH, format!("{} of {}", it.offered, it.registered)));
     let stray_call = info.expects_stray_call().then(|| (STRAY_CALL, "deleted".into()));
     let rejections = (info.rejections() > 0).then(|| (REJECTIONS, info.rejections().to_string()));
-    [mismatch, stray_call, rejections].into_iter().flatten().collect()
+    let lost = Vec::from_iter(info.lost_cards().map(|id| &**id).collect::<BTreeSet<_>>());
+    let missing = (!lost.is_empty()).then(|| (MISSING_CARDS, lost.join(",")));
+    [mismatch, stray_call, rejections, missing].into_iter().flatten().collect()
 }
 
 /// For a node that this process sees for the first time. From then on the ledger knows best.
@@ -50,6 +55,9 @@ pub fn adopt(engine: &Engine, node: &Node, now: Timestamp) {
     }
     if let Some(count @ 1..) = notes.get(REJECTIONS).and_then(|count| count.parse().ok()) {
         engine.recall_rejections(name, count, age_of(REJECTIONS));
+    }
+    if let Some(ids) = notes.get(MISSING_CARDS) {
+        engine.set_lost_cards(name, comma_list(ids).take(MAX_CARDS).map(Into::into).collect());
     }
     if let Some(noted) = notes.get(MISMATCH)
         && engine.node(name).is_some_and(|info| wanted(&info).get(MISMATCH) == Some(noted))

@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::NodeInfo;
-use crate::model::{CardId, Fault, FaultReport, FaultScope, Inventory, Origin, amounts_of};
+use super::{Hold, Ledger, NodeInfo};
+use crate::model::{
+    CardId, Fault, FaultReport, FaultScope, Inventory, NodeName, Origin, amounts_of,
+};
 
 const SOURCE: &str = "inventory";
 
@@ -21,23 +23,27 @@ impl NodeInfo {
         }
     }
 
-    /// After a restart, only the record of a pod still tells of such a card.
+    /// Those that the node has listed before.
+    pub fn lost_cards(&self) -> impl Iterator<Item = &CardId> {
+        let shrunk = self
+            .inventory()
+            .filter(|it| !it.is_partial && it.of_pool(None).len() < self.known_cards.len());
+        shrunk
+            .into_iter()
+            .flat_map(|inventory| self.known_cards.iter().filter(|id| inventory.card(id).is_none()))
+    }
+
+    /// A pod's record also tells of a card that went while we were not running.
     pub(super) fn review_missing_cards(&mut self) {
-        let missing: BTreeSet<&CardId> = (self.whole_inventory().into_iter())
-            .flat_map(|inventory| {
-                let holds = self.holds.iter().filter(|hold| {
-                    hold.is_bound() && hold.card_type.as_ref() == Some(inventory.kind())
-                });
-                // Grants with no amounts are another plugin's reading of the same pod.
-                let grants =
-                    holds.flat_map(|hold| &hold.grants).filter(|it| amounts_of([*it]) != [0; 2]);
-                let has_shrunk = inventory.of_pool(None).len() < self.known_cards.len();
-                let known = self.known_cards.iter().filter(move |_| has_shrunk);
-                known
-                    .chain(grants.map(|grant| &grant.card))
-                    .filter(|id| inventory.card(id).is_none())
-            })
-            .collect();
+        let mut missing = BTreeSet::new();
+        if let Some(inventory) = self.whole_inventory() {
+            let is_of_plugin =
+                |hold: &&Hold| hold.is_bound() && hold.card_type.as_ref() == Some(inventory.kind());
+            let grants = self.holds.iter().filter(is_of_plugin).flat_map(|hold| &hold.grants);
+            // Grants with no amounts are another plugin's reading of the same pod.
+            let held = grants.filter(|it| amounts_of([*it]) != [0; 2]).map(|grant| &grant.card);
+            missing.extend(held.filter(|id| inventory.card(id).is_none()).chain(self.lost_cards()));
+        }
         let fault = |id: &CardId| {
             Fault::isolating("CardMissing", FaultScope::MissingCard { id: id.clone() })
         };
@@ -51,5 +57,20 @@ impl NodeInfo {
     /// An empty list says more of the plugin than of the cards.
     fn whole_inventory(&self) -> Option<&Inventory> {
         self.inventory().filter(|it| !it.is_partial && !it.of_pool(None).is_empty())
+    }
+}
+
+impl Ledger {
+    /// The node has had these cards besides those that it lists now, and no others.
+    pub fn set_lost_cards(&mut self, node: &NodeName, lost: Vec<CardId>) {
+        self.update(node, |info| {
+            let listed = info
+                .inventory()
+                .into_iter()
+                .flat_map(Inventory::cards)
+                .filter(|card| card.pool.is_none());
+            let ids: BTreeSet<CardId> = listed.map(|card| card.id.clone()).chain(lost).collect();
+            info.known_cards = ids.into_iter().collect();
+        });
     }
 }

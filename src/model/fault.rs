@@ -173,12 +173,11 @@ impl FaultReport {
             FaultScope::Nic { nic, cards } => {
                 let names = self.nics.get(nic).into_iter().flatten();
                 let name = names.into_iter().find(|name| !name.is_empty());
-                let name = name.map_or("a NIC".into(), |name| format!("NIC {}", printable(name)));
-                let indices = some_of(cards.iter().map(u32::to_string), 16);
-                match cards.len() {
-                    0 => name,
-                    1 => format!("{name}, which card {indices} uses"),
-                    _ => format!("{name}, which cards {indices} use"),
+                let name = name.map(|name| format!(" {}", printable(name))).unwrap_or_default();
+                match some_of(cards.iter().map(u32::to_string), 16) {
+                    cards if !cards.is_empty() => format!("the NIC{name} of cards {cards}"),
+                    _ if name.is_empty() => "a NIC".into(),
+                    _ => format!("the NIC{name}"),
                 }
             }
         }

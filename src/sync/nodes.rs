@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::{Syncer, TopologyConfig};
-use crate::controllers::node_notes;
+use crate::controllers::node_notes::{self, MISSING_CARDS};
 use crate::device::faults::on_node;
 use crate::device::hami::NodeLock;
 use crate::device::{self, Codecs, DeviceInfo, NodeData, NodeReading};
@@ -124,17 +124,20 @@ impl Syncer {
         // Outside the selector the totals may be another instance's, unless the node has only just left.
         let owns_totals = !in_doubt && (node.closed != Some(ClosedReason::NotManaged) || was_ours);
         let totals = Some(&totals).filter(|_| owns_totals && self.options.publish_capacity);
-        self.store
-            .node_statuses
-            .entry(name.clone())
-            .or_default()
-            .update(data.node, is_ours, totals);
+        let mut status = self.store.node_statuses.entry(name.clone()).or_default();
+        let was_missing = status.notes.as_ref().is_some_and(|it| it.contains_key(MISSING_CARDS));
+        status.update(data.node, is_ours, totals);
+        drop(status);
         self.binder.set_node(name, is_ours.then(|| NodeLock::of(data.node)));
 
         let mismatch = matrix.and_then(|fit| fit.mismatch);
         let mismatch =
             mismatch.map(|error| format!("{KEY}: {error}; the matrix is passed over there"));
         let is_changed = self.engine.set_node(name, node, links, data_error.or(mismatch.clone()));
+        // An operator removes the annotation to say that the cards are gone for good.
+        if was_missing && data.node.annotation(MISSING_CARDS).is_none() {
+            self.engine.set_lost_cards(name, Vec::new());
+        }
         if is_ours && !was_ours {
             node_notes::adopt(&self.engine, data.node, self.api.now());
         }

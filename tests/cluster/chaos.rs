@@ -199,9 +199,10 @@ async fn delete_unserved(api: &Api, kubelet: &Kubelet) {
         pods
     };
     for _ in 0..50 {
-        if unserved().await.is_empty() {
-            sleep(Duration::from_millis(100)).await;
+        if !unserved().await.is_empty() {
+            break;
         }
+        sleep(Duration::from_millis(100)).await;
     }
     for pod in unserved().await.iter().take(3) {
         api.delete_all(&format!("{PODS}?fieldSelector=metadata.name={}", name(pod))).await;
@@ -257,6 +258,10 @@ async fn churn(
         }
         // After the list, so that no pod is deleted before its mounts are checked.
         checker::check_cards(api, &kubelet.mounts()).await;
+        // As docs/hand-over.md says, such a call costs the next pod, and only that one.
+        for node in kubelet.take_late_calls() {
+            *losses.borrow_mut().entry(node).or_default() += 1;
+        }
         let rejected = live.iter().filter(|pod| pod["status"]["phase"] == "Failed");
         for pod in rejected.clone() {
             let mut losses = losses.borrow_mut();

@@ -104,7 +104,7 @@ async fn hostile_text_stays_text() {
     page.expect("#pending", &format!("The scheduler last said: {MARKUP}")).await;
     page.expect(
         "#node",
-        &format!("Fault <b>7</b> (isolating) on the NIC of cards 0: {MARKUP}?www"),
+        &format!("Fault <b>7</b> (isolating) on the NIC hrn5_1 of cards 0: {MARKUP}?www"),
     )
     .await;
     page.expect("#node table", &format!("default/{MARKUP}")).await;

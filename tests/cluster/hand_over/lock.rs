@@ -90,7 +90,7 @@ async fn the_checker_catches_a_swap_when_nothing_takes_the_lock() {
         )
         .await;
     }
-    bed.wait_until_pod_is_seen("bee").await;
+    eventually("the kubelet to see both", async || bed.kubelet.has_seen("bee")).await;
     bed.kubelet.behaviour.send_modify(|kubelet| kubelet.stalled.clear());
     bed.running("bee").await;
     // ant's admission fails on its drained entry, which the checker would report first.

@@ -50,9 +50,14 @@ async fn an_unhealthy_card_a_missing_card_a_condition_and_an_unready_node_all_ev
 
     bed.api.annotate_node("n4", REGISTER, json!(cards("n4", 1, 16_000)).to_string()).await;
     bed.api.expect_event("n4", "fault CardMissing on card n4-1").await;
-    set_health(&bed, "n4", 2, &[]).await;
-    eventually("its return", async || bed.extender.api("nodes/n4").await["faults"] == json!([]))
-        .await;
+    let note = "toposched.io/missing-cards";
+    eventually("a note", async || {
+        annotation(&bed.api.get(&format!("{NODES}/n4")).await, note).is_some()
+    })
+    .await;
+    assert!(status(&bed).contains("n4: Isolating fault CardMissing on card n4-1"));
+    bed.api.annotate_node("n4", note, Value::Null).await;
+    eventually("its end", async || bed.extender.api("nodes/n4").await["faults"] == json!([])).await;
     bed.finish().await;
 }
 
@@ -112,7 +117,7 @@ async fn a_nic_fault_shows_the_cards_that_the_topology_puts_behind_it() {
     bed.report_faults("oak", &nic_fault("21000024", "SeparateDPU", &[1])).await;
     let cards = async || bed.extender.ledger().await[0]["faults"][0]["faults"][0]["cards"].take();
     eventually("the NIC's own card", async || cards().await == json!([0])).await;
-    assert!(status(&bed).contains("on NIC hrn5_1, which card 0 uses"));
+    assert!(status(&bed).contains("on the NIC hrn5_1 of cards 0"));
     bed.finish().await;
 }
 
