@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::file::{Maybe, set};
 use crate::model::FaultLevel;
+use crate::text::quoted;
 use crate::yaml::AnyCase;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -35,6 +36,20 @@ pub(super) struct ConditionChanges {
     affects: Maybe<Affects>,
     /// An ErrorCode in its message is an XID.
     code_is_xid: Option<bool>,
+}
+
+/// The number of an XID, as in 79 or XID79.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub(super) struct Xid(pub u16);
+
+impl TryFrom<String> for Xid {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let number = text.to_uppercase().trim_start_matches("XID").trim().parse();
+        number.map(Self).map_err(|_| format!("{} is not an XID, such as 79", quoted(&text)))
+    }
 }
 
 impl Default for ConditionRule {

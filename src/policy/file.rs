@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::{Deserializer, Error, Visitor};
 use serde_saphyr::Spanned;
 
-use super::conditions::ConditionChanges;
+use super::conditions::{ConditionChanges, Xid};
 use super::{Action, Audience, Delay, Policy};
 use crate::model::{FaultLevel, Packing};
 use crate::text::quoted;
@@ -104,7 +104,7 @@ struct FaultChanges {
     /// The node conditions that are faults, by type. Only at the top level of the file.
     conditions: Option<BTreeMap<String, Maybe<ConditionChanges>>>,
     /// The level of each XID that a node condition names. Only at the top level of the file.
-    xids: Option<BTreeMap<u16, AnyCase<FaultLevel>>>,
+    xids: Option<BTreeMap<Xid, AnyCase<FaultLevel>>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -207,7 +207,7 @@ impl Changes {
             }
             let codes = changes.codes.iter().flatten();
             rules.codes.extend(codes.map(|(code, action)| (code.to_uppercase().into(), action.0)));
-            rules.xids.extend(changes.xids.iter().flatten().map(|(&xid, level)| (xid, level.0)));
+            rules.xids.extend(changes.xids.iter().flatten().map(|(xid, level)| (xid.0, level.0)));
             for (kind, change) in changes.conditions.iter().flatten() {
                 let known = rules.conditions.keys().find(|it| it.eq_ignore_ascii_case(kind));
                 let rule = rules.conditions.entry(known.unwrap_or(kind).clone()).or_default();

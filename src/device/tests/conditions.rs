@@ -107,6 +107,15 @@ fn the_policy_changes_the_level_of_a_condition_and_of_an_xid() {
 }
 
 #[test]
+fn an_xid_may_be_written_as_the_events_name_it() {
+    let fault = condition("AcceleratedHardwareReady", "False", "NvidiaXID79Error", "");
+    let read = faults_under("faults: {xids: {Xid79: notice}}", json!({}), fault);
+    assert_eq!(read, ["Notice XID79 on the node"]);
+    let error = Policies::parse("faults: {xids: {ecc: notice}}").unwrap_err().to_string();
+    assert!(error.contains("is not an XID, such as 79"), "{error}");
+}
+
+#[test]
 fn a_driver_upgrade_isolates_only_while_it_is_under_way() {
     let read =
         |state| faults_under("", json!({"nvidia.com/gpu-driver-upgrade-state": state}), json!([]));
