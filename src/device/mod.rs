@@ -227,7 +227,7 @@ impl Codecs {
         let codec = self.0.iter().find(|codec| *codec.plugin() == inventory.kind().plugin)?;
         let grants = codec.record(pod)?.ok()?.grants;
         // Some inventories list only the unused cards, and a pool only the healthy ones.
-        let is_complete = !inventory.is_partial && !inventory.of_pool(None).is_empty();
+        let is_complete = inventory.is_complete();
         let is_lost = |grant: &&Grant| is_complete && inventory.card(&grant.card).is_none();
         let lost = grants
             .iter()

@@ -35,7 +35,8 @@ impl Engine {
             let view = self.view();
             let (operations, outcome) = view.replan(pod.as_ref(), Some(&self.failed_plans));
             // A plan changes hundreds of nodes, so it is not tried out on the view first.
-            if self.commit_operations(view, operations.iter()).is_ok() {
+            let seen = view.ledger.log.generation();
+            if self.commit_since(seen, &view.policies, operations.iter()).is_ok() {
                 let view = self.view();
                 let pre_filter = view.pre_filter_after(uid, cycle, pod, trials, outcome);
                 return Ok((view, pre_filter));

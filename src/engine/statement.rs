@@ -64,16 +64,8 @@ impl Engine {
         self.commit_since(seen, &state.policies, operations.iter())
     }
 
-    /// As [`Self::commit`], for operations that were worked out on this view and not applied to it.
-    pub(super) fn commit_operations<'a>(
-        &self,
-        view: ClusterState,
-        operations: impl Iterator<Item = &'a Operation>,
-    ) -> Result<(), ScheduleError> {
-        self.commit_since(view.ledger.log.generation(), &view.policies, operations)
-    }
-
-    fn commit_since<'a>(
+    /// As [`Self::commit`], for operations that were worked out on a view and not applied to it.
+    pub(super) fn commit_since<'a>(
         &self,
         seen: Generation,
         policies: &Policies,

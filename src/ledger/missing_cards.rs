@@ -54,9 +54,8 @@ impl NodeInfo {
         );
     }
 
-    /// An empty list says more of the plugin than of the cards.
     fn whole_inventory(&self) -> Option<&Inventory> {
-        self.inventory().filter(|it| !it.is_partial && !it.of_pool(None).is_empty())
+        self.inventory().filter(|it| it.is_complete())
     }
 }
 

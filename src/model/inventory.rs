@@ -91,6 +91,16 @@ impl Inventory {
         &self.cards
     }
 
+    /// The card that an operator or a fault report means by this id or index.
+    pub fn card_called(&self, name: &str) -> Option<&Card> {
+        self.cards().iter().find(|card| card.is_called(name))
+    }
+
+    /// Whether a card that is not listed is gone. An empty list says more of the plugin than of the cards.
+    pub fn is_complete(&self) -> bool {
+        !self.is_partial && !self.of_pool(None).is_empty()
+    }
+
     pub fn in_service(&self) -> CardSet {
         self.in_service
     }

@@ -160,11 +160,10 @@ impl Recoverer {
     /// A budget that refused halfway would cost the job its sound pods, and leave it the faulty one.
     pub(super) async fn may_all_go(&self, Round { victims, .. }: &Round) -> Result<bool, ApiError> {
         let Some((first, _)) = victims.first() else { return Ok(false) };
-        let uids: Vec<&Uid> = victims.iter().map(|(pod, _)| &pod.uid).collect();
         // A budget does not keep a pod that has failed, and a dry run says all about a single one.
         let view = self.app.engine.view();
-        let uids =
-            Vec::from_iter(uids.into_iter().filter(|uid| view.ledger.hold_of_pod(uid).is_some()));
+        let uids = victims.iter().map(|(pod, _)| &pod.uid);
+        let uids: Vec<&Uid> = uids.filter(|uid| view.ledger.hold_of_pod(uid).is_some()).collect();
         let mut may_go = uids.len() < 2
             || self.app.api.budgets(&first.namespace).await?.iter().all(|it| it.allows(&uids));
         for (pod, _) in victims {

@@ -11,6 +11,7 @@ use sha2::{Digest, Sha256};
 use crate::app::App;
 use crate::controllers::Controller;
 use crate::device::hardware::ASCEND;
+use crate::engine::ClusterState;
 use crate::k8s::ApiError;
 use crate::k8s::api::edit_config_map;
 use crate::k8s::objects::{self, Object, Pod, Strings};
@@ -45,6 +46,7 @@ impl ResetConfigs {
     /// `earlier` is `None` if this process has not seen the job whole before.
     async fn note_placement(
         &self,
+        view: &ClusterState,
         pods: &[Pod],
         earlier: Option<&HashSet<Uid>>,
     ) -> Result<(), ApiError> {
@@ -53,12 +55,7 @@ impl ResetConfigs {
                 .filter_map(|pod| Some(pod.metadata.creation_timestamp.as_ref()?.0.as_second()))
         };
         let has_cards = |pod: &&Pod| {
-            self.app
-                .engine
-                .view()
-                .ledger
-                .hold_of_pod(&pod.reference().uid)
-                .is_some_and(|it| it.1.has_cards())
+            view.ledger.hold_of_pod(&pod.reference().uid).is_some_and(|it| it.1.has_cards())
         };
         let Some(pod) = pods.iter().find(has_cards) else { return Ok(()) };
         let (replaces_pods, now) =
@@ -109,7 +106,7 @@ impl Controller for ResetConfigs {
             if !is_whole || earlier.is_some_and(|earlier| uids.is_subset(earlier)) {
                 continue;
             }
-            match self.note_placement(&pods, earlier).await {
+            match self.note_placement(&view, &pods, earlier).await {
                 Ok(()) | Err(ApiError::Rejected(_)) => drop(self.placed.insert(job, uids)),
                 Err(_) => {}
             }

@@ -118,9 +118,10 @@ pub async fn spend(api: &dyn Api, job: &str) -> Result<(), ApiError> {
 
 async fn edit(api: &dyn Api, mut change: impl FnMut(&mut Counts)) -> Result<(), ApiError> {
     edit_config_map(api, (NAMESPACE, NAME), |data| {
-        let mut counts = read(data);
+        let old = read(data);
+        let mut counts = old.clone();
         change(&mut counts);
-        let text = serde_json::to_string(&counts).ok().filter(|_| counts != read(data))?;
+        let text = serde_json::to_string(&counts).ok().filter(|_| counts != old)?;
         Some([(KEY.into(), text)].into())
     })
     .await

@@ -109,7 +109,7 @@ impl Reader<'_> {
     fn scopes(&self, entry: &str) -> Vec<FaultScope> {
         let is_network = self.rule.affects == Affects::Network;
         let of_card = |name: &str| {
-            let card = self.inventory.cards().iter().find(|card| card.is_called(name))?.index;
+            let card = self.inventory.card_called(name)?.index;
             Some(if is_network {
                 FaultScope::CardNetwork { card }
             } else {

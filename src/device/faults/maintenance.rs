@@ -36,7 +36,7 @@ pub fn read(node: &Node, inventory: &Inventory) -> (Vec<Fault>, Option<String>) 
     }
     let named = inventory.cards().iter().filter(|card| names.iter().any(|it| card.is_called(it)));
     let faults = named.map(|card| fault(FaultScope::Card { card: card.index })).collect();
-    let stray = names.iter().find(|it| !inventory.cards().iter().any(|card| card.is_called(it)));
+    let stray = names.iter().find(|it| inventory.card_called(it).is_none());
     let stray = stray.map(|it| format!("{CARDS}: no card has the id or index {}", quoted(it)));
     (faults, stray.or(mistake))
 }

@@ -104,7 +104,7 @@ impl Nvidia {
             }
         }
         let mut found = Registration::new(Inventory::new(PLUGIN.kind(""), cards)?);
-        let is_stray = |name: &&str| !found.inventory.cards().iter().any(|it| it.is_called(name));
+        let is_stray = |name: &&str| found.inventory.card_called(name).is_none();
         found.data_error = (cordoned.into_iter().find(is_stray))
             .map(|name| format!("{CORDON}: no card has the id or index {}", quoted(name)));
         match node.annotation(PAIR_SCORES).map(PairScores::parse) {
