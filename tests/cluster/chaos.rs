@@ -258,10 +258,6 @@ async fn churn(
         }
         // After the list, so that no pod is deleted before its mounts are checked.
         checker::check_cards(api, &kubelet.mounts()).await;
-        // As docs/hand-over.md says, such a call costs the next pod, and only that one.
-        for node in kubelet.take_late_calls() {
-            *losses.borrow_mut().entry(node).or_default() += 1;
-        }
         let rejected = live.iter().filter(|pod| pod["status"]["phase"] == "Failed");
         for pod in rejected.clone() {
             let mut losses = losses.borrow_mut();

@@ -57,8 +57,6 @@ struct Shared {
     residents: HashSet<String>,
     /// The names of the pods that the watch has shown.
     seen: HashSet<String>,
-    /// The node of each call for a deleted pod that came after the pod's turn.
-    late_calls: Vec<String>,
     /// The nodes that run a real plugin.
     managers: HashMap<String, DeviceManager>,
 }
@@ -82,10 +80,6 @@ impl Kubelet {
 
     pub fn has_seen(&self, pod: &str) -> bool {
         self.shared.lock().unwrap().seen.contains(pod)
-    }
-
-    pub fn take_late_calls(&self) -> Vec<String> {
-        std::mem::take(&mut self.shared.lock().unwrap().late_calls)
     }
 
     /// The next pod of this name has its devices already, so no plugin is called for it.
@@ -195,19 +189,6 @@ impl Admitter {
         }
     }
 
-    /// Whether the pod is gone, and was bound longer ago than the 10 s for which it kept its turn.
-    async fn is_late_call(&self, pod: &Value) -> bool {
-        let bound =
-            super::annotation(pod, "hami.io/bind-time").and_then(|at| at.parse::<i64>().ok());
-        let is_same = |found: Value| found["metadata"]["uid"] == pod["metadata"]["uid"];
-        bound.is_some_and(|at| Timestamp::now().as_second() - at >= 10)
-            && !self
-                .api
-                .send("GET", &format!("{}/{}", super::PODS, name(pod)), None)
-                .await
-                .is_ok_and(is_same)
-    }
-
     /// The pod may have been deleted by now: the kubelet does not read it again.
     async fn add(&mut self, pod: Value, starting: &mut JoinSet<()>) {
         let uid = text(&pod["metadata"]["uid"]).to_owned();
@@ -217,9 +198,6 @@ impl Admitter {
             return;
         }
         self.shared.lock().unwrap().admitting += 1;
-        if self.is_late_call(&pod).await {
-            self.shared.lock().unwrap().late_calls.push(self.node.clone());
-        }
         let (outcome, now) = (self.admit(&pod).await, format!("{:.0}", Timestamp::now()));
         self.shared.lock().unwrap().admitting -= 1;
         let (api, mut behaviour) = (self.api.clone(), self.behaviour.clone());
