@@ -115,7 +115,7 @@ async fn a_nic_fault_shows_the_cards_that_the_topology_puts_behind_it() {
     let bed = testbed!([node("oak", 2, 16_000)]);
     bed.set_topology("machines: [{nodes: [oak], nics: {0: [hrn5_1], 1: [hrn5_0]}}]").await;
     bed.report_faults("oak", &nic_fault("21000024", "SeparateDPU", &[1])).await;
-    let cards = async || bed.extender.ledger().await[0]["faults"][0]["faults"][0]["cards"].take();
+    let cards = async || bed.extender.ledger().await[0]["faults"][0]["faults"][0]["cards"].clone();
     eventually("the NIC's own card", async || cards().await == json!([0])).await;
     assert!(status(&bed).contains("on the NIC hrn5_1 of cards 0"));
     bed.finish().await;
