@@ -16,13 +16,14 @@ const MEASURE_FOR: Duration = Duration::from_secs(8);
 const END_A_POD_EVERY: Duration = Duration::from_millis(250);
 
 fn main() {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
     for (name, gangs, size, for_quota) in [
         ("one gang of 2,000, waiting for quota", 1, 2000, true),
         ("100 gangs of 20, waiting for quota", 100, 20, true),
         ("one gang of 2,000, waiting for room", 1, 2000, false),
     ] {
         println!("{name}");
-        tokio::runtime::Runtime::new().unwrap().block_on(run(gangs, size, for_quota));
+        runtime.block_on(run(gangs, size, for_quota));
     }
 }
 

@@ -42,6 +42,7 @@ impl Tasks {
         self.set.join_all().await;
     }
 
+    /// A task that is planning cannot be cancelled, and would panic if the runtime ended under it.
     pub async fn stop(mut self) {
         self.set.shutdown().await;
     }

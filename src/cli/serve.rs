@@ -139,6 +139,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         let mut tasks = app.start();
         ports.tasks.supervise(tasks.supervise(stop)).await??;
         app.binder.stop().await;
+        tasks.stop().await;
     }
     tracing::info!("shutting down");
     ports.close().await;

@@ -286,7 +286,7 @@ impl ClusterState {
     }
 
     /// The least that a pod takes on any node. `None` if no node has such cards.
-    fn least_amounts(&self, request: &CardRequest) -> Option<Amounts> {
+    pub(super) fn least_amounts(&self, request: &CardRequest) -> Option<Amounts> {
         let nodes = self
             .ledger
             .nodes()

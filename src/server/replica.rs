@@ -98,6 +98,7 @@ impl Replica {
         };
         self.role().app.binder.stop().await;
         election.resign().await;
+        tasks.stop().await;
         outcome
     }
 

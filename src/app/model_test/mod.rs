@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use kube::runtime::watcher::Event;
+use rayon::prelude::*;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
@@ -45,14 +46,17 @@ static OPTIONS: LazyLock<Options> = LazyLock::new(|| Options {
 #[test]
 fn random_interleavings_keep_the_invariants() {
     let seeds = std::env::var("MODEL_SEEDS").map_or(12, |count| count.parse().unwrap());
-    let mut totals = [0; 5];
-    for seed in 0..seeds {
-        println!("seed {seed}");
+    let run_seed = |seed: usize| {
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-        let counts = runtime.unwrap().block_on(run(seed as u64));
-        totals = std::array::from_fn(|at| totals[at] + counts[at]);
-    }
+        // The thread's name shows in a panic.
+        let thread = std::thread::Builder::new().name(format!("seed {seed}"));
+        thread.spawn(move || runtime.unwrap().block_on(run(seed as u64))).unwrap().join().unwrap()
+    };
+    let add = |a: [usize; 5], b: [usize; 5]| std::array::from_fn(|at| a[at] + b[at]);
+    // The engine has its own use for the global pool.
+    let pool = rayon::ThreadPoolBuilder::new().build().unwrap();
+    let totals = pool.install(|| (0..seeds).into_par_iter().map(run_seed).reduce(|| [0; 5], add));
     let [bound, late, preempted, moved, reserved] = totals;
     println!(
         "{bound} pods bound, {late} late requests, {preempted} preempted, {moved} moved, {reserved} reservations"

@@ -64,6 +64,7 @@ pub async fn run(Args { snapshot, addresses, output }: Args) -> anyhow::Result<(
     eprintln!("Press Ctrl-C to stop.");
 
     sandbox.tasks.supervise(ports.tasks.supervise(stop)).await??;
+    std::mem::take(&mut sandbox.tasks).stop().await;
     sandbox.app.binder.stop().await;
     ports.close().await;
     Ok(())

@@ -10,7 +10,7 @@ use super::{Action, Job, Limits, Room};
 use crate::engine::planning::Scheduled;
 use crate::engine::{ClusterState, Offered, Statement};
 use crate::ledger::{Hold, Operation, Trials};
-use crate::model::{GangRank, Member, NodeName, PodRef, Request, Uid};
+use crate::model::{Allowance, Amounts, GangRank, Member, NodeName, PodRef, Request, Uid};
 use crate::placement::CycleState;
 use crate::placement::gang::cards_per_pod;
 
@@ -66,6 +66,9 @@ impl ClusterState {
         }
         let cluster = self.without_holds_of(&job.name);
         let cycle = cluster.cycle(&job.pod, job.request()).ok()?;
+        if cluster.is_over_quota(job) {
+            return None;
+        }
         let (mut homeless, mut most_cards) = (HashSet::new(), usize::MAX);
         for attempt in 0..MOVE_ATTEMPTS {
             let (gangs, known) = (Default::default(), homeless.clone());
@@ -259,6 +262,25 @@ impl Job {
 }
 
 impl ClusterState {
+    /// Room is of no use to a job that would exceed its quota even on the smallest cards.
+    fn is_over_quota(&self, job: &Job) -> bool {
+        let allowances = self.ledger.allowances(&job.pod.namespace, std::iter::empty());
+        let is_exceeded = |Allowance { kind, .. }: &Allowance| {
+            let mut needed: Amounts = [0; 2];
+            for (_, request, pods) in self.missing_pods(job).into_iter().flatten() {
+                let served = |it| Some((it, self.least_amounts(it)?));
+                let ways: Vec<_> = request.cards.iter().filter_map(served).collect();
+                if let [(only, least)] = ways[..]
+                    && only.kind == *kind
+                {
+                    needed = [0, 1].map(|at| needed[at] + least[at] * pods as u64);
+                }
+            }
+            needed != [0; 2] && Allowance::check(&allowances, kind, needed).is_err()
+        };
+        allowances.iter().any(is_exceeded)
+    }
+
     /// The pods without which the job cannot start. For alike ones: one of them, its request, and how many.
     fn missing_pods<'j>(&self, job: &'j Job) -> Option<Vec<(&'j Uid, &'j Request, usize)>> {
         let Some(gang) = &job.gang else { return Some(vec![(&job.pod.uid, job.request(), 1)]) };
