@@ -62,6 +62,8 @@ extenders:
       - {name: metax-tech.com/sgpu, ignoredByScheduler: true}
       - {name: metax-tech.com/vmemory, ignoredByScheduler: true}
       - {name: metax-tech.com/vcore, ignoredByScheduler: true}
+      # Admission adds a limit of 0 on this to pods with DRA claims.
+      - {name: toposched.io/claims, ignoredByScheduler: true}
       - {name: huawei.com/Ascend310P-2c, ignoredByScheduler: false}
       - {name: huawei.com/ub_rdma, ignoredByScheduler: false}
   # Pods with no card can strand cards by taking their CPU and memory. This entry sees every pod of

@@ -37,6 +37,13 @@ rules:
     resources: [pytorchjobs, tfjobs, paddlejobs, xgboostjobs, jaxjobs, mpijobs]
     verbs: [list, watch]
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
+  # The cards that DRA drivers offer, and who has them. A cluster need not have this API.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices, deviceclasses, resourceclaims, resourceclaimtemplates, devicetaintrules]
+    verbs: [list, watch]
+  # Only for --dra-driver: patches fence a claim, and wake the scheduler.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [patch]}
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses], resourceNames: [toposched-requeue], verbs: [create, patch]}
   # Only for --publish-capacity.
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
 ---

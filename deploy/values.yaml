@@ -20,6 +20,8 @@ scheduler:
   serveHamiName: false
   # Resource names beyond those in kube-scheduler.yaml, as {name, ignoredByScheduler}.
   extraResources: []
+  # More arguments for kube-scheduler, such as --feature-gates=DRAExtendedResource=true.
+  extraArgs: []
   image:
     repository: registry.k8s.io/kube-scheduler
     # The cluster's own version if empty.
@@ -43,6 +45,11 @@ volcano:
   serviceAccount: volcano-scheduler
   # Have Volcano count cards and not slots, and turn on its preempt and reclaim. It needs admission.
   preemption: false
+
+dra:
+  # The DRA drivers whose devices toposched chooses, such as gpu.nvidia.com. While toposched is
+  # down, no claim of theirs is allocated.
+  drivers: []
 
 # Gives toposched the rights to keep the ConfigMaps that MindCluster's jobs and operator read.
 mindcluster:

@@ -26,6 +26,8 @@ pub struct Options {
     pub millicards: bool,
     /// The name that admission gives pods with cards.
     pub scheduler_name: String,
+    /// The DRA drivers whose devices we choose.
+    pub dra_drivers: Vec<String>,
 }
 
 impl Default for Options {
@@ -39,6 +41,7 @@ impl Default for Options {
             publish_capacity: false,
             millicards: false,
             scheduler_name: USUAL_NAME.into(),
+            dra_drivers: Vec::new(),
         }
     }
 }

@@ -6,6 +6,7 @@
 mod harness;
 
 mod binds;
+mod claims;
 mod contender;
 mod decisions;
 mod echo;
@@ -40,6 +41,8 @@ enum Scenario {
     },
     /// Pods bound a second through kube-scheduler.
     Burst,
+    /// DRA claims under a stock kube-scheduler, and with toposched.
+    Claims,
     /// Forty pods onto one node.
     Queue,
     /// A burst of slices through kube-scheduler and HAMi's real device plugin.
@@ -74,6 +77,7 @@ async fn main() {
         .or(std::env::var_os("HAMI_BIN").map(|path| Contender::Hami(path.into())));
     match scenario {
         Scenario::Decide { nodes } => decisions::run(&plane, &nodes, rival, runs).await,
+        Scenario::Claims => claims::run(&plane, runs).await,
         Scenario::Burst => binds::burst(&plane, rival, runs).await,
         Scenario::Plugin { nodes, pods, spread } => {
             let burst = plugin::Burst { nodes: nodes.into(), pods: pods.into(), spread };

@@ -58,6 +58,9 @@ spec:
             {{- with .Values.managedNodes }}
             - {{ printf "--node-selector=%s" . | quote }}
             {{- end }}
+            {{- range (.Values.dra | default dict).drivers }}
+            - {{ printf "--dra-driver=%s" . | quote }}
+            {{- end }}
             - --listen=127.0.0.1:{{ $ports.extender }}
             - --admin-listen={{ $everywhere }}:{{ $ports.admin }}
             - --peer-listen=$(POD_IP):{{ $ports.peer }}
@@ -98,6 +101,9 @@ spec:
           args:
             - --config=/etc/toposched/scheduler/config.yaml
             - --authentication-skip-lookup
+            {{- range .Values.scheduler.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
           livenessProbe:
             httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
             initialDelaySeconds: 15

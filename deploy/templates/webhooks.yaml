@@ -31,6 +31,10 @@ data: {{ toJson $tls }}
 {{- $wantsCards := include "toposched.wantsCards" . }}
 {{- if .Values.admission.enabled }}
 {{- $hooks = append $hooks (dict "name" "pod" "condition" $wantsCards "failure" "Fail") }}
+{{- if (.Values.dra | default dict).drivers }}
+{{- /* A pod whose claims are all another driver's must not wait for us, and its claims are reviewed either way. */}}
+{{- $hooks = append $hooks (dict "name" "claim-pod" "condition" (printf "has(object.spec.resourceClaims) && !%s" $wantsCards) "failure" "Ignore") }}
+{{- end }}
 {{- if .Values.admission.cardlessPods }}
 {{- $hooks = append $hooks (dict "name" "cardless-pod" "condition" (printf "!%s" $wantsCards) "failure" "Ignore") }}
 {{- end }}
@@ -70,6 +74,11 @@ webhooks:
     sideEffects: None
     timeoutSeconds: 10
   {{- end }}
+{{- with (.Values.dra | default dict).drivers }}
+  {{- $manifest := $.Files.Get "dra/webhook.yaml" | replace "[\"gpu.nvidia.com\"]" (toJson .) | fromYaml }}
+  {{- $path := printf "/admit/claim/%s" (b64dec $secrets.webhook) }}
+  - {{ set (first $manifest.webhooks) "clientConfig" (merge (dict "service" (merge (dict "path" $path) $service)) $client) | toJson }}
+{{- end }}
 {{- if .Values.volcano.enabled }}
   {{- $manifest := .Files.Get "volcano/webhook.yaml" | splitList "\n---\n" | last
     | replace "volcano-system:volcano-scheduler" (printf "%s:%s" .Values.volcano.namespace .Values.volcano.serviceAccount)

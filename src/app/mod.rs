@@ -4,10 +4,12 @@
 mod model_test;
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use crate::bind::Binder;
 use crate::controllers;
 use crate::engine::Engine;
+use crate::k8s::objects::Pod;
 use crate::k8s::{Api, Recorder};
 use crate::options::Options;
 use crate::sync::{Store, Syncer};
@@ -26,7 +28,8 @@ pub struct App {
 
 impl App {
     pub fn new(api: Arc<dyn Api>, options: Options) -> Arc<Self> {
-        let (engine, store) = (Arc::<Engine>::default(), Arc::<Store>::default());
+        let (engine, store) =
+            (Arc::<Engine>::default(), Arc::new(Store::new(&options.dra_drivers)));
         let recorder = Arc::new(Recorder::new(api.clone()));
         let binder = Binder::new(api.clone(), engine.clone(), store.clone(), recorder.clone());
         engine.set_policies(options.policies.clone());
@@ -41,6 +44,21 @@ impl App {
         Syncer::start(self, &mut tasks);
         controllers::start(self, &mut tasks);
         tasks
+    }
+
+    /// A caller may be ahead of our watches, so this blocks for a moment while the pod names a
+    /// claim, a template or a class that we have not seen.
+    pub fn wait_for_claims(&self, pod: &Pod) {
+        const LONGEST_LAG: Duration = Duration::from_millis(500);
+        let (start, is_missing) =
+            (Instant::now(), || !self.store.dra.read().missing_objects(pod).is_empty());
+        while !self.options.dra_drivers.is_empty()
+            && is_missing()
+            && self.engine.view().ensure_claims_readable().is_ok()
+            && start.elapsed() < LONGEST_LAG
+        {
+            std::thread::sleep(LONGEST_LAG / 100);
+        }
     }
 
     pub fn is_ready(&self) -> bool {

@@ -4,21 +4,17 @@
 //! changes that version, so a pod that is still unbound after the patch will stay unbound.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
 
 use super::Binder;
 use super::queue::BindQueue;
-use crate::k8s::api::{PodPatch, concurrently};
+use crate::k8s::api::{PodPatch, concurrently, touch};
 use crate::k8s::objects::Pod;
 use crate::k8s::{Api, ApiError};
 use crate::ledger::DELETED_POD_TURN;
 use crate::model::{NodeName, PodRef};
-
-/// Its value means nothing; changing it changes the pod's version.
-const TOUCHED: &str = "toposched.io/touched";
 
 const FENCE_ATTEMPTS: usize = 3;
 /// A Binding that the watch has not shown after this long is fenced.
@@ -43,10 +39,7 @@ impl BindState {
 
 /// Changes the pod, which fences its Bindings and makes the scheduler retry it.
 pub async fn fence(api: &dyn Api, pod: &PodRef) -> Result<BindState, ApiError> {
-    static TOUCHES: AtomicU64 = AtomicU64::new(0);
-    // Writing the value that is already there would change nothing.
-    let unique = format!("{}/{}", api.now(), TOUCHES.fetch_add(1, Ordering::Relaxed));
-    let patch = PodPatch { annotations: [(TOUCHED, Some(unique))].into(), ..PodPatch::default() };
+    let patch = PodPatch { annotations: touch(api.now()), ..PodPatch::default() };
     Ok(BindState::of(api.patch_pod(pod, patch).await?.as_ref()))
 }
 

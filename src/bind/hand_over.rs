@@ -30,6 +30,12 @@ pub enum BindError {
     Denied(#[from] ScheduleError),
     #[error("API server: {0}")]
     Api(#[from] ApiError),
+    #[error("{0}")]
+    InvalidAllocation(String),
+    #[error(
+        "the node's cards are a DRA driver's, and the scheduler has made no claim for the pod; see its feature gate DRAExtendedResource"
+    )]
+    NoClaim,
     #[error("no such pod")]
     NoSuchPod,
     #[error("the pod's request changed while it waited; the scheduler will try again")]
@@ -131,8 +137,8 @@ impl Binder {
         let deadline =
             Deadline { at: Instant::now() + LONGEST_WAIT, cancelled: self.stopping.clone() };
         let request = &self.store.request(&*self.unbound(pod, Source::Watch).await?)?;
-        if request.cards.is_empty() {
-            return self.bind_without_cards(pod, request, node).await;
+        if request.cards.is_empty() || self.is_served_by_claims(node) {
+            return self.bind_without_hand_over(pod, request, node).await;
         }
         let mut attempt = 1;
         loop {
@@ -147,13 +153,15 @@ impl Binder {
         }
     }
 
-    async fn bind_without_cards(
+    async fn bind_without_hand_over(
         &self,
         pod: &PodRef,
         request: &Request,
         node: &str,
     ) -> Result<(), BindError> {
-        if request.concerns_us() {
+        if !request.cards.is_empty() {
+            self.confirm_claims(pod, request, node).await?;
+        } else if request.concerns_us() {
             self.engine.preview(request, node)?;
         }
         let binding = Binding {

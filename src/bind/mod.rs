@@ -1,5 +1,6 @@
 //! Binds pods to nodes, one hand-over at a time on each node and all nodes in parallel.
 
+mod claims;
 mod fence;
 mod hand_over;
 mod node_lock;
@@ -13,6 +14,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use claims::ClaimReview;
 pub use fence::fence;
 pub use webhook::Proposal;
 

@@ -55,6 +55,10 @@ impl Binder {
             }
             return Ok(None);
         }
+        if self.is_served_by_claims(&binding.node) {
+            self.confirm_claims(&pod, request, &binding.node).await?;
+            return Ok(None);
+        }
         // Spare the trials of the pod's siblings if possible; but this pod is real, and they may not be.
         let assume = |trials| self.engine.assume(&pod, request, &binding.node, trials);
         let assumed = blocking(|| assume(Trials::Counted).or_else(|_| assume(Trials::Ignored)))?;

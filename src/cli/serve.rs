@@ -58,10 +58,15 @@ pub struct Args {
     /// The scheduler that admission names in pods with cards.
     #[arg(long, env = "TOPOSCHED_SCHEDULER_NAME", default_value = USUAL_NAME, value_name = "NAME", value_parser = name)]
     scheduler_name: String,
+    /// Choose the devices of this DRA driver's claims, such as gpu.nvidia.com. Repeat it for each
+    /// driver. It needs the webhook /admit/claim.
+    #[arg(long, env = "TOPOSCHED_DRA_DRIVER", value_name = "NAME", value_delimiter = ',', value_parser = name)]
+    dra_driver: Vec<String>,
     /// Holds a secret that Volcano must put in its URL prefix: /volcano/SECRET.
     #[arg(long, env = "TOPOSCHED_VOLCANO_SECRET_FILE", value_name = "FILE")]
     volcano_secret_file: Option<PathBuf>,
-    /// Holds the secret of /admit/binding/SECRET. Without it, only loopback may review Bindings.
+    /// Holds the secret of /admit/binding/SECRET and /admit/claim/SECRET. Without it, only loopback
+    /// may call those.
     #[arg(long, env = "TOPOSCHED_WEBHOOK_SECRET_FILE", value_name = "FILE")]
     webhook_secret_file: Option<PathBuf>,
     /// How to write logs.
@@ -90,6 +95,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         publish_capacity: args.publish_capacity || args.millicards,
         millicards: args.millicards,
         scheduler_name: args.scheduler_name,
+        dra_drivers: args.dra_driver,
         hami_namespace: args.hami_namespace,
         hami_config: args.hami_config,
         node_selector: args.node_selector.unwrap_or_default(),
@@ -121,6 +127,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             .await?;
     } else if args.volcano_listen.is_some() {
         tracing::warn!("without --webhook-listen, the pods that Volcano binds get no cards");
+    } else if !options.dra_drivers.is_empty() {
+        tracing::warn!("without --webhook-listen, the scheduler picks the devices of claims");
     }
 
     if args.leader_elect {

@@ -21,7 +21,7 @@ pub struct Source {
     /// Read a snapshot, or the output of `kubectl get nodes,pods,configmaps -A -o json` or `-o yaml`.
     #[arg(long, value_name = "FILE", conflicts_with_all = ["kubeconfig", "context"])]
     snapshot: Option<PathBuf>,
-    /// The namespace of toposched's own ConfigMaps. This and the next three are otherwise taken from
+    /// The namespace of toposched's own ConfigMaps. This and the next four are otherwise taken from
     /// the toposched that is installed.
     #[arg(long, env = "TOPOSCHED_NAMESPACE", value_name = "NAME", value_parser = name)]
     toposched_namespace: Option<String>,
@@ -34,6 +34,9 @@ pub struct Source {
     /// A label selector for the nodes that are toposched's.
     #[arg(long, value_name = "SELECTOR", value_parser = selector)]
     node_selector: Option<String>,
+    /// A DRA driver whose devices toposched chooses. Where none is installed: all that it knows.
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = name)]
+    dra_driver: Vec<String>,
 }
 
 /// A cluster, and the namespace that kubectl would use there.
@@ -58,6 +61,7 @@ impl Source {
             hami_config: self.hami_config.clone(),
             node_selector: self.node_selector.clone(),
             scheduler_name: None,
+            dra_drivers: Some(self.dra_driver.join(",")).filter(|it| !it.is_empty()),
         };
         if let Some(path) = &self.snapshot {
             return Ok(Reading {

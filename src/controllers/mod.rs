@@ -1,6 +1,7 @@
 //! The loops that act on what the engine knows. Each runs as its own task and owns its retries.
 
 mod capacity;
+mod claims;
 mod make_room;
 pub mod node_notes;
 mod recovery;
@@ -45,6 +46,7 @@ pub fn start(app: &App, tasks: &mut Tasks) {
         }
     });
     run(app, tasks, requeue::Requeue::new(app));
+    run(app, tasks, claims::ClaimRequeue::new(app));
     run(app, tasks, make_room::MakeRoom::new(app));
     run(app, tasks, recovery::Recoverer::new(app));
     run(app, tasks, recovery::RetryCounts::new(app));
@@ -75,7 +77,7 @@ impl Controller for UnconfirmedBindings {
     const PERIOD: Duration = Duration::from_secs(1);
 
     async fn reconcile(&mut self) {
-        self.0.settle_unconfirmed().await;
+        tokio::join!(self.0.settle_unconfirmed(), self.0.settle_unconfirmed_claims());
     }
 }
 

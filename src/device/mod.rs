@@ -5,6 +5,7 @@ mod amendment;
 mod amounts;
 mod codec;
 mod counted;
+pub mod dra;
 pub mod fabric;
 pub mod faults;
 pub mod hami;
@@ -51,6 +52,15 @@ pub struct NodeReading {
 }
 
 impl NodeReading {
+    fn of(registration: Registration, node: &objects::Node, topology: &Topology) -> Self {
+        let Registration { mut inventory, mut links, measured, totals, closed, data_error } =
+            registration;
+        let matrix =
+            topology.describe(node.name(), node.labels(), &mut inventory, &mut links, measured);
+        let node = Node { inventory: Some(inventory), closed, ..Node::default() };
+        Self { node, links, totals, data_error, matrix }
+    }
+
     pub fn closed(closed: ClosedReason, data_error: Option<String>) -> Self {
         Self {
             node: Node { closed: Some(closed), ..Node::default() },
@@ -129,27 +139,29 @@ impl Codecs {
                 NodeReading::closed(ClosedReason::UnreadableInventory, Some(why))
             }
             (Some((_, Ok(registration))), other) => {
-                let Registration { mut inventory, mut links, measured, totals, closed, data_error } =
-                    registration;
-                let matrix = topology.describe(
-                    data.node.name(),
-                    data.node.labels(),
-                    &mut inventory,
-                    &mut links,
-                    measured,
-                );
+                let mut reading = NodeReading::of(registration, data.node, topology);
                 let passed_over = other.map(|(plugin, _)| {
                     format!("a node has one vendor, so its {} are not placed", plugin.cards)
                 });
-                let node = Node { inventory: Some(inventory), closed, ..Node::default() };
-                NodeReading { node, links, totals, data_error: data_error.or(passed_over), matrix }
+                reading.data_error = reading.data_error.or(passed_over);
+                reading
             }
         };
         reading.node.address = fabric::locate(data, topology, switches);
         reading.with_host(data.node)
     }
 
-    pub fn request(&self, pod: &Pod) -> Result<Request, Refusal> {
+    /// Whether pods that request this resource are ours to place.
+    pub fn serves(&self, resource: &str) -> bool {
+        let mut container = objects::Container::default();
+        container.resources.limits.insert(resource.into(), String::from("1").into());
+        let mut pod = Pod::default();
+        pod.spec.containers.push(container);
+        self.0.iter().any(|codec| codec.request(&pod).is_some())
+    }
+
+    /// What the pod asks of device plugins and of DRA drivers.
+    pub fn request(&self, pod: &Pod, dra: &dra::Dra) -> Result<Request, Refusal> {
         let invalid = |why| Reason::invalid(why).unresolvable();
         let (mut cards, mut objections, mut resource) = (Vec::new(), Vec::new(), None);
         for codec in &self.0 {
@@ -163,12 +175,16 @@ impl Codecs {
                 Err(why) => objections.push((codec.plugin().clone(), why.into())),
             }
         }
-        match objections.first() {
-            Some((_, why)) if cards.is_empty() => {
-                Err(Reason::InvalidRequest(Clone::clone(why)).unresolvable())
-            }
-            _ => Ok(Request { objections, ..workload::request(pod, cards).map_err(invalid)? }),
+        if let Some((_, why)) = objections.first().filter(|_| cards.is_empty()) {
+            return Err(Reason::InvalidRequest(Clone::clone(why)).unresolvable());
         }
+        let claimed = dra.claimed(pod, &cards);
+        cards.extend(claimed.alternatives);
+        let mut request = Request { objections, ..workload::request(pod, cards).map_err(invalid)? };
+        if claimed.is_complete && request.has_claims() {
+            request.membership.constraints.is_by_node_alone = workload::is_by_node_and_claims(pod);
+        }
+        Ok(request)
     }
 
     /// `None` for a pod with no node.
@@ -191,8 +207,9 @@ impl Codecs {
             },
         };
         let mut missing_labels = Strings::new();
+        let of_plugins = dra::without_claimed_resources(pod);
         for codec in &self.0 {
-            let record = match codec.record(pod) {
+            let record = match codec.record(&of_plugins) {
                 None => continue,
                 Some(Err(why)) => Record::Unreadable(why),
                 Some(Ok(found)) => {

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{Check, Context, Finding};
+use crate::device::dra;
 use crate::text::some_of;
 
 /// Neither scheduler samples a cluster of this size or less.
@@ -52,6 +53,14 @@ pub fn unmanaged(context: &Context, object: &str, managed: &BTreeSet<&str>) -> O
             pools.chain(advertised).filter(|resource| !managed.contains(&***resource)).cloned(),
         );
     });
+    let has_claims = context.app.engine.view().ledger.nodes().any(|info| info.is_dra());
+    if has_claims
+        && context.snapshot.settings.dra_drivers.is_some()
+        && !context.app.options.dra_drivers.is_empty()
+        && !managed.contains(dra::MARKER)
+    {
+        missing.insert(dra::MARKER.into());
+    }
     let message = format!("pods that request {} never reach toposched", some_of(&missing, 6));
     (!managed.is_empty() && !missing.is_empty())
         .then(|| Check::UnmanagedResource.error(object, &message, "add that to managedResources"))

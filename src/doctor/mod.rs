@@ -1,6 +1,7 @@
 //! Walks the chain from a node's hardware to the schedulers, and says what is broken and how to
 //! mend it. Each check stays silent about what an earlier link explains.
 
+mod claims;
 mod config_maps;
 mod extender;
 mod faults;
@@ -92,6 +93,8 @@ pub enum Check {
     SessionOpenVerb,
     CapacityNotPublished,
     BindingWebhook,
+    ClaimWebhook,
+    ClaimNotAccepted,
     HamiWebhook,
 }
 
@@ -117,6 +120,7 @@ pub fn examine(snapshot: &Snapshot, app: &App) -> Vec<Finding> {
         kube_scheduler::check,
         volcano::check,
         webhooks::check,
+        claims::check,
     ];
     let mut findings: Vec<Finding> = checks.iter().flat_map(|check| check(&context)).collect();
     findings

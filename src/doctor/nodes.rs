@@ -20,7 +20,15 @@ pub fn check(context: &Context) -> Vec<Finding> {
         context.app.engine.node(node.name()).as_deref().map(|info| {
             let chain = kubelet(&object, info)
                 .or_else(|| driver(&object, node))
-                .or_else(|| plugins.check(&object, &holder(node, info)?))
+                .or_else(|| {
+                    let has_driver = |it: &Holder| {
+                        context.app.store.dra.read().has_driver_for(node.name(), it.vendor)
+                    };
+                    plugins.check(
+                        &object,
+                        &holder(node, info).filter(|it| !info.is_dra() && !has_driver(it))?,
+                    )
+                })
                 .or_else(|| closed(&object, info));
             [
                 chain
@@ -89,7 +97,7 @@ fn closed(object: &str, info: &NodeInfo) -> Option<Finding> {
         ),
         Some(ClosedReason::Contested) => (
             Check::Contested,
-            "stop one plugin there, and remove its annotations and its ConfigMap",
+            "stop one of the two there, and remove its annotations, ConfigMap or ResourceSlices",
         ),
         Some(ClosedReason::PluginDown) => (Check::AllocatableMismatch, CHECK_CARDS),
         Some(ClosedReason::UnrecordedPod) => (

@@ -6,14 +6,19 @@ use super::{Check, Context, Finding, each, text, volcano};
 use crate::k8s::objects::Object;
 use crate::snapshot::{Program, WEBHOOKS};
 
-pub fn check(context: &Context) -> Vec<Finding> {
+/// Each with the configuration that has it.
+pub fn all<'a>(context: &Context<'a>) -> Vec<(String, &'a Value)> {
     let configurations = context.snapshot.objects(WEBHOOKS).iter();
-    let hooks: Vec<(String, &Value)> = configurations
+    configurations
         .flat_map(|all| {
             each(&all.data["webhooks"])
                 .map(|hook| (format!("MutatingWebhookConfiguration {}", all.name()), hook))
         })
-        .collect();
+        .collect()
+}
+
+pub fn check(context: &Context) -> Vec<Finding> {
+    let hooks = all(context);
     let at = |route| hooks.iter().find(move |(_, hook)| calls(hook, route));
     let mut findings = Vec::new();
     if let Some(bridge) =
@@ -47,7 +52,7 @@ pub fn check(context: &Context) -> Vec<Finding> {
     findings
 }
 
-fn calls(hook: &Value, route: &str) -> bool {
+pub fn calls(hook: &Value, route: &str) -> bool {
     let client = &hook["clientConfig"];
     [&client["url"], &client["service"]["path"]]
         .iter()

@@ -49,7 +49,8 @@ impl ClusterState {
             let nodes = self.ledger.nodes().filter(|info| info.serves(cards));
             nodes.flat_map(|info| &info.usage.cards).map(|load| load.capacity.memory).max()
         };
-        let mut sliced = request.cards.iter().filter(|cards| cards.pool.is_none());
+        let mut sliced =
+            request.cards.iter().filter(|it| it.pool.is_none() && !it.kind.plugin.is_dra);
         let Some((cards, memory)) =
             sliced.find_map(|it| Some((it, largest(it).filter(|&memory| memory > 0)?)))
         else {
@@ -75,7 +76,9 @@ impl ClusterState {
     }
 }
 
+/// What a claim needs is only our reading of it, which is no ground for a denial.
 fn lasting_obstacle(info: &NodeInfo, cycle: &CycleState) -> Option<Reason> {
+    (!info.is_dra()).then_some(())?;
     let (usage, size) = (Usage::tally(info.inventory(), []), info.inventory()?.size);
     let empty = NodeInfoRef { usage: &usage, closed: None, faults: &[], ..info.to_ref() };
     match placement::place(empty, cycle).err()?.reason {

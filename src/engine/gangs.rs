@@ -244,6 +244,7 @@ impl ClusterState {
         let info = self.ledger.node(node).ok_or(Reason::UnknownNode.unresolvable())?;
         let (placement, address) = (info.place(uid, cycle, trials)?, info.to_ref().address);
         pre_filter.bounds.admit(node, address)?;
+        self.ledger.check_claims(uid, cycle, info)?;
         let gang = cycle.member.as_ref().map(|member| &member.gang);
         match gang.filter(|gang| trials == Trials::Counted && gang.declared > Some(1)) {
             // Its siblings run, and its cards here are kept only for a while, so it joins the queue.

@@ -4,6 +4,7 @@
 //! compared and plans are made on a clone, and the write that follows checks the fit again.
 
 mod admission;
+mod claims;
 mod faults;
 mod fit_cache;
 mod gangs;
@@ -27,6 +28,7 @@ mod verdicts;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
+pub use claims::ClaimProposal;
 pub use faults::{FaultSurvey, Hit};
 pub use make_room::{Action, CALM_AFTER, Job, Limits, Room, RoomPlan, Victim};
 pub use offered::Offered;

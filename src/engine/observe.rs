@@ -116,7 +116,10 @@ impl Engine {
         membership: Membership,
         request: impl Fn() -> Option<Request>,
     ) -> bool {
-        let (pod, wants_cards) = (bound.pod.clone(), !bound.records.is_empty());
+        let pod = bound.pod.clone();
+        let has_claims = self.lock().ledger.own_claims(&pod.uid).next().is_some();
+        let wants_cards = !bound.records.is_empty()
+            || (has_claims && request().is_some_and(|it| it.has_claims()));
         // A pod that is leaving may already have been replaced in its job.
         let is_member = membership.job.is_some() && !bound.lifecycle.leaving;
         let movable = (membership.is_movable && wants_cards).then(&request).flatten();

@@ -105,6 +105,7 @@ impl FailedPlans {
                 ClusterEvent::GangChanged(name) => *name == gang.name,
                 ClusterEvent::HardwareChanged | ClusterEvent::SettingsChanged => true,
                 ClusterEvent::NodeUpdated(_)
+                | ClusterEvent::ClaimSettled
                 | ClusterEvent::PodEnded
                 | ClusterEvent::QueueMoved => false,
             };

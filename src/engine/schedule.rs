@@ -160,6 +160,7 @@ impl Engine {
         read: impl Fn(Result<NodeScore, &Refusal>) -> T,
     ) -> Result<Vec<T>, ScheduleError> {
         let has_hold = view.ledger.hold_of_pod(&pod.uid).is_some()
+            || view.ledger.has_claim_history(&pod.uid)
             || view.ledger.nominations_for(&pod.uid, cycle.request).next().is_some();
         if cycle.member.is_none() && !has_hold {
             return Ok(self.fit_cache.evaluate(&view.ledger, cycle, nodes, read));

@@ -37,6 +37,8 @@ pub enum Dependency {
     Fabric,
     /// The pods of such a workload that we have not seen.
     Workloads,
+    /// The pods that a DRA driver could serve.
+    Claims,
 }
 
 impl ClusterState {
@@ -53,8 +55,7 @@ impl ClusterState {
                 GangMember::new(gang, rank, request, &cycle.policy, self.is_single_tor_layer)?;
         }
         if let Some(kind) = self.missing_kind(&cycle) {
-            let name = kind.split('/').next().unwrap_or(kind).trim_end_matches('.');
-            return Err(Reason::UnreadableKind(name).unresolvable());
+            return Err(unreadable(kind));
         }
         let rank = cycle.gang_rank().cloned().map(crate::ledger::Owner::Rank);
         let nominations = self.ledger.nominations_for(&pod.uid, request);
@@ -76,9 +77,16 @@ impl ClusterState {
         Ok(CycleState { rank, ..cycle })
     }
 
+    /// No claim can be judged while one of the DRA kinds has never been listed.
+    pub fn ensure_claims_readable(&self) -> Result<(), Refusal> {
+        let mut kinds = self.unreadable.iter().filter(|(_, it)| **it == Dependency::Claims);
+        kinds.next().map_or(Ok(()), |(kind, _)| Err(unreadable(kind)))
+    }
+
     fn missing_kind(&self, cycle: &CycleState) -> Option<&'static str> {
         let needs = |kind: &str, dependency| match dependency {
             Dependency::Quotas => !cycle.request.cards.is_empty(),
+            Dependency::Claims => cycle.request.has_claims(),
             Dependency::Fabric => cycle.member.as_ref().is_some_and(GangMember::has_bounds),
             Dependency::Workloads => (cycle.request.membership.dependencies())
                 .any(|(own, name)| own == kind && self.pods.groups.workload(own, &name).is_none()),
@@ -123,4 +131,9 @@ impl ClusterState {
             }
         }
     }
+}
+
+fn unreadable(kind: &'static str) -> Refusal {
+    let name = kind.split('/').next().unwrap_or(kind).trim_end_matches('.');
+    Reason::UnreadableKind(name).unresolvable()
 }

@@ -46,7 +46,8 @@ fn pending(engine: &Engine, name: &str) -> (PodRef, Request) {
 
 fn watched(engine: &Engine, pod: Value) -> (PodRef, Request) {
     let pod: Pod = serde_json::from_value(pod).unwrap();
-    let (reference, request) = (pod.reference(), Codecs::default().request(&pod).unwrap());
+    let (reference, request) =
+        (pod.reference(), Codecs::default().request(&pod, &Default::default()).unwrap());
     engine.set_pending(PodUpdate {
         is_confirmed: true,
         ..PodUpdate::scheduled(&reference, &request)

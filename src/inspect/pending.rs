@@ -38,7 +38,7 @@ pub fn pending(app: &App) -> Backlog {
     Backlog { total: pods.len(), pods: waiters.collect() }
 }
 
-/// The pod's extended resources, container by container.
+/// The pod's extended resources, container by container, and its claims.
 pub fn asks(pod: &Pod) -> String {
     let lists = containers(pod).map(|(_, container)| {
         let amounts = container
@@ -47,5 +47,6 @@ pub fn asks(pod: &Pod) -> String {
             .map(|(name, amount)| format!("{name}: {amount}"));
         some_of(amounts, 8)
     });
-    lists.filter(|list| !list.is_empty()).collect::<Vec<_>>().join("; ")
+    let claims = pod.spec.resource_claims.iter().map(|it| format!("claim {}", it.name));
+    lists.chain([some_of(claims, 8)]).filter(|list| !list.is_empty()).collect::<Vec<_>>().join("; ")
 }

@@ -1,6 +1,7 @@
 //! Every request that we make of the API server.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -13,15 +14,20 @@ use kube::core::DynamicObject;
 use kube::runtime::watcher::Event;
 
 use crate::k8s::objects::{ConfigMap, Node, Object, Pod, Strings};
-use crate::model::{PodRef, Uid};
+use crate::model::{ClaimRef, PodRef, Uid};
+
+/// We edit this class to wake the scheduler. It selects no device.
+pub const OWN_DEVICE_CLASS: &str = "toposched-requeue";
 
 /// It never ends: after a break it resumes, or lists again. Only an optional kind gives errors.
 pub type Watch<K> = BoxStream<'static, Result<Event<K>, Unavailable>>;
 
 #[derive(Clone)]
 pub enum Unavailable {
-    /// The cluster does not have the kind now, or does not let us read it.
+    /// The cluster does not have the kind now.
     Absent,
+    /// We may not read it.
+    Forbidden,
     /// The API server answers with this error.
     Failing(String),
 }
@@ -143,6 +149,17 @@ pub trait Api: Send + Sync {
         Ok(Vec::new())
     }
 
+    /// Changes the claim, so that no write of an earlier version can land. Returns it as it is
+    /// then, or `None` if the claim with this UID is gone.
+    async fn fence_claim(&self, _claim: &ClaimRef) -> Result<Option<DynamicObject>, ApiError> {
+        Ok(None)
+    }
+
+    /// Creates or changes [`OWN_DEVICE_CLASS`].
+    async fn touch_device_class(&self) -> Result<(), ApiError> {
+        Ok(())
+    }
+
     /// Asks the API server whether this process still holds the lease, if it works under one.
     async fn still_leads(&self) -> Result<bool, ApiError> {
         Ok(true)
@@ -172,6 +189,14 @@ pub trait Api: Send + Sync {
     }
 
     async fn create_event(&self, event: NewEvent) -> Result<(), ApiError>;
+}
+
+/// An annotation whose value means nothing. Writing it changes an object's version.
+pub fn touch(now: Timestamp) -> AnnotationChanges {
+    static TOUCHES: AtomicU64 = AtomicU64::new(0);
+    // Writing the value that is already there would change nothing.
+    let unique = format!("{now}/{}", TOUCHES.fetch_add(1, Ordering::Relaxed));
+    [("toposched.io/touched", Some(unique))].into()
 }
 
 /// The objects that a watch starts with.

@@ -23,12 +23,13 @@ use serde_json::{Value, json};
 
 use super::Election;
 use super::api::{
-    AnnotationChanges, Api, ApiError, Binding, Budget, Eviction, NewEvent, PodPatch, StatusPatch,
-    Watch,
+    AnnotationChanges, Api, ApiError, Binding, Budget, Eviction, NewEvent, OWN_DEVICE_CLASS,
+    PodPatch, StatusPatch, Watch, touch,
 };
-use super::watches::{dynamic, watch, watch_optional};
+use super::watches::{dynamic, resource, watch, watch_optional};
+use crate::device::dra;
 use crate::k8s::objects::{ConfigMap, Node, Object, Pod, Strings};
-use crate::model::PodRef;
+use crate::model::{ClaimRef, PodRef};
 
 const NAME: &str = "toposched";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -274,6 +275,30 @@ impl Api for Client {
             })
         };
         Ok(budgets.into_iter().filter_map(read).collect())
+    }
+
+    async fn fence_claim(&self, claim: &ClaimRef) -> Result<Option<DynamicObject>, ApiError> {
+        let claims = kube::Api::<DynamicObject>::namespaced_with(
+            self.kube.clone(),
+            &claim.namespace,
+            &resource(dra::CLAIMS),
+        );
+        // A namesake may be patched by mistake, which does it no harm.
+        let patch = Patch::Merge(json!({"metadata": {"annotations": touch(self.now())}}));
+        let patched =
+            call(unless_missing(claims.patch(&claim.name, &patch_params(), &patch))).await?;
+        Ok(patched.filter(|it| it.metadata.uid.as_deref() == Some(&claim.uid)))
+    }
+
+    async fn touch_device_class(&self) -> Result<(), ApiError> {
+        let body = json!({
+            "apiVersion": "resource.k8s.io/v1",
+            "kind": "DeviceClass",
+            "metadata": {"name": OWN_DEVICE_CLASS, "annotations": touch(self.now())},
+            "spec": {"selectors": [{"cel": {"expression": "false"}}]},
+        });
+        let (classes, params) = (dynamic(&self.kube, dra::CLASSES), patch_params().force());
+        call(classes.patch(OWN_DEVICE_CLASS, &params, &Patch::Apply(body))).await.map(drop)
     }
 
     async fn still_leads(&self) -> Result<bool, ApiError> {

@@ -83,9 +83,9 @@ impl<K: Object> Informer<K> {
                     return Some(Change::Deleted(key, Some(object)));
                 }
                 Ok(Event::InitDone) => self.end_list(Change::Synced),
-                Err(Unavailable::Absent) => {
+                Err(why @ (Unavailable::Absent | Unavailable::Forbidden)) => {
                     self.listed.clear();
-                    self.end_list(Change::Unavailable(Unavailable::Absent));
+                    self.end_list(Change::Unavailable(why));
                 }
                 Err(failing) => return Some(Change::Unavailable(failing)),
             }

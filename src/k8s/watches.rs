@@ -75,7 +75,7 @@ impl OptionalWatch {
 
     async fn next(&mut self) -> Option<Result<Event<DynamicObject>, Unavailable>> {
         match self.failure.take() {
-            Some(Unavailable::Absent) => {
+            Some(Unavailable::Absent | Unavailable::Forbidden) => {
                 wait_for_definition(&self.client, self.kind).await;
                 sleep(self.absences.next()?).await;
             }
@@ -100,12 +100,12 @@ impl OptionalWatch {
                     kind = self.kind,
                     "not allowed to watch this kind; going on without it"
                 );
-                Unavailable::Absent
+                Unavailable::Forbidden
             }
             Some(404) => Unavailable::Absent,
             _ => Unavailable::Failing(error.to_string()),
         };
-        self.is_listed &= !matches!(failure, Unavailable::Absent);
+        self.is_listed &= matches!(failure, Unavailable::Failing(_));
         Some(Err(self.failure.insert(failure).clone()))
     }
 }
@@ -118,7 +118,7 @@ async fn wait_for_definition(client: &kube::Client, kind: &str) {
         watcher(definitions, watcher::Config::default().fields(&format!("metadata.name={name}")))
             .boxed();
     // A built-in kind has none.
-    while name.matches('.').count() > 1 {
+    while name.matches('.').count() > 1 && !name.ends_with(".resource.k8s.io") {
         match events.next().await {
             Some(Ok(Event::Init | Event::InitDone | Event::Delete(_))) => {}
             Some(Err(error)) if status(&error) != Some(403) => sleep(LONGEST_BACKOFF).await,
@@ -128,11 +128,13 @@ async fn wait_for_definition(client: &kube::Client, kind: &str) {
 }
 
 pub fn dynamic(client: &kube::Client, kind: &str) -> kube::Api<DynamicObject> {
+    kube::Api::all_with(client.clone(), &resource(kind))
+}
+
+pub fn resource(kind: &str) -> ApiResource {
     let (name, version) = kind.split_once('/').unwrap_or_default();
     let (plural, group) = name.split_once('.').unwrap_or_default();
-    let resource =
-        ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, plural), plural);
-    kube::Api::all_with(client.clone(), &resource)
+    ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, plural), plural)
 }
 
 fn status(error: &watcher::Error) -> Option<u16> {

@@ -25,6 +25,8 @@ pub enum ClusterEvent {
     HardwareChanged,
     /// Some pod with a hold has finished or was deleted.
     PodEnded,
+    /// The watch has shown what became of an allocation that we allowed.
+    ClaimSettled,
     /// The queue of some busy node has changed, so a pod that it refused may now pass.
     QueueMoved,
     /// The policy has changed, or the set of kinds that we cannot list.

@@ -39,7 +39,7 @@ impl Ledger {
                 Operation::Hold(node, hold) if !next.admits(node, hold, policies) => {
                     return Err(ScheduleError::Conflict);
                 }
-                Operation::Evict(uid) => victims.extend(next.remove(&uid.into())),
+                Operation::Evict(uid) => victims.extend(next.evict(uid)),
                 _ => next.apply(operation),
             }
         }
@@ -51,7 +51,7 @@ impl Ledger {
     /// Applies one operation unchecked, as a plan does on its own clone.
     pub fn apply(&mut self, operation: &Operation) {
         match operation {
-            Operation::Evict(uid) => drop(self.remove(&uid.into())),
+            Operation::Evict(uid) => drop(self.evict(uid)),
             Operation::Hold(node, hold) => {
                 if let Owner::Rank(id) = &hold.owner {
                     self.mark_planned(id, true);
@@ -63,6 +63,11 @@ impl Ledger {
             Operation::StartPlan { gang, hard, basis } => self.start_plan(gang, *hard, *basis),
             Operation::DropPlan(gang) => self.drop_plan(gang),
         }
+    }
+
+    /// A plan may also count on the end of a claim whose pods are gone.
+    fn evict(&mut self, uid: &Uid) -> Option<(NodeName, Hold)> {
+        self.remove(&uid.into()).or_else(|| self.remove(&Owner::Claim(uid.clone(), None)))
     }
 
     fn admits(&self, node: &str, hold: &Hold, policies: &Policies) -> bool {

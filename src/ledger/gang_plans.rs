@@ -235,7 +235,9 @@ impl Ledger {
         let Some(choice) = hold.choice else { return };
         let Some(id) = choice.rank.clone() else { return };
         match self.mark_planned(&id, true).map(|plan| plan.hard) {
-            Some(hard) => self.put(&node, Hold::planned(id, hard, choice)),
+            Some(hard) => {
+                self.put(&node, Hold { grants: hold.grants, ..Hold::planned(id, hard, choice) })
+            }
             None => self.log.record(ClusterEvent::GangChanged(id.gang)),
         }
     }

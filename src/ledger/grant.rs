@@ -24,6 +24,8 @@ pub enum ScheduleError {
     Refused(#[from] Refusal),
     #[error("an earlier bind of this pod is still in progress")]
     InProgress,
+    #[error("another allocation of this claim is in progress")]
+    ClaimInProgress,
     #[error("the pod is already bound to node {0}")]
     AlreadyBound(NodeName),
     #[error("the pod was deleted or bound elsewhere while it waited")]
@@ -78,6 +80,22 @@ impl Ledger {
             .inspect_err(|_| self.give_up(&(&pod.uid).into()))?;
         self.use_nomination(&pod.uid, cycle.request, node);
         Ok(AssumedPod { pod: pod.clone(), node: node.into(), ticket })
+    }
+
+    /// As [`Self::assume`], for a bind that nothing waits for. The hold expires by itself.
+    pub fn reserve_for_binding(
+        &mut self,
+        pod: &PodRef,
+        cycle: &CycleState,
+        node: &str,
+    ) -> Result<(), ScheduleError> {
+        let (AssumedPod { node, .. }, until) =
+            (self.assume(pod, cycle, node, Trials::Ignored)?, self.now + RESERVATION_TTL);
+        self.update(&node, |info| {
+            let own = info.holds.iter_mut().filter(|hold| hold.owner == Owner::from(&pod.uid));
+            own.for_each(|hold| hold.stage = Stage::Reserved { until });
+        });
+        Ok(())
     }
 
     /// Checks the cards one last time and starts the pod's hand-over. From here on a Binding may
@@ -188,6 +206,7 @@ impl Ledger {
     ) -> Result<Arc<Choice>, ScheduleError> {
         let info = self.node(node).ok_or(Reason::UnknownNode.unresolvable())?;
         self.bounds(&pod.uid, cycle).admit(node, info.to_ref().address)?;
+        self.check_claims(&pod.uid, cycle, info)?;
         let mut displaced = Vec::new();
         let choice = Arc::new(match info.earlier_choice(&pod.uid, cycle, trials) {
             Some(earlier) => Choice::of(cycle, earlier.alternative, earlier.assignment.clone()),
@@ -198,7 +217,8 @@ impl Ledger {
                 Choice::new(&placement, info.to_ref(), cycle)
             }
         });
-        let hold = Hold::new(pod.clone(), stage, choice.clone());
+        let mut hold = Hold::new(pod.clone(), stage, choice.clone());
+        self.apply_claims(node, &mut hold);
         self.check_quota(&hold)?;
         displaced.iter().for_each(|rank| self.release_rank(rank));
         if let Some(rank) = cycle.gang_rank() {
@@ -221,7 +241,7 @@ impl NodeInfo {
 
     /// The cards that the pod or its rank has here, if they may still be handed over.
     fn earlier_choice(&self, uid: &str, cycle: &CycleState, trials: Trials) -> Option<&Choice> {
-        let own = self.holds.iter().filter(|hold| hold.is_for(uid, cycle));
+        let own = self.holds.iter().filter(|hold| hold.is_for(uid, cycle) && !hold.is_bound());
         let own = own.min_by_key(|hold| matches!(hold.owner, Owner::Nominee(..)))?;
         let Choice { request, alternative, assignment, .. } = own.choice.as_deref()?;
         let usage = self.tally(|hold| hold.owner == own.owner || hold.blocks(uid, cycle, trials));

@@ -18,6 +18,8 @@ pub struct Hold {
     pub priority: i32,
     /// The most that the pod uses of each card at any moment.
     pub grants: Vec<Grant>,
+    /// How many of them, counted from the end, a bound pod has through its claims.
+    pub(super) claimed: usize,
     pub host: HostShare,
     pub scalars: Scalars,
     /// The type under whose quota the grants count.
@@ -32,6 +34,8 @@ pub enum Owner {
     Rank(GangRank),
     /// One of the nominations of a pod, a gang or a controller.
     Nominee(Arc<str>, u32),
+    /// An allocated ResourceClaim, and the pod that has it to itself: see [`super::claims`].
+    Claim(Uid, Option<Uid>),
 }
 
 impl From<&Uid> for Owner {
@@ -126,6 +130,7 @@ impl Hold {
             stage,
             priority: request.priority,
             grants: placement::grants_of(request, *alternative, assignment),
+            claimed: 0,
             host: request.host,
             scalars: request.scalars.clone(),
             card_type: request.cards.get(*alternative).map(|cards| cards.kind.clone()),
@@ -164,10 +169,11 @@ impl Hold {
         matches!(self.stage, Stage::Nominated(_))
     }
 
-    /// Whether it is the pod's own hold, the one that is planned for its rank, or one of its nominations.
+    /// Whether it is the pod's own hold, its rank's, its claim's, or one of its nominations.
     pub fn is_for(&self, uid: &str, cycle: &CycleState) -> bool {
         match &self.owner {
             Owner::Pod(owner) => **owner == *uid,
+            Owner::Claim(_, pod) => pod.as_deref() == Some(uid),
             Owner::Rank(rank) => cycle.gang_rank() == Some(rank),
             Owner::Nominee(..) => self.nomination().is_some_and(|it| it.is_for(uid, cycle.request)),
         }
@@ -202,7 +208,7 @@ impl Hold {
     }
 
     pub fn is_running(&self) -> bool {
-        self.is_bound() && !self.is_leaving()
+        self.is_bound() && !self.is_leaving() && matches!(self.owner, Owner::Pod(_))
     }
 
     /// The gang that it was placed with, until the pod is bound.

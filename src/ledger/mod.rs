@@ -5,6 +5,7 @@
 //! moves only in [`Ledger::tick`].
 
 mod change_log;
+mod claims;
 mod commit;
 mod forecast;
 mod gang_plans;
@@ -59,6 +60,7 @@ pub struct Ledger {
     gang_plans: HashMap<Arc<str>, GangPlan>,
     gang_progress: HashMap<Arc<str>, gang_plans::Progress>,
     nominees: nominations::Nominees,
+    claims: claims::Claims,
     quotas: quota::Quotas,
     forecast: forecast::Forecast,
     /// Set on a clone whose reservations will never be bound, and so join no node's queue.
@@ -115,6 +117,7 @@ impl Ledger {
         self.now = now;
         self.age_trials(in_round);
         self.expire_nominations();
+        self.expire_denials();
         self.expired_plans(now).iter().for_each(|(gang, _)| self.drop_plan(gang));
         for node in self.timed.clone() {
             self.give_up_where(&node, |hold| hold.has_expired(now));

@@ -21,7 +21,7 @@ pub struct NodeInfo {
     /// The sum of the hard holds.
     pub usage: Usage,
     pub closed: Option<ClosedReason>,
-    /// Some holds are not bound, and so may block one pod and not another.
+    /// Some holds are for pods that are not bound, and so may block one pod and not another.
     pub has_tentative_holds: bool,
     pub(super) links: Option<Arc<Links>>,
     pub(super) waste_model: Option<Arc<WasteModel>>,
@@ -49,6 +49,11 @@ impl NodeInfo {
 
     pub fn inventory(&self) -> Option<&Inventory> {
         self.node.as_ref()?.inventory.as_ref()
+    }
+
+    /// Whether a DRA driver offers its cards.
+    pub fn is_dra(&self) -> bool {
+        self.inventory().is_some_and(|inventory| inventory.kind().plugin.is_dra)
     }
 
     /// Whether its cards are of the type that the request needs.
@@ -235,7 +240,9 @@ impl NodeInfo {
         self.review_missing_cards();
         self.usage = self.tally(Hold::is_hard);
         self.usage.waste_summary = placement::waste::waste_summary(self.to_ref());
-        self.has_tentative_holds = !self.holds.iter().all(Hold::is_bound);
+        let is_for_all =
+            |hold: &Hold| hold.is_bound() && !matches!(hold.owner, Owner::Claim(_, Some(_)));
+        self.has_tentative_holds = !self.holds.iter().all(is_for_all);
         self.review_mismatch(now);
         self.rejection = self.history.closing_rejection(now).map(Into::into);
         let overdue = self.hand_over == HandOver::Overdue;

@@ -107,7 +107,7 @@ impl Ledger {
             // The container keeps what it was given, whatever a later edit says. Only the plugin's
             // first report may move it.
             if was_reported || !reported {
-                widen(&mut grants, &old.grants);
+                widen(&mut grants, &old.grants[..old.grants.len() - old.claimed]);
             }
             (reported, is_new) = (reported || was_reported, false);
             card_type = old.card_type.clone().or(card_type);
@@ -121,10 +121,12 @@ impl Ledger {
         let stage = Stage::Bound { awaiting, records, reported, lifecycle };
         let owner = Owner::Pod(pod.uid.clone());
         self.withdraw_nominations(&pod.uid);
-        self.put(
-            &node,
-            Hold { owner, pod, stage, priority, grants, host, scalars, card_type, choice: None },
-        );
+        let (uid, claimed, choice) = (pod.uid.clone(), 0, None);
+        let mut hold =
+            Hold { owner, pod, stage, priority, grants, claimed, host, scalars, card_type, choice };
+        self.apply_claims(&node, &mut hold);
+        self.put(&node, hold);
+        self.adopt_claims(&uid);
         is_new
     }
 
@@ -163,6 +165,9 @@ impl Ledger {
             _ => {}
         }
         self.remove(&hold.owner);
+        if hold.is_bound() {
+            self.leave_claims(uid);
+        }
     }
 
     fn update_hardware(&mut self, name: &NodeName, edit: impl FnOnce(&mut NodeInfo)) {

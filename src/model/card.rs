@@ -2,6 +2,8 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::Device;
+
 pub type CardId = Arc<str>;
 
 /// An amount of one card.
@@ -57,6 +59,8 @@ pub enum Outage {
     Cordoned,
     /// The operator's topology says so.
     MarkedDown,
+    /// Only a claim that tolerates its taints may have it.
+    Tainted,
 }
 
 /// Who may share a card with whom.
@@ -104,6 +108,8 @@ pub struct Card {
     pub nics: Vec<Arc<str>>,
     /// What the codec needs again at hand-over.
     pub details: Option<Arc<str>>,
+    /// Set if a DRA driver offers the card.
+    pub device: Option<Arc<Device>>,
 }
 
 impl Card {
@@ -131,8 +137,9 @@ impl Card {
 
     /// Whether an operator who writes this id or index means the card.
     pub fn is_called(&self, name: &str) -> bool {
-        self.pool.is_none()
-            && (self.id.eq_ignore_ascii_case(name) || name.parse() == Ok(self.index))
+        let uuid = self.device.as_ref().and(self.alias.as_ref());
+        let is_id = uuid.into_iter().chain([&self.id]).any(|id| id.eq_ignore_ascii_case(name));
+        self.pool.is_none() && (is_id || name.parse() == Ok(self.index))
     }
 
     /// Any unit of a pool answers to the id of any other.

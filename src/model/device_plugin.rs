@@ -15,6 +15,8 @@ pub struct DevicePlugin {
     pub unlocks: bool,
     /// The plugin limits a container to its cards and its share of them.
     pub confines: bool,
+    /// It is a DRA driver. A claim says which cards a pod has, so there is no hand-over.
+    pub is_dra: bool,
 }
 
 impl DevicePlugin {
@@ -31,7 +33,7 @@ impl DevicePlugin {
     /// A plugin that speaks HAMi's protocol.
     pub fn hami(id: &str, vendor: &str, cards: &str) -> Arc<Self> {
         let (id, vendor, cards) = (id.into(), vendor.into(), cards.into());
-        Arc::new(Self { id, vendor, cards, unlocks: true, confines: true })
+        Arc::new(Self { id, vendor, cards, unlocks: true, confines: true, is_dra: false })
     }
 
     pub fn kind(self: &Arc<Self>, variant: &str) -> CardType {

@@ -4,6 +4,8 @@ mod affinity;
 mod assignment;
 mod card;
 mod card_set;
+mod claim;
+mod device;
 mod device_plugin;
 mod fabric;
 mod fault;
@@ -27,6 +29,8 @@ pub use affinity::{AffinityTerm, LabelRequirement, PodConstraints, TermBits};
 pub use assignment::{Assignment, Decision, Grant, footprint, widen};
 pub use card::{Card, CardId, Outage, Share, Sharing};
 pub use card_set::{CardSet, MAX_CARDS};
+pub use claim::{ClaimAllocation, ClaimRef};
+pub use device::{Attribute, Capacity, Device, DeviceTest, Predicate};
 pub use device_plugin::{CardType, DevicePlugin};
 pub use fabric::{Address, Domain, closeness};
 pub use fault::{Fault, FaultLevel, FaultReport, FaultScope, Origin};
@@ -44,6 +48,7 @@ pub use quota::{Allowance, Amounts, amounts_of};
 pub use refusal::{Reason, Refusal};
 pub use request::{
     CardRequest, ContainerRequest, FillWeights, Lifetime, Memory, Packing, Request, Selector,
+    Tolerations,
 };
 pub use rules::{Jobs, Layout, Rule, RuleSet, Rules};
 pub use scalars::{Scalar, Scalars};

@@ -72,6 +72,17 @@ fn meets(term: &NodeSelectorTerm, node: &str, labels: &Labels) -> bool {
     on_labels.chain(on_name).reduce(|all, next| all && next).unwrap_or(false)
 }
 
+impl Taint {
+    pub fn is_tolerated(&self, tolerations: &[Toleration]) -> bool {
+        tolerations.iter().any(|toleration| tolerates(toleration, self))
+    }
+
+    /// It tolerates every taint.
+    pub fn any_toleration() -> Toleration {
+        Toleration { operator: Some("Exists".into()), ..Toleration::default() }
+    }
+}
+
 fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
     let covers = |own: &Option<String>, theirs: &str| {
         own.as_deref().is_none_or(|own| own.is_empty() || own == theirs)

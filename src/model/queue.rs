@@ -33,9 +33,13 @@ impl Queue {
         Self { wait: self.wait + pods as f32 * self.pace * Self::work(request), ..self }
     }
 
-    /// In pods of one container. Pods whose cards the kubelet picks do not wait for each other.
+    /// In pods of one container. Pods whose cards are counted or claimed do not wait for each other.
     pub fn work(request: &CardRequest) -> f32 {
-        if request.pool.is_some() { 0.0 } else { Self::work_of(request.containers.len()) }
+        if request.pool.is_some() || request.kind.plugin.is_dra {
+            0.0
+        } else {
+            Self::work_of(request.containers.len())
+        }
     }
 
     /// HAMi's plugin makes ten requests for a pod's first container, and six for each other.

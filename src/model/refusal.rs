@@ -45,6 +45,12 @@ pub enum Reason {
     Layout(Layout),
     NumaSplit,
     NoDirectRing,
+    /// Enough cards are free, but they differ in this attribute.
+    NoMatchingCards(SmolStr),
+    /// A claim of the pod is allocated on another node.
+    ClaimElsewhere,
+    /// The devices that the scheduler picked here could be neither kept nor swapped.
+    ClaimDenied,
     /// Each container fits alone, but not all of them together.
     ContainersClash,
     /// The cards have room, but the kubelet offers too little of this resource.
@@ -152,6 +158,11 @@ impl fmt::Display for Reason {
             Self::Layout(layout) => write!(f, "too few free cards are {layout}"),
             Self::NumaSplit => f.write_str("no NUMA node has enough free cards"),
             Self::NoDirectRing => f.write_str("no free cards form a ring of direct links"),
+            Self::NoMatchingCards(attribute) => {
+                write!(f, "too few free cards have the same {}", printable(attribute))
+            }
+            Self::ClaimElsewhere => f.write_str("node is not where the pod's claim is allocated"),
+            Self::ClaimDenied => f.write_str("node was just denied to one of the pod's claims"),
             Self::ContainersClash => f.write_str("the containers fit one by one but not together"),
             Self::NotAllocatable(resource) => {
                 write!(f, "the kubelet has too few allocatable {resource} left")
@@ -223,6 +234,7 @@ impl fmt::Display for Outage {
             Self::UnsupportedMode(mode) => write!(f, "in unsupported {mode} mode"),
             Self::Unhealthy => f.write_str("unhealthy"),
             Self::Cordoned => f.write_str("cordoned"),
+            Self::Tainted => f.write_str("tainted"),
             Self::MarkedDown => f.write_str("marked as down in the topology"),
         }
     }

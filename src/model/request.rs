@@ -1,9 +1,12 @@
 use std::sync::Arc;
 
+use k8s_openapi::api::core::v1::Toleration;
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 
 use super::{
-    Card, CardType, DevicePlugin, HostShare, Labels, Membership, Rules, Scalars, Share, Strings,
+    Card, CardType, DevicePlugin, HostShare, Labels, Membership, Predicate, Rules, Scalars, Share,
+    Strings,
 };
 
 /// Everything that placement needs to know about a pod.
@@ -40,12 +43,12 @@ impl Request {
 
     /// Whether a device plugin that only counts cards could have served it.
     pub fn wants_whole_cards(&self) -> bool {
-        let is_whole = |it: &ContainerRequest| {
-            let is_plain = it.memory == Memory::MiB(0) && it.cores == 0;
-            is_plain
-                || (it.memory == Memory::Percent(100) && matches!(it.cores, 0 | Share::ALL_CORES))
-        };
-        self.cards.first().is_some_and(|cards| cards.containers.iter().all(is_whole))
+        self.cards.first().is_some_and(|it| it.containers.iter().all(ContainerRequest::is_whole))
+    }
+
+    /// Whether a DRA driver could serve it.
+    pub fn has_claims(&self) -> bool {
+        self.cards.iter().any(|cards| cards.kind.plugin.is_dra)
     }
 
     /// Whether two members of a gang can take each other's place.
@@ -76,6 +79,12 @@ pub struct CardRequest {
     /// How many containers the pod has, with or without cards.
     pub positions: usize,
     pub selectors: Vec<Selector>,
+    /// Further selectors for each container. It is empty unless the containers differ in them.
+    pub container_selectors: Vec<Vec<Selector>>,
+    /// All the pod's cards have the same value of each of these attributes.
+    pub match_attributes: Vec<SmolStr>,
+    /// Of the taints of cards.
+    pub tolerations: Tolerations,
     /// Each container's cards share a NUMA node.
     pub same_numa: bool,
     /// Each container's cards form a ring of direct links.
@@ -108,8 +117,35 @@ impl CardRequest {
     fn accepts_the_same(&self, other: &Self) -> bool {
         (&self.selectors, &self.rules, self.max_partitions)
             == (&other.selectors, &other.rules, other.max_partitions)
+            && (&self.container_selectors, &self.match_attributes, &self.tolerations)
+                == (&other.container_selectors, &other.match_attributes, &other.tolerations)
             && (self.same_numa, self.direct_ring, self.idle_only)
                 == (other.same_numa, other.direct_ring, other.idle_only)
+    }
+
+    /// With one list of selectors for each container.
+    pub fn selecting(
+        kind: CardType,
+        mut containers: Vec<ContainerRequest>,
+        mut own: Vec<Vec<Selector>>,
+    ) -> Self {
+        containers.iter_mut().enumerate().for_each(|(position, it)| it.position = position);
+        let mut selectors = own.first().cloned().unwrap_or_default();
+        selectors.retain(|selector| own.iter().all(|list| list.contains(selector)));
+        own.iter_mut().for_each(|list| list.retain(|selector| !selectors.contains(selector)));
+        let container_selectors = if own.iter().all(Vec::is_empty) { Vec::new() } else { own };
+        let positions = containers.len();
+        Self { selectors, container_selectors, ..Self::new(kind, containers, positions) }
+    }
+
+    /// Whether the card passes all selectors of the container at this place in [`Self::containers`].
+    pub fn admits(&self, container: usize, card: &Card) -> bool {
+        self.selectors.iter().chain(self.selectors_of(container)).all(|it| it.admits(card))
+    }
+
+    /// Those that only the container at this place in [`Self::containers`] has.
+    pub fn selectors_of(&self, container: usize) -> &[Selector] {
+        self.container_selectors.get(container).map_or(&[], Vec::as_slice)
     }
 
     pub fn new(kind: CardType, containers: Vec<ContainerRequest>, positions: usize) -> Self {
@@ -119,6 +155,9 @@ impl CardRequest {
             containers,
             positions,
             selectors: Vec::new(),
+            container_selectors: Vec::new(),
+            match_attributes: Vec::new(),
+            tolerations: Tolerations::default(),
             same_numa: false,
             direct_ring: false,
             idle_only: false,
@@ -133,6 +172,11 @@ impl CardRequest {
         }
     }
 }
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Tolerations(pub Vec<Toleration>);
+
+impl Eq for Tolerations {}
 
 #[derive(Clone, Copy, Debug, PartialEq, Hash, Eq)]
 pub struct ContainerRequest {
@@ -150,6 +194,13 @@ impl ContainerRequest {
     /// Cards that are not sliced.
     pub fn whole(position: usize, lifetime: Lifetime, count: usize) -> Self {
         Self { position, lifetime, count, memory: Memory::MiB(0), cores: 0, slots: 1 }
+    }
+
+    /// Whether it wants all of each of its cards.
+    fn is_whole(&self) -> bool {
+        let is_plain = self.memory == Memory::MiB(0) && self.cores == 0;
+        is_plain
+            || (self.memory == Memory::Percent(100) && matches!(self.cores, 0 | Share::ALL_CORES))
     }
 
     /// What the container takes of a card with this capacity.
@@ -224,6 +275,8 @@ pub enum Selector {
     },
     /// One of the texts names the card's mode.
     Mode(Vec<String>),
+    /// On what a DRA driver publishes about the card.
+    Device(Predicate),
 }
 
 impl Selector {
@@ -233,6 +286,7 @@ impl Selector {
                 parts.iter().any(|part| contains_in_any_case(&card.model, part)) == *wanted
             }
             Self::Id { ids, wanted } => ids.iter().any(|id| **id == *card.id) == *wanted,
+            Self::Device(test) => card.device.as_ref().is_some_and(|it| test.0.admits(it)),
             Self::Mode(modes) => modes.iter().any(|text| contains_in_any_case(text, &card.mode)),
         }
     }

@@ -45,7 +45,8 @@ pub fn out_of_use(node: NodeInfoRef, policies: &Policies) -> (CardSet, CardSet) 
             || scopes.contains(&&FaultScope::Node)
             || scopes.contains(&&FaultScope::Card { card: card.index })
     });
-    let unhealthy = inventory.matching(|card| card.outage == Some(Outage::Unhealthy));
+    let unhealthy =
+        inventory.matching(|card| matches!(card.outage, Some(Outage::Unhealthy | Outage::Tainted)));
     ((condition(node, policies).isolated | unhealthy) - taken_out, taken_out)
 }
 

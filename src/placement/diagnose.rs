@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::{EligibleCards, allocatable, choose, fit, pack};
-use crate::model::{CardSet, ContainerRequest, Layout, Load, Reason, Refusal};
+use crate::model::{CardSet, Layout, Load, Reason, Refusal};
 
 pub fn diagnose(eligible: &EligibleCards) -> Refusal {
     let loads = &eligible.node.usage.cards;
@@ -21,6 +21,7 @@ pub fn diagnose(eligible: &EligibleCards) -> Refusal {
         [only]
             if eligible.rules.is_none()
                 && !eligible.request.same_numa
+                && eligible.request.match_attributes.is_empty()
                 && !eligible.request.direct_ring =>
         {
             let large_enough = |&card: &usize| {
@@ -33,9 +34,10 @@ pub fn diagnose(eligible: &EligibleCards) -> Refusal {
     // If not even the empty node would do, that lasting obstacle is the one to report.
     let empty = (!eviction_could_help).then(emptied);
     let loads = empty.as_ref().unwrap_or(loads);
-    let mut containers = eligible.request.containers.iter();
+    let mut containers = 0..eligible.request.containers.len();
     let reason = sidelined(eligible, loads)
         .or_else(|| containers.find_map(|container| obstacle(eligible, loads, container)))
+        .or_else(|| unmatched(eligible, loads))
         .unwrap_or(Reason::ContainersClash);
     Refusal { reason, eviction_could_help }
 }
@@ -53,12 +55,15 @@ fn sidelined(eligible: &EligibleCards, loads: &[Load]) -> Option<Reason> {
     }
 }
 
+fn unmatched(eligible: &EligibleCards, loads: &[Load]) -> Option<Reason> {
+    let attribute = eligible.request.match_attributes.first()?;
+    pack::ignoring_matches(eligible, loads, eligible.selected)?;
+    Some(Reason::NoMatchingCards(attribute.clone()))
+}
+
 /// The first rule that leaves this container, taken alone, with too few cards.
-fn obstacle(
-    eligible: &EligibleCards,
-    loads: &[Load],
-    container: &ContainerRequest,
-) -> Option<Reason> {
+fn obstacle(eligible: &EligibleCards, loads: &[Load], index: usize) -> Option<Reason> {
+    let container = &eligible.request.containers[index];
     let needed = container.count;
     let present = eligible.inventory.of_pool(eligible.request.pool.as_deref()).len();
     if present < needed {
@@ -69,7 +74,7 @@ fn obstacle(
         layout => layout.flatten().unwrap_or(Layout::Any),
     };
     // Some cards may be out of service too, but the pod would not fit even with them.
-    let mut left = eligible.selected;
+    let mut left = eligible.selected_by(index, eligible.selected);
     if left.len() < needed {
         return Some(Reason::NotSelected);
     }

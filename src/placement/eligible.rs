@@ -3,7 +3,7 @@
 use super::health::Health;
 use super::{CycleState, NodeInfoRef};
 use crate::model::{
-    CardRequest, CardSet, FillWeights, Inventory, Packing, Reason, Refusal, RuleSet,
+    CardRequest, CardSet, FillWeights, Inventory, Outage, Packing, Reason, Refusal, RuleSet,
 };
 
 /// A node that is open to a request, and the cards there that the request may use.
@@ -42,7 +42,8 @@ impl<'a> EligibleCards<'a> {
             let selected = (request.selectors.iter()).fold(of_pool, |selected, selector| {
                 selected & inventory.matching(|card| selector.admits(card))
             });
-            let usable = (of_pool & inventory.in_service()) - health.isolated_cards;
+            let usable = (of_pool & (inventory.in_service() | tolerated(inventory, request)))
+                - health.isolated_cards;
             let rules = request
                 .rules
                 .as_ref()
@@ -71,6 +72,24 @@ impl<'a> EligibleCards<'a> {
                 rough: false,
             }
         }))
+    }
+}
+
+impl EligibleCards<'_> {
+    /// Those of the `cards` that pass the container's own selectors.
+    pub fn selected_by(&self, container: usize, cards: CardSet) -> CardSet {
+        let selectors = self.request.selectors_of(container).iter();
+        selectors.fold(cards, |cards, it| cards & self.inventory.matching(|card| it.admits(card)))
+    }
+}
+
+fn tolerated(inventory: &Inventory, request: &CardRequest) -> CardSet {
+    match &request.tolerations.0[..] {
+        [] => CardSet::EMPTY,
+        tolerations => inventory.matching(|card| {
+            let mut taints = card.device.iter().flat_map(|device| &device.taints);
+            card.outage == Some(Outage::Tainted) && taints.all(|it| it.is_tolerated(tolerations))
+        }),
     }
 }
 

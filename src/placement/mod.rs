@@ -234,6 +234,17 @@ pub fn still_stands(
     })
 }
 
+/// Refuses cards that a pod already has, if it would not be given them now.
+pub fn check_health(
+    node: NodeInfoRef,
+    cycle: &CycleState,
+    grants: &[Grant],
+) -> Result<(), Refusal> {
+    let cards = node.inventory.map_or(CardSet::EMPTY, |inventory| inventory.granted(grants));
+    let fault = Health::assess(node, cycle)?.fault_on(cards);
+    fault.map_or(Ok(()), |fault| Err(Reason::CardFault(fault.code.clone()).unresolvable()))
+}
+
 impl Placement {
     /// Names the chosen cards and resolves each container's share of them.
     pub fn assignment(&self, node: NodeInfoRef, cycle: &CycleState) -> Assignment {

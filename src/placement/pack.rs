@@ -6,14 +6,37 @@ use smallvec::{SmallVec, smallvec};
 
 use super::choose::choose;
 use super::{Choice, Choices, EligibleCards, cards_of, fit};
-use crate::model::{CardSet, ContainerRequest, Lifetime, Load};
+use crate::model::{Attribute, Card, CardSet, ContainerRequest, Lifetime, Load};
 
 /// How often a container may be moved to make room for a later one.
 const RETRIES: u32 = 64;
 
 type Loads = SmallVec<[Load; 8]>;
 
+#[inline]
 pub fn pack(eligible: &EligibleCards, loads: &[Load], allowed: CardSet) -> Option<Choices> {
+    let names = &eligible.request.match_attributes;
+    if names.is_empty() {
+        return ignoring_matches(eligible, loads, allowed);
+    }
+    let values = |card: &Card| -> Option<Vec<Attribute>> {
+        names.iter().map(|name| card.device.as_ref()?.attribute(name).cloned()).collect()
+    };
+    let allowed = allowed & eligible.inventory.matching(|card| values(card).is_some());
+    let packed = eligible.inventory.groups(values).filter_map(|group| {
+        let choices = ignoring_matches(eligible, loads, allowed & group)?;
+        let quality = choices.iter().filter_map(|choice| choice.quality).min();
+        Some(((Reverse(quality), (group & eligible.node.usage.idle).len()), choices))
+    });
+    // The best links, and among equals the fullest group.
+    packed.min_by_key(|(rank, _)| *rank).map(|(_, choices)| choices)
+}
+
+pub fn ignoring_matches(
+    eligible: &EligibleCards,
+    loads: &[Load],
+    allowed: CardSet,
+) -> Option<Choices> {
     let containers = eligible.request.containers.as_slice();
     let allowed = match eligible.request.idle_only {
         true => allowed & CardSet::matching(loads, Load::is_idle),
@@ -30,7 +53,8 @@ pub fn pack(eligible: &EligibleCards, loads: &[Load], allowed: CardSet) -> Optio
     order.sort_by_key(|&index| {
         let container = &containers[index];
         let size = (container.count, container.share_of(capacity).memory, container.cores);
-        (container.lifetime == Lifetime::Init, Reverse(size))
+        let spare = eligible.selected_by(index, allowed).len();
+        (container.lifetime == Lifetime::Init, spare, Reverse(size))
     });
     let choices = smallvec![Choice::default(); containers.len()];
     let mut packer = Packer { eligible, loads, allowed, choices, retries: RETRIES };
@@ -53,7 +77,8 @@ impl Packer<'_> {
         };
         let container = &self.eligible.request.containers[index];
         let loads = self.loads_beside(container);
-        let mut with_room = self.allowed & fit::with_room(&loads, self.eligible.request, container);
+        let mut with_room = self.eligible.selected_by(index, self.allowed)
+            & fit::with_room(&loads, self.eligible.request, container);
         if self.eligible.request.separate_cards {
             with_room = with_room - cards_of(&self.choices);
         }

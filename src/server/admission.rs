@@ -4,9 +4,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::app::App;
-use crate::device::{Amendment, HAMI_SCHEDULER, MILLICARDS, VOLCANO_SCHEDULER};
+use crate::device::{Amendment, HAMI_SCHEDULER, MILLICARDS, VOLCANO_SCHEDULER, dra};
 use crate::k8s::objects::{Object, Pod};
-use crate::model::Request;
+use crate::model::{CardRequest, Request};
 use crate::text::printable;
 use crate::workload::containers;
 
@@ -31,11 +31,17 @@ impl App {
         self.store.codecs().amend(&mut Amendment {
             pod: &pod,
             manifest,
-            sparing: scheduler == VOLCANO_SCHEDULER || pod.node().is_some(),
+            sparing: scheduler == VOLCANO_SCHEDULER
+                || pod.node().is_some()
+                || self.store.request(&pod).is_ok_and(|it| it.has_claims()),
         })?;
         let request =
             self.store.request(&read(manifest)?).map_err(|refusal| refusal.reason.to_string())?;
-        if !request.concerns_us() {
+        let has_claims = pod.node().is_none() && self.store.dra.read().may_want_cards(&pod);
+        if has_claims {
+            let mut amendment = Amendment { pod: &pod, manifest, sparing: true };
+            amendment.set_amount(pod.spec.init_containers.len(), dra::MARKER, 0);
+        } else if !request.concerns_us() {
             return Ok(());
         }
         if let Some(node) = pod.node() {
@@ -70,9 +76,10 @@ impl App {
 
     /// A pod that names its node is never scheduled, so it can have only cards that the kubelet picks.
     fn check_pinned(&self, request: &Request, node: &str) -> Result<(), String> {
+        let is_ours = |it: &CardRequest| it.pool.is_none() && !it.kind.plugin.is_dra;
         let needs_us = match self.engine.node(node) {
-            Some(info) => request.cards.iter().any(|it| info.serves(it) && it.pool.is_none()),
-            None => !request.cards.is_empty() && request.cards.iter().all(|it| it.pool.is_none()),
+            Some(info) => request.cards.iter().any(|it| info.serves(it) && is_ours(it)),
+            None => !request.cards.is_empty() && request.cards.iter().all(is_ours),
         };
         match needs_us {
             true => Err("a pod with nodeName skips the scheduler, and would get no cards; use a nodeSelector on kubernetes.io/hostname".into()),

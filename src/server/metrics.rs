@@ -131,6 +131,7 @@ fn register_counts(registry: &mut Registry) {
         counts.refusals.clone(),
     );
     registry.register("binds", "Binds and admitted Bindings", counts.binds.clone());
+    registry.register("claims", "Reviewed allocations of ResourceClaims", counts.claims.clone());
     registry.register(
         "hand_over_wait_seconds",
         "Time that a bind waited for its node",

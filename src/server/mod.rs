@@ -43,6 +43,7 @@ fn with_request<T>(
     if !app.is_ready() {
         return Ok(Err(ScheduleError::NotReady));
     }
+    app.wait_for_claims(pod);
     let reference = pod.reference();
     match app.store.request(pod) {
         Err(refusal) => Ok(Err(refusal.into())),

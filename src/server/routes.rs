@@ -12,8 +12,6 @@ use axum::{Extension, Router};
 use super::ports::Caller;
 use super::{Replica, Routes, Secret, admin, extender, metrics, page, volcano};
 
-const ADMIT_BINDING: &str = "/admit/binding";
-
 type Answerer = State<Arc<Replica>>;
 
 fn paths(routes: Routes) -> impl Iterator<Item = &'static str> {
@@ -73,21 +71,25 @@ impl Replica {
         paths(volcano::routes()).fold(Router::new(), add).with_state(self.clone())
     }
 
-    /// A review of a Binding takes cards and a lock, so it needs the secret, or else loopback.
+    /// A review of a Binding or a claim takes cards, so it needs the secret, or else loopback.
     /// A review of a pod changes nothing.
     pub fn webhook_routes(self: &Arc<Self>, secret: Option<Secret>) -> Router {
-        let local_only = async |State(replica): Answerer,
-                                Extension(caller): Extension<Caller>,
-                                request: Request| match caller.is_local() {
-            true => replica.answer(ADMIT_BINDING, request).await,
-            false => forbidden(),
-        };
-        let routes = match secret {
-            Some(secret) => {
-                guarded(Router::new(), "/admit/binding/{secret}", ADMIT_BINDING, secret)
+        let add = |routes: Router<Arc<Replica>>, path: &'static str| {
+            let local_only =
+                async move |State(replica): Answerer,
+                            Extension(caller): Extension<Caller>,
+                            request: Request| match caller.is_local() {
+                    true => replica.answer(path, request).await,
+                    false => forbidden(),
+                };
+            match &secret {
+                Some(secret) => {
+                    guarded(routes, &format!("{path}/{{secret}}"), path, secret.clone())
+                }
+                None => routes.route(path, post(local_only)),
             }
-            None => Router::new().route(ADMIT_BINDING, post(local_only)),
         };
+        let routes = ["/admit/binding", "/admit/claim"].into_iter().fold(Router::new(), add);
         open(routes, "/admit/pod").with_state(self.clone())
     }
 

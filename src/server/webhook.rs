@@ -1,4 +1,5 @@
-//! The mutating webhooks: on new pods, and on the Bindings of schedulers that bind pods themselves.
+//! The mutating webhooks: on new pods, on the Bindings of schedulers that bind pods themselves,
+//! and on the allocations of ResourceClaims.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,13 +10,16 @@ use axum::extract::{RawQuery, State};
 use axum::routing::post;
 use kube::core::DynamicObject;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
-use serde_json::json;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
 use super::Routes;
 use super::body::{self, BadRequest, MIB};
 use crate::app::App;
-use crate::bind::Proposal;
+use crate::bind::{ClaimReview, Proposal};
+use crate::device::dra::Claim;
 use crate::k8s::api::Binding;
+use crate::k8s::objects::Pod;
 use crate::ledger::ScheduleError;
 use crate::model::PodRef;
 use crate::text::printable;
@@ -24,7 +28,11 @@ use crate::text::printable;
 const MAX_BODY: usize = 4 * MIB;
 
 pub fn routes() -> Routes {
-    vec![("/admit/pod", post(admit_pod)), ("/admit/binding", post(admit_binding))]
+    vec![
+        ("/admit/pod", post(admit_pod)),
+        ("/admit/binding", post(admit_binding)),
+        ("/admit/claim", post(admit_claim)),
+    ]
 }
 
 async fn read(body: Body) -> Result<AdmissionRequest<DynamicObject>, BadRequest> {
@@ -45,6 +53,7 @@ async fn admit_pod(
         json!(request.object.as_ref().ok_or_else(|| BadRequest::new("the review has no pod"))?);
     let (mut amended, response) = (submitted.clone(), AdmissionResponse::from(&request));
     let response = match crate::tasks::blocking(|| {
+        Pod::deserialize(&submitted).iter().for_each(|pod| app.wait_for_claims(pod));
         app.admit_pod(request.namespace.as_deref().unwrap_or_default(), &mut amended)
     }) {
         Err(why) => response.deny(why),
@@ -88,6 +97,40 @@ async fn admit_binding(
     Ok(Json(response.into_review()))
 }
 
+async fn admit_claim(
+    State(app): State<Arc<App>>,
+    body: Body,
+) -> Result<Json<AdmissionReview<DynamicObject>>, BadRequest> {
+    let request = read(body).await?;
+    let claims = request.object.as_ref().zip(request.old_object.as_ref());
+    let (claim, old) = claims
+        .map(|(new, old)| (Claim::read(new), Claim::read(old)))
+        .ok_or_else(|| BadRequest::new("the review is not of an update of a ResourceClaim"))?;
+    let response = AdmissionResponse::from(&request);
+    if old.is_allocated() || !claim.is_allocated() {
+        return Ok(Json(response.into_review()));
+    }
+    let (name, pod) = (claim.reference.clone(), claim.pods().next());
+    let scheduler_name = app.options.scheduler_name.clone();
+    let review =
+        ClaimReview { claim, revision: old.revision, scheduler_name, dry_run: request.dry_run };
+    let response = match app.binder.review_claim(review).await {
+        Ok(patch) if patch.is_empty() => response,
+        Ok(patch) => patched(response.clone(), patch.into()).unwrap_or_else(|it| response.deny(it)),
+        Err(error) => {
+            tracing::info!(claim = %name, cause = ?error.to_string(), "denied an allocation");
+            let message = format!("the claim {} is denied: {error}", printable(&name.name));
+            pod.iter().for_each(|pod| app.recorder.journal.note(pod, "NotBound", &message));
+            response.deny(error)
+        }
+    };
+    Ok(Json(response.into_review()))
+}
+
+fn patched(response: AdmissionResponse, patch: Value) -> anyhow::Result<AdmissionResponse> {
+    Ok(response.with_patch(serde_json::from_value(patch)?)?)
+}
+
 fn binding(request: &AdmissionRequest<DynamicObject>) -> Option<Binding> {
     let DynamicObject { metadata, data, .. } = request.object.as_ref()?;
     Some(Binding {
@@ -121,5 +164,5 @@ fn amend(
         {"op": "add", "path": "/metadata/uid", "value": admitted.pod.uid},
         {"op": "add", "path": "/metadata/resourceVersion", "value": admitted.revision},
     ]);
-    Ok(response.with_patch(serde_json::from_value(patch)?)?)
+    patched(response, patch)
 }

@@ -263,7 +263,9 @@ fn write_list(
 /// Without the fields that read back the same when they are absent.
 pub(super) fn compact(object: &impl Serialize) -> Value {
     /// Where an empty value or a zero means something.
-    const VERBATIM: [&str; 9] = [
+    const VERBATIM: [&str; 11] = [
+        "attributes",
+        "deviceSelector",
         "metadata",
         "data",
         "affinity",
@@ -279,7 +281,7 @@ pub(super) fn compact(object: &impl Serialize) -> Value {
             Value::Object(fields) => {
                 fields.retain(|key, field| {
                     if VERBATIM.contains(&&**key) {
-                        *field != json!({}) && *field != json!([])
+                        key == "deviceSelector" || (*field != json!({}) && *field != json!([]))
                     } else {
                         is_kept(field)
                     }

@@ -9,7 +9,8 @@ use crate::k8s::objects::{ConfigMap, Container, Object, Pod, is_name};
 use crate::options::USUAL_NAME;
 
 /// The flags that we look at. Others are dropped, since they may hold secrets.
-const FLAGS: [&str; 12] = [
+const FLAGS: [&str; 13] = [
+    "dra-driver",
     "namespace",
     "hami-namespace",
     "hami-config",
@@ -82,12 +83,14 @@ impl Installed {
         }
     }
 
+    /// Each value of a flag that may be repeated.
+    pub fn flags(&self, name: &str) -> impl DoubleEndedIterator<Item = &str> {
+        let (containers, start) = (self.pod.spec.containers.iter(), format!("--{name}="));
+        containers.flat_map(|it| &it.args).filter_map(move |arg| arg.strip_prefix(&start))
+    }
+
     fn written(&self, name: &str) -> Option<&str> {
-        let (args, start) = (
-            self.pod.spec.containers.iter().flat_map(|container| &container.args),
-            format!("--{name}="),
-        );
-        args.rev().find_map(|arg| arg.strip_prefix(&start))
+        self.flags(name).next_back()
     }
 
     pub(super) fn config_maps(&self) -> impl Iterator<Item = &str> {

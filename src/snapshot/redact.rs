@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::programs::{self, Program};
 use super::{DAEMON_SETS, DEPLOYMENTS, NPU_POLICIES, Snapshot, WEBHOOKS};
-use crate::device::fabric;
 use crate::device::hami::plugin_config;
+use crate::device::{dra, fabric};
 use crate::k8s::objects::{ConfigMap, Node, Object, Pod, annotations};
 use crate::options::Options;
 use crate::sync::{QUOTAS, original_of};
@@ -25,6 +25,14 @@ const WEBHOOK_FIELDS: [&str; 8] = [
     "webhooks/*/clientConfig/url",
     "webhooks/*/clientConfig/service/name",
     "webhooks/*/clientConfig/service/path",
+];
+/// A claim's opaque configuration may hold anything.
+const CLAIM_FIELDS: [&str; 5] = [
+    "spec/devices/requests",
+    "spec/devices/constraints",
+    "status/allocation/devices/results",
+    "status/allocation/nodeSelector",
+    "status/reservedFor",
 ];
 const SCHEDULER_FIELDS: [&str; 15] = [
     "kind",
@@ -136,12 +144,18 @@ fn other(kind: &str, object: &mut DynamicObject) -> Option<()> {
             "status/componentStatuses/*/state",
         ]),
         train_job::RUNTIMES | train_job::CLUSTER_RUNTIMES => runtime(&object.data),
+        dra::CLAIMS => only(&CLAIM_FIELDS),
+        dra::TEMPLATES => only(&["spec/spec/devices/requests", "spec/spec/devices/constraints"]),
+        dra::CLASSES => only(&["spec/selectors", "spec/extendedResourceName"]),
+        _ if dra::KINDS.contains(&kind) => only(&["spec"]),
         QUOTAS => only(&["spec/hard"]),
         fabric::HYPER_NODES => only(&["spec"]),
         _ => only(&kinds::FIELDS),
     };
     object.types = None;
+    let finalizers = object.metadata.finalizers.take().filter(|_| kind == dra::CLAIMS);
     metadata(&mut object.metadata);
+    object.metadata.finalizers = finalizers;
     Some(())
 }
 
@@ -221,7 +235,7 @@ fn public_part(url: &str) -> String {
     let start = url.find("//").map_or(0, |at| at + 2);
     let (origin, path) =
         url.split_at(url[start..].find(['/', '?']).map_or(url.len(), |at| start + at));
-    let route = ["/volcano", "/cardless", "/admit/pod", "/admit/binding"]
+    let route = ["/volcano", "/cardless", "/admit/pod", "/admit/binding", "/admit/claim"]
         .into_iter()
         .find(|route| path.starts_with(route));
     format!("{origin}{}", route.unwrap_or_default())

@@ -4,9 +4,13 @@ use anyhow::{Context, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{Installed, Program};
+use crate::device::dra;
 use crate::k8s::objects::{Object, is_name};
 use crate::options::{Options, USUAL_NAME};
-use crate::text::quoted;
+use crate::text::{comma_list, quoted};
+
+/// A snapshot leaves empty texts out.
+const NO_DRIVER: &str = "-";
 
 /// `None` stands for the default.
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -17,6 +21,8 @@ pub struct Settings {
     pub hami_config: Option<String>,
     pub node_selector: Option<String>,
     pub scheduler_name: Option<String>,
+    /// With commas between them, or [`NO_DRIVER`].
+    pub dra_drivers: Option<String>,
 }
 
 impl Settings {
@@ -27,6 +33,7 @@ impl Settings {
             hami_config: self.hami_config.or(other.hami_config),
             node_selector: self.node_selector.or(other.node_selector),
             scheduler_name: self.scheduler_name.or(other.scheduler_name),
+            dra_drivers: self.dra_drivers.or(other.dra_drivers),
         }
     }
 
@@ -39,12 +46,14 @@ impl Settings {
             .min_by_key(|own| [USUAL_NAME, own.home()].map(|home| own.pod.namespace_name() != home))
         {
             let flag = |name| own.flag(name).map(String::from);
+            let drivers = Vec::from_iter(own.flags("dra-driver")).join(",");
             let found = Self {
                 namespace: Some(own.home().into()),
                 hami_namespace: flag("hami-namespace"),
                 hami_config: flag("hami-config"),
                 node_selector: flag("node-selector"),
                 scheduler_name: flag("scheduler-name"),
+                dra_drivers: Some(if drivers.is_empty() { NO_DRIVER.into() } else { drivers }),
             };
             // Flags that cannot be read have stopped that instance, and must not stop us.
             return if found.options().is_ok() { self.or(found) } else { self };
@@ -73,6 +82,11 @@ impl Settings {
             node_selector: selector
                 .map_err(|why: String| anyhow!(why))
                 .context("the node selector")?,
+            dra_drivers: match self.dra_drivers.as_deref() {
+                None => dra::built_in_drivers().map(Into::into).collect(),
+                Some(NO_DRIVER) => Vec::new(),
+                Some(names) => comma_list(names).map(Into::into).collect(),
+            },
             ..usual
         })
     }

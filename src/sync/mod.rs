@@ -2,6 +2,7 @@
 //! they say how to read a node. Then come the nodes, and last the pods.
 
 mod config_maps;
+mod dra;
 mod faults;
 mod last_good;
 mod nodes;
@@ -46,8 +47,10 @@ pub struct Syncer {
     awaited_kinds: watch::Sender<BTreeSet<&'static str>>,
     /// Whether every node has been read with the codecs that are in force.
     nodes_synced: watch::Sender<bool>,
-    /// The labels that some pods inherit from their PodGroup have changed.
-    inherited_labels_changed: Notify,
+    /// A pod's request also depends on its PodGroup and its claims. When those change, the pod is
+    /// noted here, and the pods' task is told.
+    stale_pods: Mutex<pods::StalePods>,
+    pods_outdated: Notify,
     /// By `namespace/name`, each ResourceQuota's limits.
     quotas: Mutex<BTreeMap<Arc<str>, Resources>>,
     nodes: Mutex<nodes::NodeSources>,
@@ -68,7 +71,8 @@ impl Syncer {
             topology: watch::Sender::new(TopologyConfig { fault_rules, ..Default::default() }),
             awaited_kinds: watch::Sender::new(optional_kinds().collect()),
             nodes_synced: watch::Sender::default(),
-            inherited_labels_changed: Notify::new(),
+            stale_pods: Mutex::default(),
+            pods_outdated: Notify::new(),
             quotas: Mutex::default(),
             nodes: Mutex::default(),
         });
@@ -76,7 +80,9 @@ impl Syncer {
             last_good::LastGood::new(syncer.api.clone(), &syncer.options.namespace);
         tasks.spawn("last-good", writer);
         tasks.spawn("configmaps", config_maps::follow(syncer.clone(), last_good));
-        optional_kinds().for_each(|kind| tasks.spawn(kind, syncer.clone().follow_kind(kind)));
+        optional::plain_kinds()
+            .for_each(|kind| tasks.spawn(kind, syncer.clone().follow_kind(kind)));
+        tasks.spawn("dra", syncer.clone().follow_dra());
         tasks.spawn("nodes", syncer.clone().follow_nodes());
         tasks.spawn("pods", syncer.follow_pods());
     }

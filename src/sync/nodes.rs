@@ -61,7 +61,7 @@ impl Syncer {
                     stale = self.nodes.lock().objects.keys().cloned().collect();
                 }
                 () = tokio::task::yield_now(), if !stale.is_empty() => {
-                    self.read_again(&stale.split_off(stale.len().saturating_sub(BATCH)), only_fabric);
+                    self.read_nodes(&stale.split_off(stale.len().saturating_sub(BATCH)), only_fabric);
                 }
                 change = informer.next() => match change {
                     Some(Change::Applied(node)) => {
@@ -86,7 +86,7 @@ impl Syncer {
         }
     }
 
-    fn read_again(&self, names: &[NodeName], only_fabric: bool) {
+    pub(super) fn read_nodes(&self, names: &[NodeName], only_fabric: bool) {
         let (sources, config) = (self.nodes.lock(), self.topology.borrow().clone());
         let has_moved = |name: &NodeName| {
             let address = sources.get(name).map(|data| config.address(data));
@@ -104,7 +104,10 @@ impl Syncer {
         let Some(data) = sources.get(name) else { return };
         let config: TopologyConfig = self.topology.borrow().clone();
         let mut reading = match self.options.node_selector.matches(data.node) {
-            true => config.read(&self.store.codecs(), data),
+            true => {
+                let of_plugins = config.read(&self.store.codecs(), data);
+                self.store.dra.read().amend(data.node, &config.topology, of_plugins)
+            }
             false => NodeReading::closed(ClosedReason::NotManaged, None).with_host(data.node),
         };
         for report in on_node::read(data.node, &mut reading, &config.fault_rules) {

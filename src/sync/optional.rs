@@ -10,6 +10,7 @@ use serde::Deserialize;
 use tokio::time::timeout;
 
 use super::Syncer;
+use crate::device::dra;
 use crate::device::fabric::{HYPER_NODES, HyperNode, HyperNodes};
 use crate::engine::Dependency;
 use crate::k8s::api::Unavailable;
@@ -24,6 +25,11 @@ pub const QUOTAS: &str = "resourcequotas./v1";
 const ANSWER_WITHIN: Duration = Duration::from_secs(5);
 
 pub fn optional_kinds() -> impl Iterator<Item = &'static str> {
+    plain_kinds().chain(dra::KINDS)
+}
+
+/// Those that each have a task of their own.
+pub(super) fn plain_kinds() -> impl Iterator<Item = &'static str> {
     kinds::all().chain([HYPER_NODES, QUOTAS])
 }
 
@@ -33,16 +39,7 @@ impl Syncer {
         let mut informer = Informer::new(self.api.watch_optional(kind), key);
         let (mut hyper_nodes, mut was_listed, mut is_changed) = (BTreeMap::new(), false, false);
         loop {
-            let is_awaited = self.awaited_kinds.borrow().contains(kind);
-            let silence =
-                || Change::Unavailable(Unavailable::Failing("the list gets no answer".into()));
-            let change = match is_awaited {
-                true => timeout(ANSWER_WITHIN, informer.next())
-                    .await
-                    .unwrap_or_else(|_| Some(silence())),
-                false => informer.next().await,
-            };
-            let outcome = match change {
+            let outcome = match self.next_change(kind, &mut informer).await {
                 Some(Change::Applied(object)) => {
                     is_changed |=
                         self.apply_object(kind, key(&object), Some(&object), &mut hyper_nodes);
@@ -68,6 +65,22 @@ impl Syncer {
             if let Some(outcome) = outcome {
                 self.set_kind_status(kind, outcome, was_listed);
             }
+        }
+    }
+
+    pub(super) async fn next_change(
+        &self,
+        kind: &str,
+        informer: &mut Informer<DynamicObject>,
+    ) -> Option<Change<DynamicObject>> {
+        let is_awaited = self.awaited_kinds.borrow().contains(kind);
+        let silence =
+            || Change::Unavailable(Unavailable::Failing("the list gets no answer".into()));
+        match is_awaited {
+            true => {
+                timeout(ANSWER_WITHIN, informer.next()).await.unwrap_or_else(|_| Some(silence()))
+            }
+            false => informer.next().await,
         }
     }
 
@@ -97,7 +110,7 @@ impl Syncer {
                     None => kind == kinds::VOLCANO && known.remove(&key).is_some(),
                 };
                 if is_changed {
-                    self.inherited_labels_changed.notify_one();
+                    self.read_pods_again(|stale| stale.of_volcano = true);
                 }
                 self.engine.set_workload(kind, key, object.map(|object| kinds::read(kind, object)));
                 false
@@ -105,7 +118,7 @@ impl Syncer {
         }
     }
 
-    fn set_kind_status(
+    pub(super) fn set_kind_status(
         &self,
         kind: &'static str,
         outcome: Result<(), Unavailable>,
@@ -115,13 +128,14 @@ impl Syncer {
             Err(Unavailable::Failing(error)) => Some(line(&without_secrets(error))),
             _ => None,
         };
-        // Quotas and HyperNodes that were listed before stay in force.
+        // Quotas, HyperNodes and DRA objects that were listed before stay in force.
         let missing = match kind {
             QUOTAS => (!was_listed).then_some(Dependency::Quotas),
             HYPER_NODES => (!was_listed).then_some(Dependency::Fabric),
+            _ if dra::KINDS.contains(&kind) => (!was_listed).then_some(Dependency::Claims),
             _ => Some(Dependency::Workloads),
         };
-        let exists = !matches!(outcome, Err(Unavailable::Absent));
+        let exists = !matches!(outcome, Err(Unavailable::Absent | Unavailable::Forbidden));
         self.engine.set_kind(kind, exists, missing.filter(|_| error.is_some()));
         if replace(&mut self.store.status.lock().failing_kinds, kind, error.clone())
             && error.is_some()

@@ -1,5 +1,6 @@
 //! Mirrors pods into the engine.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures::StreamExt;
@@ -14,6 +15,15 @@ use crate::model::Uid;
 use crate::workload::recovery::{self, LabelledPod};
 use crate::workload::{self, kinds};
 
+/// The pending pods whose requests are to be read again.
+#[derive(Default)]
+pub(super) struct StalePods {
+    pub all: bool,
+    pub of_volcano: bool,
+    /// Of pods with claims.
+    pub uids: BTreeSet<Uid>,
+}
+
 impl Syncer {
     /// Bound pods are read through the codecs and then dropped, so new codecs need a new list.
     pub(super) async fn follow_pods(self: Arc<Self>) {
@@ -25,16 +35,14 @@ impl Syncer {
             informer.restart(self.api.watch_pods());
             loop {
                 let change = tokio::select! {
-                    biased;
-                    _ = nodes_synced.changed() => break,
-                    () = self.inherited_labels_changed.notified() => {
-                        let mut pods = self.store.pending_pods();
-                        pods.retain(|pod| pod.marker(kinds::VOLCANO_GROUP).is_some());
-                        pods.into_iter().for_each(|pod| self.set_pending(pod));
-                        continue;
-                    }
-                    change = informer.next() => change,
-                };
+                                   biased;
+                                   _ = nodes_synced.changed() => break,
+                                   () = self.pods_outdated.notified() => {
+                self.take_stale_pods().into_iter().for_each(|pod| self.set_pending(pod));
+                                       continue;
+                                   }
+                                   change = informer.next() => change,
+                               };
                 self.note_recovery_labels(change.as_ref());
                 match change {
                     Some(Change::Applied(pod)) if pod.has_finished() => {
@@ -61,6 +69,35 @@ impl Syncer {
         }
     }
 
+    pub(super) fn read_pods_again(&self, add: impl FnOnce(&mut StalePods)) {
+        let mut stale = self.stale_pods.lock();
+        add(&mut stale);
+        if stale.all || stale.of_volcano || !stale.uids.is_empty() {
+            self.pods_outdated.notify_one();
+        }
+    }
+
+    fn take_stale_pods(&self) -> Vec<Arc<Pod>> {
+        let StalePods { all, of_volcano, uids } = std::mem::take(&mut *self.stale_pods.lock());
+        let mut pods = if all || of_volcano { self.store.pending_pods() } else { Vec::new() };
+        pods.retain(|pod| all || pod.marker(kinds::VOLCANO_GROUP).is_some());
+        let dra = self.store.dra.read();
+        match all {
+            true => pods.extend(dra.claimants().cloned()),
+            false => pods.extend(uids.iter().filter_map(|uid| dra.claimant(uid))),
+        }
+        pods
+    }
+
+    /// `pod` is `None` once it is bound or gone.
+    fn note_claims(&self, uid: &Uid, pod: Option<&Arc<Pod>>) {
+        let pod = pod.filter(|pod| !pod.spec.resource_claims.is_empty());
+        if pod.is_some() || self.store.dra.read().claimant(uid).is_some() {
+            let others = self.store.dra.write().set_claimant(uid, pod.cloned());
+            self.read_pods_again(|stale| stale.uids.extend(others));
+        }
+    }
+
     fn note_recovery_labels(&self, change: Option<&Change<Pod>>) {
         let (uid, labelled) = match change {
             Some(Change::Applied(pod)) => {
@@ -77,7 +114,9 @@ impl Syncer {
     }
 
     fn set_pending(&self, pod: Arc<Pod>) {
-        let (reference, request) = (pod.reference(), self.store.request(&pod));
+        let reference = pod.reference();
+        self.note_claims(&reference.uid, Some(&pod));
+        let request = self.store.request(&pod);
         self.binder.see_unbound(&pod);
         let concerns_us = request.as_ref().map_or(true, |request| request.concerns_us());
         // An invalid pod is no member of its job, and one that is leaving may have been replaced.
@@ -114,6 +153,7 @@ impl Syncer {
         let set = || self.engine.set_bound(bound, membership, || self.store.request(pod).ok());
         let is_new = self.binder.waking_queue(&node, set);
         self.store.pending.remove(&reference.uid);
+        self.note_claims(&reference.uid, None);
         self.binder.see_bound(&reference, &node);
         if is_new && !missing_labels.is_empty() && self.binder.serves(&node) {
             self.recorder.label_pod(reference, missing_labels);
@@ -131,6 +171,7 @@ impl Syncer {
             _ => Departure::Deleted,
         };
         self.store.pending.remove(uid);
+        self.note_claims(uid, None);
         self.binder.see_gone(uid);
         let node = last.and_then(Pod::node).unwrap_or_default();
         self.binder.waking_queue(node, || self.engine.remove_pod(uid, departure));

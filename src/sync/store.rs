@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use dashmap::DashMap;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use super::faults::Heartbeats;
 use crate::controllers::NodeStatus;
 use crate::device::Codecs;
+use crate::device::dra::Dra;
 use crate::k8s::objects::{Object, Pod, Strings};
 use crate::model::{NodeName, Refusal, Request, Uid};
 use crate::workload::kinds;
@@ -19,6 +20,8 @@ use crate::workload::recovery::{LabelledPod, PROCESS_RECOVERY};
 #[derive(Default)]
 pub struct Store {
     pub(super) codecs: ArcSwap<Codecs>,
+    /// The engine reads it under its own lock, so nobody may call the engine while holding it.
+    pub dra: RwLock<Dra>,
     /// The unbound pods that want something of us, so that a bind need not fetch its pod.
     pub(super) pending: DashMap<Uid, Arc<Pod>>,
     /// By Volcano PodGroup, the labels that count as its pods' own.
@@ -42,6 +45,10 @@ pub struct Status {
 }
 
 impl Store {
+    pub fn new(dra_drivers: &[String]) -> Self {
+        Self { dra: Dra::new(dra_drivers).into(), ..Self::default() }
+    }
+
     pub fn codecs(&self) -> Arc<Codecs> {
         self.codecs.load_full()
     }
@@ -52,7 +59,7 @@ impl Store {
 
     /// What the pod asks for, under this cluster's resource names.
     pub fn request(&self, pod: &Pod) -> Result<Request, Refusal> {
-        self.codecs.load().request(&self.with_inherited_labels(pod))
+        self.codecs.load().request(&self.with_inherited_labels(pod), &self.dra.read())
     }
 
     pub fn with_inherited_labels<'a>(&self, pod: &'a Pod) -> Cow<'a, Pod> {

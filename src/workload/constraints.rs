@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::pod::containers;
-use crate::k8s::objects::{Object, Pod};
+use crate::k8s::objects::{Affinity, Object, Pod};
 use crate::model::{
     AffinityTerm, LabelRequirement, Labels, NodeConstraints, PodConstraints, TermBits,
 };
@@ -45,14 +45,22 @@ pub fn constraints(pod: &Pod) -> PodConstraints {
         has_own_claims: (claims.iter().filter_map(|claim| claim["claimName"].as_str()))
             .any(|claim| claim.ends_with(pod.name())),
         has_spread: !spreads.is_empty(),
-        is_by_node_alone: claims.is_empty()
-            && spec.resource_claims.is_empty()
-            && spec.volumes.iter().all(|volume| volume.ephemeral.is_none())
-            && spreads.is_empty()
-            && affinity.iter().all(|(kind, terms)| {
-                *kind == "nodeAffinity" || terms.as_array().is_none_or(Vec::is_empty)
-            }),
+        is_by_node_alone: spec.resource_claims.is_empty() && is_by_node_and_claims(pod),
     }
+}
+
+/// Whether labels, taints, free resources and the pod's claims alone decide where it may go.
+pub fn is_by_node_and_claims(pod: &Pod) -> bool {
+    let spec = &pod.spec;
+    let has_terms = |it: &Option<Affinity>| {
+        it.as_ref().and_then(|it| it.required.as_array()).is_some_and(|terms| !terms.is_empty())
+    };
+    spec.volumes.iter().all(|it| it.persistent_volume_claim.is_none() && it.ephemeral.is_none())
+        && spec
+            .topology_spread_constraints
+            .iter()
+            .all(|it| it.when_unsatisfiable != "DoNotSchedule")
+        && spec.affinity.iter().all(|(kind, it)| kind == "nodeAffinity" || !has_terms(it))
 }
 
 /// The required terms that can select pods of the pod's own namespace.

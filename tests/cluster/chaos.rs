@@ -34,7 +34,7 @@ enum Fault {
     KillCard,
 }
 
-fn setting(name: &str, default: usize) -> usize {
+pub fn setting(name: &str, default: usize) -> usize {
     std::env::var(name).map_or(default, |text| text.parse().unwrap())
 }
 
@@ -45,12 +45,10 @@ async fn no_card_is_over_promised_swapped_or_leaked() {
     let (pods, faults) =
         (setting("CHAOS_PODS", 400), setting("CHAOS_FAULTS", Fault::VARIANTS.len()));
     let mut dice = Rng::with_seed(setting("CHAOS_SEED", 1) as u64);
-    let mut second = bed.start_replica().await;
+    let mut second = bed.start_replica(&[]).await;
     for url in [bed.extender.url.clone(), second.url.clone()] {
         let scheduler =
             bed.plane.start_scheduler(&url, |config| config["podMaxBackoffSeconds"] = json!(1));
-        eventually("the scheduler to read its file", async || !scheduler.log().is_empty()).await;
-        linger().await;
         bed.programs.push(scheduler);
     }
 

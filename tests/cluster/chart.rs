@@ -62,6 +62,7 @@ async fn the_chart_installs_and_its_pod_admits_places_and_guards() {
     let [extender, admin, volcano, peer, webhook] = [(); 5].map(|()| free_port());
     helm.run(&format!(
         "upgrade toposched deploy -n cards --set volcano.enabled=true,scheduler.serveHamiName=true,admission.cardlessPods=true,\
+         dra.drivers={{gpu.nvidia.com}},scheduler.extraArgs={{--v=1}},\
          ports.extender={extender},ports.admin={admin},ports.volcano={volcano},ports.peer={peer},ports.webhook={webhook}"
     )).unwrap();
     assert_eq!(api.get(&format!("{NAMESPACE}/secrets/toposched")).await["data"], secrets);
@@ -71,6 +72,7 @@ async fn the_chart_installs_and_its_pod_admits_places_and_guards() {
     places_pods_of_every_scheduler(&plane).await;
     refuses_what_can_never_run(&api).await;
     guards_records(&plane).await;
+    chooses_the_cards_of_claims(&api).await;
     reviews_no_binding_without_the_secret(&plane).await;
     checker::check(&api, &kubelet.mounts()).await;
 
@@ -88,6 +90,20 @@ async fn the_chart_installs_and_its_pod_admits_places_and_guards() {
     let log = programs[0].log();
     assert!(!log.contains(&secret) && !log.contains(&decode(&secrets["webhook"])));
     assert!(log.lines().all(|line| serde_json::from_str::<Value>(line).is_ok()), "{log}");
+}
+
+async fn chooses_the_cards_of_claims(api: &Api) {
+    api.create(NODES, &bare_node("yew", json!({}))).await;
+    api.create(dra::SLICES, &dra::resource_slice("yew", dra::DRIVER, 8)).await;
+    api.create(dra::CLASSES, &dra::class(dra::DRIVER)).await;
+    api.create(dra::CLAIMS, &dra::claim("four", dra::claim_of(dra::gpus(4)))).await;
+    let pod = api
+        .create(PODS, &dra::pod_with("claimant", &["four"]).with("schedulerName", Value::Null))
+        .await;
+    assert_eq!(pod["spec"]["schedulerName"], "toposched");
+    api.expect_event("claimant", "Scheduled").await;
+    let cards = dra::indices(&api.get(&format!("{}/four", dra::CLAIMS)).await);
+    assert!(cards == [0, 1, 2, 3] || cards == [4, 5, 6, 7], "{cards:?}");
 }
 
 fn decode(data: &Value) -> String {

@@ -9,7 +9,7 @@ use crate::harness::*;
 #[tokio::test]
 async fn f8_a_standby_relays_and_grants_nothing_until_it_has_caught_up() {
     let mut bed = testbed!([node("oak", 1, 20_000)], Setup::args(&["--leader-elect"]));
-    let mut second = bed.start_replica().await;
+    let mut second = bed.start_replica(&[]).await;
     let pods = bed.create_all([pod("ant", whole(1)), pod("bee", whole(1))]).await;
     second.expect_fit(&pods[0], "oak").await;
     second.bind(&pods[0], "oak").await.unwrap();
@@ -46,7 +46,7 @@ async fn f8_a_standby_relays_and_grants_nothing_until_it_has_caught_up() {
 async fn a_paused_leader_that_wakes_cannot_give_a_card_away_again() {
     let setup = Setup { proxied: true, ..Setup::args(&["--leader-elect"]) };
     let bed = testbed!([node("oak", 1, 20_000)], setup);
-    let mut second = bed.start_replica().await;
+    let mut second = bed.start_replica(&[]).await;
     let pods = bed.create_all([pod("ant", whole(1)), pod("bee", whole(1))]).await;
     bed.extender.expect_fit(&pods[1], "oak").await;
     bed.extender.process.signal("STOP");

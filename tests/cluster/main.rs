@@ -15,6 +15,7 @@ mod chart;
 mod commands;
 mod docs;
 mod doctor;
+mod dra;
 mod explain;
 mod failover;
 mod faults;

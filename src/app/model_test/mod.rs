@@ -45,18 +45,26 @@ static OPTIONS: LazyLock<Options> = LazyLock::new(|| Options {
 
 #[test]
 fn random_interleavings_keep_the_invariants() {
-    let seeds = std::env::var("MODEL_SEEDS").map_or(12, |count| count.parse().unwrap());
+    let setting = |name, usual| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
+    let (first, seeds) = (setting("MODEL_FIRST_SEED", 0), setting("MODEL_SEEDS", 12));
     let run_seed = |seed: usize| {
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
         // The thread's name shows in a panic.
         let thread = std::thread::Builder::new().name(format!("seed {seed}"));
-        thread.spawn(move || runtime.unwrap().block_on(run(seed as u64))).unwrap().join().unwrap()
+        thread
+            .spawn(move || runtime.unwrap().block_on(run(seed as u64)))
+            .unwrap()
+            .join()
+            .map_err(|_| seed)
     };
     let add = |a: [usize; 5], b: [usize; 5]| std::array::from_fn(|at| a[at] + b[at]);
     // The engine has its own use for the global pool.
     let pool = rayon::ThreadPoolBuilder::new().build().unwrap();
-    let totals = pool.install(|| (0..seeds).into_par_iter().map(run_seed).reduce(|| [0; 5], add));
+    let runs: Vec<_> =
+        pool.install(|| (first..first + seeds).into_par_iter().map(run_seed).collect());
+    assert_eq!(Vec::from_iter(runs.iter().filter_map(|run| run.err())), [0; 0], "these seeds fail");
+    let totals = runs.into_iter().flatten().fold([0; 5], add);
     let [bound, late, preempted, moved, reserved] = totals;
     println!(
         "{bound} pods bound, {late} late requests, {preempted} preempted, {moved} moved, {reserved} reservations"

@@ -21,13 +21,13 @@ const NODE_CPU_MILLI: u64 = 96_000;
 #[derive(Default)]
 pub struct Scheduler(HashMap<Uid, (String, Vec<&'static str>)>);
 
-/// The nodes with enough CPU for the pod.
+/// The nodes with enough CPU for the pod. One that requests none also passes an overfull node.
 pub fn offered(pods: &[Pod], pod: &Pod) -> Vec<&'static str> {
     let has_room = |node: &&str| {
         let there = pods.iter().filter(|it| it.node() == Some(node) && !it.has_finished());
         there.chain([pod]).map(|pod| requested(pod).0.cpu_milli).sum::<u64>() <= NODE_CPU_MILLI
     };
-    NODES.into_iter().filter(has_room).collect()
+    NODES.into_iter().filter(|node| requested(pod).0.cpu_milli == 0 || has_room(node)).collect()
 }
 
 impl Scheduler {

@@ -64,7 +64,7 @@ fn dynamic_vnpu_picks_its_template_from_the_pods_labels() {
     let templates = |cores: u32, labels: Value| {
         let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [container(json!({"huawei.com/npu-core": cores}))]}});
         let alternatives = Codecs::default()
-            .request(&serde_json::from_value(pod).unwrap())
+            .request(&serde_json::from_value(pod).unwrap(), &Default::default())
             .map(|request| request.cards)
             .unwrap_or_default();
         let alternatives =

@@ -140,7 +140,7 @@ fn annotations_of_pods_and_nodes_are_read_or_refused() {
                     !codecs.bound(&pod, Timestamp::UNIX_EPOCH).unwrap().bound.records.is_empty()
                 );
                 let outcome = codecs
-                    .request(&pod)
+                    .request(&pod, &Default::default())
                     .map(|request| engine.filter(&pod.reference(), &request, &["oak"]));
                 assert!(
                     !matches!(outcome, Ok(Ok(refusals)) if refusals[0].is_none()),

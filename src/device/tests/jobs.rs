@@ -18,7 +18,10 @@ fn gang(pods: &[Value], workload: Option<(&'static str, Value)>) -> (usize, Vec<
             markers.clone(),
         );
         let reference = PodRef { uid: number.to_string().into(), ..pod.reference() };
-        let update = PodUpdate::scheduled(&reference, &Codecs::default().request(&pod).unwrap());
+        let update = PodUpdate::scheduled(
+            &reference,
+            &Codecs::default().request(&pod, &Default::default()).unwrap(),
+        );
         uids.extend(update.wants_cards.then_some(reference.uid));
         cluster.update_pod(PodUpdate { membership: membership(&pod).unwrap(), ..update });
     }

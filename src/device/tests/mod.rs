@@ -31,7 +31,8 @@ fn container(limits: Value) -> Value {
 
 /// The count, memory and cores of the first way to serve a pod of one container.
 fn asks(codecs: &Codecs, limits: Value) -> Result<Option<(usize, Memory, u32)>, String> {
-    let request = codecs.request(&pod(json!({"containers": [container(limits)]}), json!({})));
+    let request = codecs
+        .request(&pod(json!({"containers": [container(limits)]}), json!({})), &Default::default());
     let first = |cards: &CardRequest| {
         (cards.containers[0].count, cards.containers[0].memory, cards.containers[0].cores)
     };

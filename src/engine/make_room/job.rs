@@ -142,7 +142,7 @@ impl ClusterState {
         })
     }
 
-    /// The offered nodes, and those that the scheduler has kept back only for lack of CPU or the like.
+    /// The offered nodes, and those that the scheduler has kept back only for lack of CPU or devices.
     pub(in crate::engine) fn widen_offer(
         &self,
         uid: &str,
@@ -154,8 +154,11 @@ impl ClusterState {
             request.membership.constraints.is_by_node_alone
                 || earlier.is_some_and(|it| it.contains(&info.name))
         };
-        let crowded =
-            self.ledger.nodes().filter(could_suit).filter(|info| !info.has_host_room_for(request));
+        let crowded = self
+            .ledger
+            .nodes()
+            .filter(could_suit)
+            .filter(|info| info.is_dra() || !info.has_host_room_for(request));
         Offered::of(
             &crowded
                 .map(|info| info.name.as_str())

@@ -63,12 +63,15 @@ fn run(engine: &Engine, mut pod: Value, node: &str, first: u64) {
     (pod["spec"]["nodeName"], pod["status"]["phase"]) = (json!(node), json!("Running"));
     let pod: Pod = serde_json::from_value(pod).unwrap();
     let bound = Codecs::default().bound(&pod, Default::default()).unwrap().bound;
-    engine.set_bound(bound, membership(&pod).unwrap(), || Codecs::default().request(&pod).ok());
+    engine.set_bound(bound, membership(&pod).unwrap(), || {
+        Codecs::default().request(&pod, &Default::default()).ok()
+    });
 }
 
 fn plan(engine: &Engine, action: Action, pod: Value) -> Option<RoomPlan> {
     let pod: Pod = serde_json::from_value(pod).unwrap();
-    let (reference, request) = (pod.reference(), Codecs::default().request(&pod).unwrap());
+    let (reference, request) =
+        (pod.reference(), Codecs::default().request(&pod, &Default::default()).unwrap());
     engine.set_pending(PodUpdate {
         is_confirmed: true,
         ..PodUpdate::scheduled(&reference, &request)
@@ -228,7 +231,7 @@ fn a_moved_pod_is_not_moved_back_within_the_hour() {
     engine
         .assume(
             &again.reference(),
-            &Codecs::default().request(&again).unwrap(),
+            &Codecs::default().request(&again, &Default::default()).unwrap(),
             "a2",
             Trials::Ignored,
         )

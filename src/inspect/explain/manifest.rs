@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use kube::core::DynamicObject;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -9,7 +10,8 @@ use super::remedies::Case;
 use super::simulator::Simulator;
 use super::{Explanation, Verdict};
 use crate::app::App;
-use crate::k8s::objects::{Pod, check_kind};
+use crate::device::dra;
+use crate::k8s::objects::{Object, Pod, check_kind};
 use crate::model::{MAX_GANG, NodeName};
 use crate::text::{line, printable, quoted, some_of};
 use crate::workload::expand::{ExpandedWorkload, daemon_tolerations};
@@ -36,9 +38,41 @@ pub fn manifest(
 ) -> Result<Vec<Explanation>, String> {
     let (own, objects): (Vec<_>, _) =
         objects.into_iter().flat_map(items).partition(train_job::is_runtime);
+    let objects = add_dra_objects(app, objects, namespace)?;
     Simulator::run(app, |simulator| {
         explain_objects(simulator, objects, &[own, runtimes].concat(), namespace)
     })
+}
+
+/// Adds the claims and templates to `app`, and returns the other objects.
+fn add_dra_objects(
+    app: &App,
+    objects: Vec<Value>,
+    usual_namespace: &str,
+) -> Result<Vec<Value>, String> {
+    let mut others = Vec::new();
+    for object in objects {
+        let kind = match object["kind"].as_str() {
+            Some("ResourceClaim") => dra::CLAIMS,
+            Some("ResourceClaimTemplate") => dra::TEMPLATES,
+            Some("DeviceClass") => dra::CLASSES,
+            _ => {
+                others.push(object);
+                continue;
+            }
+        };
+        let mut object = DynamicObject::deserialize(object).map_err(|it| line(&it.to_string()))?;
+        if kind != dra::CLASSES {
+            object.metadata.namespace.get_or_insert_with(|| usual_namespace.into());
+        }
+        let key = kinds::key(object.namespace_name(), object.name());
+        // The spec of a claim that exists cannot change, and it may be allocated.
+        let mut dra = app.store.dra.write();
+        if kind != dra::CLAIMS || dra.claim(&key).is_none() {
+            dra.set(kind, key, Some(&object));
+        }
+    }
+    Ok(others)
 }
 
 fn explain_objects(

@@ -133,6 +133,16 @@ impl Simulator<'_> {
                 .cycle(&reference, &request)
                 .map(|cycle| self.clone().weigh(pod, &cycle, case))
         };
+        let missing = self.app.store.dra.read().missing_objects(pod);
+        if let Some(first) =
+            missing.first().filter(|_| self.app.store.dra.read().follows_any_driver())
+        {
+            return Explanation::new(
+                pod,
+                Verdict::DoesNotFit,
+                format!("waits for the {first}, which does not exist"),
+            );
+        }
         self.request(pod)
             .and_then(weigh)
             .unwrap_or_else(|refusal| self.refused_everywhere(pod, refusal))
@@ -214,6 +224,9 @@ impl Simulator<'_> {
         let others = workload::containers(pod)
             .flat_map(|(_, container)| container.extended_resources())
             .filter(|(_, amount)| amount.whole() != Ok(0));
+        let claims = pod.claims().next().map(|_| {
+            "Its claims need no new card of a DRA driver that toposched knows, so the scheduler alone judges them.".into()
+        });
         let unknown = others.map(|(name, _)| {
             line(&format!(
                 "toposched does not place {name}. Check its spelling, and that a node offers it."
@@ -222,7 +235,7 @@ impl Simulator<'_> {
         Explanation {
             fitting_nodes: offered.len(),
             refusals: refusals::group(self, pod, request.host, None, &refused),
-            notes: unknown.take(4).collect(),
+            notes: unknown.take(4).chain(claims).collect(),
             ..Explanation::new(pod, Verdict::NoCards, summary)
         }
     }

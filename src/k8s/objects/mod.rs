@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub use metadata::Object;
 pub use node::Node;
-pub use pod::{Condition, Container, JobHints, Pod};
+pub use pod::{Affinity, Condition, Container, JobHints, Pod};
 pub use quantity::Quantity;
 pub use selector::LabelSelector;
 

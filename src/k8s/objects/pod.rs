@@ -41,9 +41,7 @@ pub struct PodSpec {
     pub containers: Vec<Container>,
     pub overhead: Resources,
     pub resources: Requirements,
-    /// A snapshot has no use for them.
-    #[serde(skip_serializing)]
-    pub resource_claims: Vec<Value>,
+    pub resource_claims: Vec<PodClaim>,
     pub affinity: BTreeMap<String, Option<Affinity>>,
     pub tolerations: Vec<Toleration>,
     pub topology_spread_constraints: Vec<SpreadConstraint>,
@@ -142,6 +140,30 @@ pub struct PodStatus {
     pub conditions: Vec<Condition>,
     pub init_container_statuses: Vec<ContainerStatus>,
     pub container_statuses: Vec<ContainerStatus>,
+    /// The claims that were made from the pod's templates.
+    pub resource_claim_statuses: Vec<PodClaim>,
+    pub extended_resource_claim_status: Option<ExtendedResourceClaim>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodClaim {
+    pub name: String,
+    pub resource_claim_name: Option<String>,
+    pub resource_claim_template_name: Option<String>,
+}
+
+/// The claim that the scheduler has made for the pod's extended resources.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ExtendedResourceClaim {
+    pub request_mappings: Vec<RequestMapping>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RequestMapping {
+    pub resource_name: String,
 }
 
 /// What a container has now, which differs from its spec during a resize.
@@ -172,6 +194,15 @@ impl Pod {
 
     pub fn node(&self) -> Option<&str> {
         self.spec.node_name.as_deref().filter(|node| !node.is_empty())
+    }
+
+    /// For each of its claims: the claim's name once it has one, and its template's.
+    pub fn claims(&self) -> impl Iterator<Item = (Option<&str>, Option<&str>)> {
+        self.spec.resource_claims.iter().map(|claim| {
+            let made = self.status.resource_claim_statuses.iter().find(|it| it.name == claim.name);
+            let name = made.unwrap_or(claim).resource_claim_name.as_deref();
+            (name, claim.resource_claim_template_name.as_deref())
+        })
     }
 
     /// The kubelet has admitted the pod, so every device plugin is done with it.

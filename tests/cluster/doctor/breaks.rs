@@ -219,7 +219,7 @@ pub const DATA: [Break; 19] = [
     }),
 ];
 
-pub const SCHEDULERS: [Break; 27] = [
+pub const SCHEDULERS: [Break; 31] = [
     ("warning NotInstalled", "trial", |all| {
         all.0.retain(|object| {
             !name(object).contains("toposched")
@@ -299,6 +299,20 @@ pub const SCHEDULERS: [Break; 27] = [
         all.replace("Deployment", "toposched", "--publish-capacity", "--publish-capacity=false")
     }),
     ("error BindingWebhook", "no webhook", |all| all.remove(HOOKS, "toposched")),
+    ("error ClaimWebhook", "no webhook", |all| name_driver(all, "gpu.nvidia.com")),
+    ("error ClaimWebhook", "npu.huawei.com", |all| {
+        name_driver(all, "npu.huawei.com");
+        all.0.extend(read_yaml("deploy/dra/webhook.yaml"));
+    }),
+    ("", "", |all| {
+        name_driver(all, "gpu.nvidia.com");
+        all.0.extend(read_yaml("deploy/dra/webhook.yaml"));
+    }),
+    ("error ClaimNotAccepted", "default/waiting", |all| {
+        let message = "running PreBind plugin \"DynamicResources\": the stored allocation differs";
+        let condition = json!({"type": "PodScheduled", "status": "False", "reason": "SchedulerError", "message": message});
+        all.patch("Pod", "waiting", json!({"status": {"conditions": [condition]}}));
+    }),
     ("error BindingWebhook", "failurePolicy", |all| {
         all.replace(HOOKS, "toposched", "Fail", "Ignore")
     }),
@@ -313,3 +327,14 @@ pub const SCHEDULERS: [Break; 27] = [
         all.0.push(json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": HOOKS, "metadata": {"name": "hami-webhook"}, "webhooks": [hook]}));
     }),
 ];
+
+fn name_driver(all: &mut Objects, driver: &str) {
+    for (kind, name) in [("Deployment", "toposched"), ("Pod", "toposched-1")] {
+        all.replace(
+            kind,
+            name,
+            r#""--leader-elect""#,
+            &format!(r#""--leader-elect","--dra-driver={driver}""#),
+        );
+    }
+}

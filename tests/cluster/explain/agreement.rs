@@ -370,6 +370,7 @@ fn every_documented_reason_is_compared() {
     let compared: BTreeSet<String> = cards
         .chain(GANG_REASONS)
         .chain(KUBELET_REASONS)
+        .chain(crate::dra::REASONS)
         .chain(crate::gangs::filters::REASONS)
         .chain([crate::liveness::REASON, crate::recovery::gangs::REASON])
         .chain(HURDLES.map(|(reason, _)| reason))

@@ -6,7 +6,8 @@ use std::sync::LazyLock;
 use std::{env, fs};
 
 const VERSION: &str = "1.34";
-const PROGRAMS: [&str; 4] = ["etcd", "kube-apiserver", "kube-scheduler", "kubectl"];
+const PROGRAMS: [&str; 5] =
+    ["etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubectl"];
 
 static DIRECTORY: LazyLock<Result<PathBuf, String>> = LazyLock::new(locate);
 

@@ -24,6 +24,9 @@ const USERS: [(&str, &str); 3] = [
     (VOLCANO_USER, "system:serviceaccounts"),
 ];
 
+/// These are alpha in 1.34.
+const DRA_GATES: &str = "DRAExtendedResource=true,DRAConsumableCapacity=true,DRADeviceTaints=true,DRAPartitionableDevices=true";
+
 static IDLE: Mutex<Vec<ControlPlane>> = Mutex::new(Vec::new());
 
 pub struct ControlPlane {
@@ -43,7 +46,7 @@ impl ControlPlane {
         let idle = IDLE.lock().unwrap().pop();
         match idle {
             Some(plane) => plane,
-            None => Self::start().await,
+            None => Self::start("resource.k8s.io/v1alpha3=true").await,
         }
     }
 
@@ -79,7 +82,8 @@ impl ControlPlane {
         IDLE.lock().unwrap().push(self);
     }
 
-    async fn start() -> Self {
+    /// `apis` turns API groups on or off. Only a leased plane may be given back.
+    pub async fn start(apis: &str) -> Self {
         let directory = tempfile::Builder::new().prefix("toposched-test-").tempdir().unwrap();
         let path = directory.path();
         let secret = format!("{:x}", fastrand::u128(..));
@@ -98,7 +102,8 @@ impl ControlPlane {
              --cert-dir=certs --token-auth-file=tokens.csv --authorization-mode=RBAC \
              --service-account-issuer=https://127.0.0.1:{port} --service-account-key-file=certs/apiserver.key \
              --service-account-signing-key-file=certs/apiserver.key --service-cluster-ip-range=10.0.0.0/24 \
-             --endpoint-reconciler-type=none --feature-gates=WatchList=false --delete-collection-workers=8 \
+             --endpoint-reconciler-type=none --feature-gates=WatchList=false,{DRA_GATES} --delete-collection-workers=8 \
+             --runtime-config={apis} \
              --disable-admission-plugins=ServiceAccount,TaintNodesByCondition"
         );
         let api_server_args: Vec<String> = api_server_args.split(' ').map(Into::into).collect();
@@ -141,12 +146,25 @@ impl ControlPlane {
         config["clientConnection"]["kubeconfig"] =
             json!(self.kubeconfig_of("system:kube-scheduler"));
         edit(&mut config);
-        fs::write(self.path().join("scheduler.json"), config.to_string()).unwrap();
-        Process::spawn(
-            self.path(),
-            program("kube-scheduler"),
-            ["--config=scheduler.json", "--secure-port=0"],
-        )
+        // Each has its own file, which it reads only some time after it has started.
+        let file = format!("scheduler-{}.json", free_port());
+        fs::write(self.path().join(&file), config.to_string()).unwrap();
+        let args = [
+            format!("--config={file}"),
+            "--secure-port=0".into(),
+            format!("--feature-gates={DRA_GATES}"),
+        ];
+        Process::spawn(self.path(), program("kube-scheduler"), args)
+    }
+
+    /// Runs only the controllers that make claims from templates, free them and delete them.
+    pub fn start_claim_controller(&self) -> Process {
+        let args = format!(
+            "--kubeconfig={} --controllers=resourceclaim-controller,garbage-collector-controller --leader-elect=false \
+             --secure-port=0 --kube-api-qps=1000 --kube-api-burst=2000 --feature-gates={DRA_GATES}",
+            self.kubeconfig_of("admin").display()
+        );
+        Process::spawn(self.path(), program("kube-controller-manager"), args.split(' '))
     }
 
     pub async fn restart_api_server(&mut self) {

@@ -222,6 +222,7 @@ impl Admitter {
     async fn admit(&self, pod: &Value) -> Result<(), String> {
         let node = self.api.send("GET", &format!("{NODES}/{}", self.node), None).await;
         let node = node.map_err(|error| error.to_string())?;
+        super::dra::prepare(&self.api, pod).await?;
         for container in containers(pod) {
             let Some((resource, count)) = device_request(container) else { continue };
             if self.behaviour.borrow().plugin_down.contains(&&*self.node) {
@@ -291,12 +292,11 @@ pub fn ends_before_the_rest(pod: &Value, container: &Value) -> bool {
     init.is_some_and(|init| init.contains(container)) && container["restartPolicy"] != "Always"
 }
 
-/// Init containers first.
+/// Init containers first. A pod whose extended resources are in a claim has none for a plugin.
 pub fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
-    ["initContainers", "containers"]
-        .into_iter()
-        .filter_map(|list| pod["spec"][list].as_array())
-        .flatten()
+    let lists = ["initContainers", "containers"].into_iter();
+    let lists = lists.filter(|_| pod["status"]["extendedResourceClaimStatus"].is_null());
+    lists.filter_map(|list| pod["spec"][list].as_array()).flatten()
 }
 
 /// The resource that a device plugin advertises, and how much of it the container wants.

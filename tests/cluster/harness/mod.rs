@@ -5,6 +5,7 @@ pub mod checker;
 pub mod control_plane;
 mod device_manager;
 mod device_protocol;
+pub mod dra;
 mod extender;
 pub mod fleet;
 mod kinds;
@@ -16,6 +17,7 @@ mod proxy;
 pub mod real_plugin;
 mod records;
 mod testbed;
+mod tls;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -29,6 +31,7 @@ pub use plugins::outages;
 pub use process::{Process, free_port};
 pub use serde_json::{Value, json};
 pub use testbed::{Setup, Testbed};
+pub use tls::issue_certificate;
 
 /// Starts a [`Testbed`] with these nodes.
 macro_rules! testbed {

@@ -43,7 +43,10 @@ pub struct Testbed {
 
 impl Testbed {
     pub async fn start(nodes: Vec<Value>, setup: Setup) -> Self {
-        let plane = ControlPlane::lease().await;
+        Self::start_on(ControlPlane::lease().await, nodes, setup).await
+    }
+
+    pub async fn start_on(plane: ControlPlane, nodes: Vec<Value>, setup: Setup) -> Self {
         let api = plane.api().await;
         api.create_all(NODES, nodes).await;
         let proxy = Proxy::start(
@@ -69,13 +72,14 @@ impl Testbed {
     }
 
     /// Another replica with the same kubeconfig. Both need `--leader-elect`.
-    pub async fn start_replica(&self) -> Extender {
+    pub async fn start_replica(&self, args: &[&str]) -> Extender {
         let (directory, kubeconfig) =
             (self.plane.path().join("replica"), self.plane.path().join("extender.kubeconfig"));
         std::fs::create_dir_all(&directory).unwrap();
         Extender::start(
             &directory,
-            &["serve", "--leader-elect", "--kubeconfig", kubeconfig.to_str().unwrap()],
+            &[&["serve", "--leader-elect", "--kubeconfig", kubeconfig.to_str().unwrap()], args]
+                .concat(),
         )
         .await
     }

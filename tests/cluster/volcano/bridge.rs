@@ -1,11 +1,9 @@
 //! A testbed with the Volcano port and the webhook, set up from the shipped manifests.
 
 use std::ops::{Deref, DerefMut};
-use std::path::Path;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use tempfile::TempDir;
 
 use crate::harness::*;
@@ -97,6 +95,12 @@ impl Bridge {
         .await;
     }
 
+    /// Sends pods and the allocations of claims through the webhooks too.
+    pub async fn review_claims(&self) {
+        let origin = self.webhook_url.trim_end_matches("/admit/binding");
+        dra::register_webhooks(&self.api, origin, &self.authority).await;
+    }
+
     /// Binds as Volcano does.
     pub async fn send_binding(&self, pod: &Value, node: &str) -> Result<(), String> {
         let sent = self
@@ -161,20 +165,6 @@ impl DerefMut for Bridge {
     fn deref_mut(&mut self) -> &mut Testbed {
         &mut self.bed
     }
-}
-
-/// Writes a certificate for 127.0.0.1 from a new authority, and returns that authority.
-fn issue_certificate(directory: &Path) -> String {
-    let mut params = CertificateParams::default();
-    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    params.distinguished_name.push(rcgen::DnType::CommonName, "test authority");
-    let authority = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
-    let key = KeyPair::generate().unwrap();
-    let certificate =
-        CertificateParams::new(["127.0.0.1".into()]).unwrap().signed_by(&key, &authority).unwrap();
-    std::fs::write(directory.join("tls.crt"), certificate.pem()).unwrap();
-    std::fs::write(directory.join("tls.key"), key.serialize_pem()).unwrap();
-    authority.pem()
 }
 
 pub fn member(gang: &str, number: usize, limits: Value) -> Value {

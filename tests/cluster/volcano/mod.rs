@@ -10,10 +10,10 @@ macro_rules! bridge {
     };
 }
 
-mod bridge;
+pub mod bridge;
 mod capacity;
 mod make_room;
-mod real;
+pub mod real;
 mod recording;
 mod replay;
 mod trials;
