@@ -184,6 +184,7 @@ impl Codecs {
         if claimed.is_complete && request.has_claims() {
             request.membership.constraints.is_by_node_alone = workload::is_by_node_and_claims(pod);
         }
+        request.membership.is_movable &= request.membership.constraints.is_by_node_alone;
         Ok(request)
     }
 

@@ -123,6 +123,8 @@ impl Engine {
         // A pod that is leaving may already have been replaced in its job.
         let is_member = membership.job.is_some() && !bound.lifecycle.leaving;
         let movable = (membership.is_movable && wants_cards).then(&request).flatten();
+        // Only the request shows whether we can read all of the pod's claims.
+        let movable = movable.filter(|it| it.membership.is_movable);
         let mut state = self.lock();
         let is_new = state.ledger.set_bound(bound);
         if is_new && wants_cards && state.pods.get(&pod.uid).is_none() {

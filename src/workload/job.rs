@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smol_str::SmolStr;
 
-use super::constraints::constraints;
+use super::constraints::{constraints, is_by_node_and_claims};
 use super::kinds::{
     self, ASCEND_JOB, COSCHEDULING, JOB, JOB_SET, KUBEFLOW, LEADER_WORKER_SET, MPI_ROLES,
     RAY_CLUSTER, VOLCANO,
@@ -56,7 +56,7 @@ pub fn membership(pod: &Pod) -> Result<Membership, String> {
     let constraints = if needs_constraints { constraints(pod) } else { Default::default() };
     Ok(Membership {
         created: pod.metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
-        is_movable: is_movable && controller.is_some() && constraints.is_by_node_alone,
+        is_movable: is_movable && controller.is_some() && is_by_node_and_claims(pod),
         controller: controller.map(|it| it.uid.as_str().into()),
         is_volcanos: pod.spec.scheduler_name == VOLCANO_SCHEDULER
             || pod.marker(kinds::VOLCANO_GROUP).is_some(),

@@ -184,7 +184,9 @@ async fn compare_with_fresh_engine(world: &World, Process { app, .. }: &Process)
         let is_of_gang = hold.pod.name.contains('#');
         assert!(
             hold.is_reservation() && (is_of_gang || pods.iter().any(waits)),
-            "{hold:?} is stranded"
+            "the nomination of {} is stranded after these Events:\n{}",
+            hold.pod,
+            recent_events(world)
         );
     }
     for pod in pods.iter().filter(|pod| pod.node().is_none()) {
@@ -214,6 +216,12 @@ async fn compare_with_fresh_engine(world: &World, Process { app, .. }: &Process)
             fresh.plan_room(&job, Action::Preempt, Limits::NONE).filter(|_| request.priority > 0);
         assert!(!matches!(room, Some(Room::Planned(_))), "{pod} could preempt and still waits");
     }
+}
+
+fn recent_events(world: &World) -> String {
+    let events = world.events.lock();
+    let recent = events[events.len().saturating_sub(12)..].iter();
+    recent.map(|it| format!("{}: {}", it.0, it.1)).collect::<Vec<_>>().join("\n")
 }
 
 /// Dropping it is `kill -9`.

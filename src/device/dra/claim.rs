@@ -1,8 +1,11 @@
 //! A ResourceClaim, and the cards that it holds once it is allocated.
 
-use kube::core::DynamicObject;
+use std::sync::Arc;
 
-use super::driver::{self, CORES, MEMORY};
+use kube::core::DynamicObject;
+use smol_str::SmolStr;
+
+use super::driver::{self, CORES, Driver, MEMORY};
 use super::objects::{AllocationResult, ClaimSpec, ClaimStatus, DeviceResult};
 use super::{Dra, read};
 use crate::k8s::objects::Object;
@@ -77,6 +80,11 @@ impl Claim {
         }
     }
 
+    fn node(&self) -> Option<NodeName> {
+        let named = self.status.allocation.as_ref()?.node().map(Into::into);
+        named.or_else(|| Some(self.results().first()?.pool.clone()))
+    }
+
     pub(super) fn results(&self) -> &[DeviceResult] {
         self.status.allocation.as_ref().map_or(&[], |it| &it.devices.results)
     }
@@ -89,6 +97,39 @@ impl Claim {
 }
 
 impl Dra {
+    /// Returns the nodes on which the claim had or has a device that is no longer published.
+    pub(super) fn set_claim(&mut self, key: &Arc<str>, new: Option<Claim>) -> Vec<NodeName> {
+        let old = self.claims.remove(key);
+        if let Some(node) = old.as_ref().and_then(Claim::node) {
+            self.allocated.entry(node.clone()).or_default().remove(key);
+            if self.allocated[&node].is_empty() {
+                self.allocated.remove(&node);
+            }
+        }
+        if let Some(node) = new.as_ref().and_then(Claim::node) {
+            self.allocated.entry(node).or_default().insert(key.clone());
+        }
+        let stranded = old.iter().chain(&new).filter(|it| self.withdrawn(it).next().is_some());
+        let nodes = stranded.filter_map(Claim::node).collect();
+        self.claims.extend(new.map(|claim| (key.clone(), claim)));
+        nodes
+    }
+
+    /// A claim that holds a card of this vendor on the node, though its driver no longer lists the card.
+    pub(super) fn stranded_claim(&self, node: &str, vendor: &str) -> Option<&Claim> {
+        let mut claims = self.allocated.get(node)?.iter().filter_map(|key| self.claims.get(key));
+        claims.find(|claim| self.withdrawn(claim).any(|it| it == vendor))
+    }
+
+    /// The vendor of each of the claim's devices that is in no slice.
+    fn withdrawn(&self, claim: &Claim) -> impl Iterator<Item = SmolStr> {
+        let node = claim.node().unwrap_or_default();
+        let results = claim.results().iter();
+        let unlisted =
+            results.filter(move |it| !it.admin_access && self.device(&node, it).is_none());
+        unlisted.filter_map(|it| Driver::named(&it.driver).vendor)
+    }
+
     /// `None` unless it holds cards of a driver that we follow.
     pub fn allocation_of(&self, claim: &Claim) -> Option<ClaimAllocation> {
         let results = claim.results().iter();

@@ -36,12 +36,13 @@ pub const SLICES: &str = "resourceslices.resource.k8s.io/v1";
 pub const CLASSES: &str = "deviceclasses.resource.k8s.io/v1";
 pub const CLAIMS: &str = "resourceclaims.resource.k8s.io/v1";
 pub const TEMPLATES: &str = "resourceclaimtemplates.resource.k8s.io/v1";
-/// Taint rules are not stable yet, so a cluster has them in either version or in none.
-pub const KINDS: [&str; 6] = [
+/// A cluster has taint rules in any of these versions, or in none.
+pub const KINDS: [&str; 7] = [
     SLICES,
     CLASSES,
     CLAIMS,
     TEMPLATES,
+    "devicetaintrules.resource.k8s.io/v1",
     "devicetaintrules.resource.k8s.io/v1beta2",
     "devicetaintrules.resource.k8s.io/v1alpha3",
 ];
@@ -59,6 +60,8 @@ pub struct Dra {
     classes: BTreeMap<String, ClassSpec>,
     taint_rules: BTreeMap<(&'static str, Arc<str>), TaintRuleSpec>,
     claims: HashMap<Arc<str>, Claim>,
+    /// The keys of the claims that are allocated on each node.
+    allocated: HashMap<NodeName, BTreeSet<Arc<str>>>,
     templates: HashMap<Arc<str>, ClaimSpec>,
     /// The pending pods that have claims, and which of them name each claim or template.
     claimants: HashMap<Uid, Arc<Pod>>,
@@ -100,8 +103,10 @@ impl Dra {
                 return Outdated::Everything;
             }
             CLAIMS => {
-                self.claims.remove(&key);
-                self.claims.extend(object.map(|object| (key.clone(), Claim::read(object))));
+                let nodes = self.set_claim(&key, object.map(Claim::read));
+                if !nodes.is_empty() {
+                    return Outdated::Nodes(nodes);
+                }
             }
             TEMPLATES => {
                 self.templates.remove(&key);
@@ -138,7 +143,10 @@ impl Dra {
     }
 
     pub fn nodes(&self) -> Vec<NodeName> {
-        self.slices.keys().cloned().collect()
+        BTreeSet::from_iter(self.slices.keys().chain(self.allocated.keys()))
+            .into_iter()
+            .cloned()
+            .collect()
     }
 
     pub fn claim(&self, key: &str) -> Option<&Claim> {

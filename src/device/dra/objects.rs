@@ -301,3 +301,10 @@ impl AllocationResult {
         }
     }
 }
+
+impl ExactRequest {
+    /// Whether it asks for a number of devices, and for nothing that this release does not know.
+    pub fn is_exact_count(&self) -> bool {
+        !self.others.0 && matches!(&*self.allocation_mode, "" | "ExactCount")
+    }
+}

@@ -56,18 +56,15 @@ impl Dra {
                     quoted(&result.device)
                 )
             })?;
-            let here = (node, &result.driver);
-            if is_card && *place.get_or_insert_with(|| here.clone()) == here {
+            let driver = self.drivers_on(&node).into_iter().next();
+            if let Some(driver) = driver.filter(|it| is_card && it.name == result.driver) {
+                if place.get_or_insert_with(|| (node.clone(), driver)).0 != node {
+                    return Err("the devices are on different nodes".into());
+                }
                 ours.push((position, result));
-            } else if is_card && place.as_ref().is_some_and(|(node, _)| *node != here.0) {
-                return Err("the devices are on different nodes".into());
             }
         }
-        let Some((node, driver)) =
-            place.and_then(|(node, it)| Some((node, self.followed.get(it)?)))
-        else {
-            return Ok(None);
-        };
+        let Some((node, driver)) = place else { return Ok(None) };
         let cards = self.cards(&node, &driver.name).into_iter();
         let cards: Vec<_> =
             cards.map(|it| (driver::card_id(&node, &it.pool, &it.name), it)).collect();
@@ -180,9 +177,7 @@ impl Dra {
         let is_tolerated = |taint: &Taint| taint.is_tolerated(&request.tolerations);
         let selectors = expressions(&class.selectors).chain(expressions(&request.selectors));
         match Expression::all(selectors, card)? && card.taints.iter().all(is_tolerated) {
-            true if request.others.0 || !matches!(&*request.allocation_mode, "" | "ExactCount") => {
-                None
-            }
+            true if !request.is_exact_count() => None,
             answer => Some(answer),
         }
     }

@@ -11,6 +11,7 @@ use super::driver::{self, CORES, Driver, MEMORY};
 use super::expression::Expression;
 use super::objects::{ClaimSpec, ClassSpec, ExactRequest, expressions};
 use super::{Claim, Dra};
+use crate::device::VOLCANO_SCHEDULER;
 use crate::k8s::objects::{Object, Pod};
 use crate::model::{
     CardRequest, ContainerRequest, Device, Lifetime, MAX_CARDS, Memory, Selector, Tolerations,
@@ -62,6 +63,7 @@ impl Dra {
                 is_complete = false;
                 continue;
             };
+            is_complete &= spec.devices.constraints.iter().all(|it| it.match_attribute.is_some());
             for request in &spec.devices.requests {
                 let options = request.options().map(|(name, option)| {
                     let constraints = spec.devices.constraints.iter().enumerate();
@@ -71,7 +73,10 @@ impl Dra {
                     let mut demands = self.demands(option);
                     demands.retain(|it| self.named.contains(&it.driver.name));
                     demands.iter_mut().for_each(|it| it.matches = matches.clone().collect());
-                    is_complete &= !demands.is_empty() || self.is_companion(option);
+                    is_complete &= match demands.is_empty() {
+                        true => self.is_companion(option),
+                        false => self.is_exact(option),
+                    };
                     (!demands.is_empty()).then_some(demands)
                 });
                 // If one subrequest wants other devices, the pod may need no card at all.
@@ -80,6 +85,16 @@ impl Dra {
             }
         }
         choices.retain(|demands| !demands.is_empty());
+        // Beside a vendor's cards, the devices of any other driver are no node's inventory.
+        let is_of_vendor =
+            |demands: &Vec<Demand>| demands.iter().any(|it| it.driver.vendor.is_some());
+        if choices.iter().any(is_of_vendor) {
+            is_complete &= choices.iter().all(is_of_vendor);
+            choices.retain(is_of_vendor);
+        }
+        // An alternative keeps only the constraints that cover all of its cards.
+        let mut matches = choices.iter().flatten().map(|it| &it.matches);
+        is_complete &= matches.next().is_none_or(|first| matches.all(|it| it == first));
         let mut alternatives =
             Vec::from_iter(combinations(&choices).iter().filter_map(|it| merge(it)));
         let models = of_plugins.iter().take(1).flat_map(|it| &it.selectors);
@@ -144,6 +159,17 @@ impl Dra {
             || workload::membership(pod).is_ok_and(|it| it.job.is_none())
     }
 
+    /// Whether the cards that we would give the request are just those that the scheduler would.
+    fn is_exact(&self, request: &ExactRequest) -> bool {
+        let own = expressions(&request.selectors);
+        let is_sure = |card: &Arc<Device>| Expression::all(own.clone(), card).is_some();
+        request.is_exact_count()
+            && request.capacity.requests.keys().all(|name| [MEMORY, CORES].contains(&name.as_str()))
+            && self.selection(&request.device_class_name).is_some_and(|it| {
+                !it.is_unsure && (request.selectors.is_empty() || it.cards.iter().all(is_sure))
+            })
+    }
+
     fn is_companion(&self, request: &ExactRequest) -> bool {
         let class = self.classes.get(&request.device_class_name);
         let companions = self.followed.values().flat_map(|driver| &driver.companions);
@@ -155,7 +181,10 @@ impl Dra {
     /// no device plugin: one for each container. A driver gives only whole cards that way.
     fn extended_requests(&self, pod: &Pod, of_plugins: &[CardRequest]) -> Vec<ExactRequest> {
         let mut selectors = of_plugins.iter().flat_map(|it| &it.selectors);
-        if !selectors.all(|it| matches!(it, Selector::Model { .. })) {
+        // Volcano makes no such claims.
+        if pod.spec.scheduler_name == VOLCANO_SCHEDULER
+            || !selectors.all(|it| matches!(it, Selector::Model { .. }))
+        {
             return Vec::new();
         }
         let amounts = containers(pod).flat_map(|(_, container)| container.extended_resources());

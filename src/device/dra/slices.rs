@@ -31,6 +31,9 @@ pub(super) struct Slice {
 pub(super) struct Selection {
     /// One card of each driver that we follow.
     pub samples: Vec<Arc<Device>>,
+    pub cards: Vec<Arc<Device>>,
+    /// We cannot tell which of those the scheduler would give out.
+    pub is_unsure: bool,
     /// The devices that are no such cards.
     pub others: Vec<Arc<Device>>,
 }
@@ -105,12 +108,19 @@ impl Dra {
             // In order, so that every process takes the same samples.
             for node in BTreeSet::from_iter(self.slices.keys()) {
                 for (device, is_card) in self.devices(node) {
-                    let is_ours = *is_card && self.followed.contains_key(&device.driver);
-                    let list = if is_ours { &mut selection.samples } else { &mut selection.others };
-                    let has_sample = is_ours && list.iter().any(|it| it.driver == device.driver);
-                    if !has_sample && spec.selects(device) {
-                        list.push(device.clone());
+                    if !spec.selects(device) {
+                        continue;
                     }
+                    if !(*is_card && self.followed.contains_key(&device.driver)) {
+                        selection.others.push(device.clone());
+                        continue;
+                    }
+                    if selection.samples.iter().all(|it| it.driver != device.driver) {
+                        selection.samples.push(device.clone());
+                    }
+                    selection.is_unsure |= device.has_side_effects
+                        || Expression::all(expressions(&spec.selectors), device).is_none();
+                    selection.cards.push(device.clone());
                 }
             }
             Arc::new(selection)
@@ -147,6 +157,16 @@ impl Dra {
         })
     }
 
+    /// The followed drivers that have cards on the node. Those of the first are the node's inventory.
+    pub(super) fn drivers_on(&self, node: &str) -> Vec<&Driver> {
+        let has_cards = |driver: &&Driver| {
+            self.devices(node).any(|(it, is_card)| *is_card && it.driver == driver.name)
+        };
+        let mut drivers = Vec::from_iter(self.followed.values().filter(has_cards));
+        drivers.sort_by_key(|it| (it.vendor.is_none(), !self.named.contains(&it.name)));
+        drivers
+    }
+
     /// Adds what the node's slices say to what its device plugins say.
     pub fn amend(&self, node: &Node, topology: &Topology, mut reading: NodeReading) -> NodeReading {
         let name = node.name();
@@ -155,8 +175,7 @@ impl Dra {
             closed.node.address = reading.node.address.clone();
             closed
         };
-        let mut drivers =
-            self.followed.values().filter(|it| !self.cards(name, &it.name).is_empty());
+        let mut drivers = self.drivers_on(name).into_iter();
         let (first, second) = (drivers.next(), drivers.next());
         if let Some(inventory) = &reading.node.inventory {
             if let Some(device) = self.also_offered(name, inventory) {
@@ -165,6 +184,13 @@ impl Dra {
                     inventory.kind().plugin.cards,
                     device.driver,
                     quoted(&device.name)
+                );
+                return close(ClosedReason::Contested, why);
+            }
+            if let Some(claim) = self.stranded_claim(name, &inventory.kind().plugin.vendor) {
+                let why = format!(
+                    "the ResourceClaim {} still holds one of its cards, through a DRA driver that no longer lists the card; end the pods of that claim",
+                    claim.reference
                 );
                 return close(ClosedReason::Contested, why);
             }

@@ -115,22 +115,72 @@ fn a_share_is_rounded_and_completed_by_the_devices_policy() {
     let cores = json!({"value": "100", "requestPolicy": {"default": "50", "validValues": ["25", "50", "100"]}});
     let device = json!({"name": "gpu-0", "allowMultipleAllocations": true, "capacity": {"memory": memory, "cores": cores}});
     let (mut dra, _) = cluster(&[device], "true");
-    let pod = json!({"metadata": {"namespace": "default"}, "spec": {"resourceClaims": [{"name": "a", "resourceClaimName": "ant"}]}});
-    let pod: Pod = serde_json::from_value(pod).unwrap();
+
     for (asked, expected) in [
         (json!({}), (Memory::Percent(100), 50)),
         (json!({"memory": "1Mi", "cores": "26"}), (Memory::MiB(1024), 50)),
         (json!({"memory": "1025Mi", "cores": 10}), (Memory::MiB(1536), 25)),
     ] {
         let request = json!({"name": "gpu", "exactly": {"deviceClassName": "gpu", "capacity": {"requests": asked}}});
-        set(
-            &mut dra,
-            CLAIMS,
-            &json!({"metadata": {"namespace": "default", "name": "ant"}, "spec": {"devices": {"requests": [request]}}}),
-        );
+        let pod = claiming(&mut dra, &json!({"requests": [request]}));
         let container = dra.claimed(&pod, &[]).alternatives[0].containers[0];
         assert_eq!((container.memory, container.cores), expected);
     }
+}
+
+/// A pod with one claim of this spec.
+fn claiming(dra: &mut Dra, devices: &Value) -> Pod {
+    let metadata = json!({"namespace": "default", "name": "ant"});
+    set(dra, CLAIMS, &json!({"metadata": metadata, "spec": {"devices": devices}}));
+    let claims = json!([{"name": "a", "resourceClaimName": "ant"}]);
+    serde_json::from_value(json!({"metadata": metadata, "spec": {"resourceClaims": claims}}))
+        .unwrap()
+}
+
+#[test]
+fn no_room_is_made_on_our_own_reading_of_a_claim_that_we_cannot_fully_judge() {
+    let device = json!({"name": "gpu-0", "capacity": {"memory": {"value": "16Gi"}}});
+    let (mut dra, _) = cluster(&[device], "true");
+    let request = |name: &str, mut more: Value| {
+        more["deviceClassName"] = json!("gpu");
+        json!({"name": name, "exactly": more})
+    };
+    let selecting =
+        |at: usize| request("a", json!({"selectors": [{"cel": {"expression": SELECTORS[at].0}}]}));
+    let two = [request("a", json!({})), request("b", json!({}))];
+    for (devices, expected) in [
+        (json!({"requests": [selecting(1)]}), true),
+        (json!({"requests": two, "constraints": [{"matchAttribute": ROOT}]}), true),
+        (json!({"requests": [selecting(6)]}), false),
+        (json!({"requests": [request("a", json!({"allocationMode": "All"}))]}), false),
+        (
+            json!({"requests": [request("a", json!({"capacity": {"requests": {"lanes": 1}}}))]}),
+            false,
+        ),
+        (json!({"requests": two, "constraints": [{"distinctAttribute": ROOT}]}), false),
+        (
+            json!({"requests": two, "constraints": [{"requests": ["a"], "matchAttribute": ROOT}]}),
+            false,
+        ),
+    ] {
+        let pod = claiming(&mut dra, &devices);
+        assert_eq!(dra.claimed(&pod, &[]).is_complete, expected, "{devices}");
+    }
+}
+
+#[test]
+fn a_nodes_cards_are_reviewed_whatever_other_named_devices_come_before_them() {
+    let mut dra = Dra::new(&["dra.net".into(), DRIVER.into()]);
+    let all = [("dra.net", "eth0"), (DRIVER, "gpu-0")];
+    for (driver, device) in all {
+        let spec = json!({"driver": driver, "nodeName": "oak", "pool": {"name": "oak"}, "devices": [{"name": device}]});
+        set(&mut dra, SLICES, &json!({"metadata": {"name": driver}, "spec": spec}));
+    }
+    let results = all.map(|(driver, device)| json!({"request": "a", "driver": driver, "pool": "oak", "device": device}));
+    let claim = json!({"metadata": {"name": "ant"}, "status": {"allocation": {"devices": {"results": results}}}});
+    let claim = Claim::read(&serde_json::from_value(claim).unwrap());
+    let pick = dra.pick(&claim, Some(&Pod::default())).unwrap().unwrap();
+    assert_eq!(Vec::from_iter(pick.allocation.grants.iter().map(|it| &*it.card)), ["gpu-0"]);
 }
 
 /// A device as the property test knows it, with no help from the code under test.

@@ -128,7 +128,11 @@ impl ClusterState {
         let stands = |(node, hold): (&NodeName, &Hold)| {
             let (info, request) = (self.ledger.node(node)?, &hold.choice.as_ref()?.request);
             let nomination = hold.nomination().filter(|it| it.purpose == Purpose::Eviction)?;
-            let others = info.tally(|it| it.is_bound() && !job.can_wait_for(it));
+            let is_sibling = |it: &Hold| {
+                it.owner != hold.owner && it.nomination().is_some_and(|it| it.nominee == job.name)
+            };
+            let others =
+                info.tally(|it| is_sibling(it) || (it.is_bound() && !job.can_wait_for(it)));
             let is_good = nomination.until > self.ledger.now() + RENEW_BEFORE
                 && job.wants(request)
                 && if hold.pod == job.pod { suits(info) } else { info.passes(request) }

@@ -126,15 +126,16 @@ impl<'a> Planner<'a> {
         let mut demands = Vec::new();
         for (uid, request, wanted) in missing {
             let own = CycleState::new(request, &cluster.policies, cycle.multi_pod).ok()?;
-            let (search, suits) =
-                (Search::new(victims, own, wanted), cluster.suitable_nodes(Some(uid), request));
+            let suits = cluster.suitable_nodes(Some(uid), request);
             let nodes = cluster.ledger.nodes().filter(|info| {
                 !closed.contains(&info.name)
                     && suits(info)
                     && !job.shuns(info)
+                    && (wanted > 1 || cluster.ledger.check_claims(uid, &own, info).is_ok())
                     && bounds.admit(&info.name, info.to_ref().address).is_ok()
             });
-            let sites = nodes.filter_map(|info| search.site(info)).collect();
+            let (nodes, search) = (Vec::from_iter(nodes), Search::new(victims, own, wanted));
+            let sites = nodes.into_iter().filter_map(|info| search.site(info)).collect();
             demands.push(Demand { search, sites, wanted });
         }
         demands.sort_by_key(|it| (Reverse(cards_per_pod(it.search.cycle.request)), it.sites.len()));

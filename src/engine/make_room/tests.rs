@@ -56,7 +56,7 @@ fn movable(mut pod: Value) -> Value {
 /// The pod runs on the node's cards from this one on.
 fn run(engine: &Engine, mut pod: Value, node: &str, first: u64) {
     let count =
-        pod["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"].as_u64().unwrap();
+        pod["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"].as_u64().unwrap_or(0);
     let record: String =
         (first..first + count).map(|card| format!("{node}-gpu{card},NVIDIA,24576,100:")).collect();
     pod["metadata"]["annotations"]["hami.io/vgpu-devices-allocated"] = json!(record + ";");
@@ -99,6 +99,27 @@ fn a_preemption_for_a_pod_that_was_deleted_meanwhile_is_not_committed() {
     engine.remove_pod(&"uid-vip".into(), Departure::Ended);
     assert_eq!(engine.commit(statement), Err(ScheduleError::Conflict));
     assert_eq!(engine.view().ledger.all_nominations().count(), 0);
+}
+
+#[test]
+fn room_is_not_coming_while_the_cpu_does_for_only_one_of_two_members() {
+    let engine = &cluster(Machine::PCIE, "a1");
+    let with_cpu = |mut pod: Value, cpu: u32| {
+        pod["spec"]["containers"][0]["resources"]["requests"] = json!({"cpu": cpu});
+        pod
+    };
+    run(engine, pod("ant", 8, 0), "a1", 0);
+    run(engine, with_cpu(pod("batch", 0, 0), 30), "a1", 0);
+    let member = with_cpu(in_gang(pod("vip", 4, 9), "vips", 2), 40);
+    engine.commit(plan(engine, Action::Preempt, member).unwrap().statement).unwrap();
+    let is_coming_without = |uid: &str| {
+        engine.remove_pod(&uid.into(), Departure::Ended);
+        let view = engine.view();
+        view.is_room_coming(
+            &view.job_of(view.pods.get("uid-vip").unwrap(), Default::default()).unwrap(),
+        )
+    };
+    assert_eq!(["uid-ant", "uid-batch"].map(is_coming_without), [false, true]);
 }
 
 #[test]

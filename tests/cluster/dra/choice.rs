@@ -233,3 +233,19 @@ async fn a_claim_preempts_on_a_full_cluster_and_a_fault_evicts_its_pod() {
     bed.api.expect_event("vip", "EvictedForFault").await;
     finish(bed).await;
 }
+
+#[tokio::test]
+async fn a_pod_with_a_claim_is_moved_to_make_room() {
+    let mut bed = start(nodes_of("a1 b1", 2), Setup::default()).await;
+    bed.start_scheduler();
+    bed.run_claiming(on("a1", pod_from("fixed", &["gpu1"]))).await;
+    bed.run_claiming(on("a1", pod_from("brief", &["gpu1"]))).await;
+    bed.run_claiming(crate::make_room::movable(pod_from("ant", &["gpu1"]), "ants")).await;
+    bed.delete("brief").await;
+    bed.set_policy("makeRoom: {moveAfter: 0s}").await;
+    assert_eq!(bed.run_claiming(pod_from("large", &["gpu2"])).await.0, "b1");
+    bed.api.expect_event("ant", "to make room for pod default/large").await;
+    let again = crate::make_room::movable(pod_from("ant-again", &["gpu1"]), "ants");
+    assert_eq!(bed.run_claiming(again).await.0, "a1");
+    finish(bed).await;
+}

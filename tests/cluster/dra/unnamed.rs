@@ -29,8 +29,26 @@ async fn an_extended_resource_of_a_class_is_let_through_and_a_card_offered_twice
     assert_eq!((&*node, cards.len()), ("a1", 2));
     assert_eq!(bed.extender.metric("toposched_claims_total{outcome=\"kept\"}").await, 0);
     bed.force_delete("ant").await;
+
+    // The driver is stopped, and a claim that it has served lives on.
+    bed.api.create(CLAIMS, &claim("held", claim_of(gpus(1)))).await;
+    let result = json!({"request": "gpu", "driver": DRIVER, "pool": "oak", "device": "gpu-0"});
+    bed.api
+        .patch(
+            &format!("{CLAIMS}/held/status"),
+            json!({"status": {"allocation": {"devices": {"results": [result]}}}}),
+        )
+        .await;
+    bed.api.delete_all(SLICES).await;
+    eventually("the claim to keep the node closed", async || {
+        let trouble = bed.extender.api("nodes/oak").await["trouble"].take();
+        trouble.to_string().contains("default/held still holds one of its cards")
+    })
+    .await;
+    let cat = bed.create(pod("cat", whole(2))).await;
+    bed.extender.expect_refusal(&cat, "oak", "two device plugins claim").await;
     clear(&bed.api).await;
-    assert_eq!(bed.node_of(name(&bed.create(pod("cat", whole(2))).await)).await, "oak");
+    assert_eq!(bed.node_of("cat").await, "oak");
     bed.finish().await;
 }
 
