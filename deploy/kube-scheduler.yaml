@@ -25,7 +25,7 @@ extenders:
     httpTimeout: 30s
     # If true, a failed bind would fall through to the default binder, and the pod get no cards.
     ignorable: false
-    # Add here any name that hami-scheduler-device changes, and each static vNPU size that you cut.
+    # Add here each resource that you rename or declare, and any other vNPU or MIG size that you cut.
     managedResources:
       - {name: nvidia.com/gpu, ignoredByScheduler: true}
       - {name: nvidia.com/gpualloc, ignoredByScheduler: true}
@@ -62,8 +62,55 @@ extenders:
       - {name: metax-tech.com/sgpu, ignoredByScheduler: true}
       - {name: metax-tech.com/vmemory, ignoredByScheduler: true}
       - {name: metax-tech.com/vcore, ignoredByScheduler: true}
+      - {name: volcano.sh/vgpu-number, ignoredByScheduler: true}
+      - {name: volcano.sh/vgpu-memory-percentage, ignoredByScheduler: true}
+      - {name: hygon.com/dcunum, ignoredByScheduler: true}
+      - {name: hygon.com/dcumem, ignoredByScheduler: true}
+      - {name: hygon.com/dcucores, ignoredByScheduler: true}
+      - {name: hygon.com/hcunum, ignoredByScheduler: true}
+      - {name: hygon.com/hcumem, ignoredByScheduler: true}
+      - {name: hygon.com/hcucores, ignoredByScheduler: true}
+      - {name: iluvatar.ai/MR-V100-vgpu, ignoredByScheduler: true}
+      - {name: iluvatar.ai/MR-V100.vMem, ignoredByScheduler: true}
+      - {name: iluvatar.ai/MR-V100.vCore, ignoredByScheduler: true}
+      - {name: iluvatar.ai/MR-V50-vgpu, ignoredByScheduler: true}
+      - {name: iluvatar.ai/MR-V50.vMem, ignoredByScheduler: true}
+      - {name: iluvatar.ai/MR-V50.vCore, ignoredByScheduler: true}
+      - {name: iluvatar.ai/BI-V150-vgpu, ignoredByScheduler: true}
+      - {name: iluvatar.ai/BI-V150.vMem, ignoredByScheduler: true}
+      - {name: iluvatar.ai/BI-V150.vCore, ignoredByScheduler: true}
+      - {name: iluvatar.ai/BI-V100-vgpu, ignoredByScheduler: true}
+      - {name: iluvatar.ai/BI-V100.vMem, ignoredByScheduler: true}
+      - {name: iluvatar.ai/BI-V100.vCore, ignoredByScheduler: true}
+      - {name: amd.com/gpu, ignoredByScheduler: true}
+      - {name: amd.com/gpumem, ignoredByScheduler: true}
+      - {name: amd.com/gpucores, ignoredByScheduler: true}
+      - {name: birentech.com/gpu, ignoredByScheduler: true}
+      - {name: vastaitech.com/va, ignoredByScheduler: true}
+      - {name: kunlunxin.com/vxpu, ignoredByScheduler: true}
+      - {name: kunlunxin.com/vxpu-memory, ignoredByScheduler: true}
+      - {name: cambricon.com/vmlu, ignoredByScheduler: true}
       # Admission adds a limit of 0 on this to pods with DRA claims.
       - {name: toposched.io/claims, ignoredByScheduler: true}
+      - {name: volcano.sh/vgpu-memory, ignoredByScheduler: false}
+      - {name: volcano.sh/vgpu-cores, ignoredByScheduler: false}
+      - {name: cambricon.com/mlu.smlu.vmemory, ignoredByScheduler: false}
+      - {name: cambricon.com/mlu.smlu.vcore, ignoredByScheduler: false}
+      - {name: nvidia.com/gpu.shared, ignoredByScheduler: false}
+      - {name: nvidia.com/mig-1g.5gb, ignoredByScheduler: false}
+      - {name: nvidia.com/mig-1g.6gb, ignoredByScheduler: false}
+      - {name: nvidia.com/mig-1g.10gb, ignoredByScheduler: false}
+      - {name: nvidia.com/mig-1g.20gb, ignoredByScheduler: false}
+      - {name: nvidia.com/mig-2g.10gb, ignoredByScheduler: false}
+      - {name: nvidia.com/mig-2g.12gb, ignoredByScheduler: false}
+      - {name: nvidia.com/mig-2g.20gb, ignoredByScheduler: false}
+      - {name: nvidia.com/mig-3g.20gb, ignoredByScheduler: false}
+      - {name: nvidia.com/mig-3g.40gb, ignoredByScheduler: false}
+      - {name: nvidia.com/mig-4g.20gb, ignoredByScheduler: false}
+      - {name: nvidia.com/mig-4g.24gb, ignoredByScheduler: false}
+      - {name: nvidia.com/mig-4g.40gb, ignoredByScheduler: false}
+      - {name: nvidia.com/mig-7g.40gb, ignoredByScheduler: false}
+      - {name: nvidia.com/mig-7g.80gb, ignoredByScheduler: false}
       - {name: huawei.com/Ascend310P-2c, ignoredByScheduler: false}
       - {name: huawei.com/ub_rdma, ignoredByScheduler: false}
   # Pods with no card can strand cards by taking their CPU and memory. This entry sees every pod of

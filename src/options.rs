@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use crate::device::Tors;
 use crate::device::faults::{self, Source};
 use crate::device::hami::DeviceConfig;
+use crate::device::volcano_vgpu::VgpuConfig;
+use crate::device::{Tors, declared};
 use crate::k8s::objects::LabelSelector;
 use crate::policy::{self, Policies};
 use crate::topology;
@@ -12,6 +13,7 @@ use crate::topology;
 /// Of our namespace, and of our scheduler.
 pub const USUAL_NAME: &str = "toposched";
 const POLICY_NAME: &str = "toposched-policy";
+const DEVICE_PLUGINS_NAME: &str = "toposched-device-plugins";
 pub const TOPOLOGY_NAME: &str = "toposched-topology";
 
 #[derive(Clone)]
@@ -50,6 +52,8 @@ impl Default for Options {
 pub enum Role<'n> {
     Policy,
     DeviceConfig,
+    VgpuConfig,
+    DevicePlugins,
     Topology,
     Tors,
     Faults(Source<'n>),
@@ -60,7 +64,8 @@ impl Role<'_> {
     pub fn key(&self) -> Option<&'static str> {
         match self {
             Self::Policy => Some(policy::KEY),
-            Self::DeviceConfig => Some(DeviceConfig::KEY),
+            Self::DeviceConfig | Self::VgpuConfig => Some(DeviceConfig::KEY),
+            Self::DevicePlugins => Some(declared::KEY),
             Self::Topology => Some(topology::KEY),
             Self::Tors | Self::Faults(_) => None,
         }
@@ -69,7 +74,11 @@ impl Role<'_> {
 
 impl Options {
     pub fn namespaces(&self) -> BTreeSet<&str> {
-        [&*self.namespace, &self.hami_namespace].into_iter().chain(faults::NAMESPACES).collect()
+        [&*self.namespace, &self.hami_namespace]
+            .into_iter()
+            .chain(faults::NAMESPACES)
+            .chain(VgpuConfig::NAMESPACES)
+            .collect()
     }
 
     /// Only these namespaces count, so that a tenant cannot steer us with a namesake of their own.
@@ -81,6 +90,10 @@ impl Options {
                 Some(Role::DeviceConfig)
             }
             TOPOLOGY_NAME if ours => Some(Role::Topology),
+            DEVICE_PLUGINS_NAME if ours => Some(Role::DevicePlugins),
+            VgpuConfig::NAME if VgpuConfig::NAMESPACES.contains(&namespace) => {
+                Some(Role::VgpuConfig)
+            }
             Tors::NAME if namespace == Tors::NAMESPACE => Some(Role::Tors),
             _ => Source::of(namespace, name).map(Role::Faults),
         }

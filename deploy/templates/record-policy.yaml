@@ -24,7 +24,8 @@ spec:
     - name: edited
       expression: >-
         variables.changed.filter(key,
-          key.matches("^hami[.]io/(.+-devices-(allocated|to-allocate)|bind-(phase|time)|vgpu-(node|time))$")
+          key.matches("^hami[.]io/(.+-devices-(allocated|to-allocate)|bind-(phase|time)|vgpu-(node|time|mig-allocations))$")
+          || key.matches("^volcano[.]sh/(vgpu-(ids-new|node|time)|devices-to-allocate|bind-(phase|time))$|^CAMBRICON_DSMLU_")
           || key.matches("^huawei[.]com/(Ascend|npu|vnpu-mode|kltDev|scheduler[.]softShareDev)|^predicate-time$")
           || key.matches("^metax-tech[.]com/(gpu-devices-allocated|gpu-allocated-status|predicate-time|sgpu-)"))
   validations:

@@ -9,8 +9,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::fence::BindState;
 use super::{Binder, InFlight, MAX_BINDS};
-use crate::device::Allocation;
 use crate::device::hami::NodeLock;
+use crate::device::{Allocation, volcano_vgpu};
 use crate::k8s::api::{ApiError, Binding, PodPatch};
 use crate::k8s::objects::{self, Object, Pod, Strings};
 use crate::ledger::{AssumedPod, Hold, ScheduleError, Stage, Trials};
@@ -237,6 +237,7 @@ impl Binder {
             if let Some(key) = codecs.misleading_annotation(&order) {
                 self.remove_from_pending_pods(node, key).await?;
             }
+            self.dismiss_stale_vgpu_pods(node, pod).await?;
             let annotations = codecs.hand_over(&order);
             let binding = Binding {
                 pod: pod.clone(),
@@ -263,6 +264,27 @@ impl Binder {
         for Hold { pod, .. } in info.holds.iter().filter(is_pending) {
             let patch = PodPatch { annotations: [(key, None)].into(), ..PodPatch::default() };
             self.api.patch_pod(pod, patch).await?;
+        }
+        Ok(())
+    }
+
+    /// No pod has the turn, so one that still awaits the plugin was rejected or is not bound, and
+    /// would be given the call that is meant for `next`.
+    async fn dismiss_stale_vgpu_pods(&self, node: &str, next: &PodRef) -> Result<(), ApiError> {
+        let awaiting = self.store.awaiting_vgpu.iter().map(|it| it.value().clone());
+        let stale = Vec::from_iter(awaiting.filter(|(pod, there)| there == node && pod != next));
+        for (pod, _) in stale {
+            // It may be bound to another node at any moment, and must then keep its new list.
+            let found = self.api.pod(&pod.namespace, &pod.name).await?;
+            if let Some(found) = found
+                .filter(|it| volcano_vgpu::awaits_plugin(it) == Some(node) && it.reference() == pod)
+            {
+                let (annotations, revision) =
+                    (volcano_vgpu::done_with(), Some(found.revision().into()));
+                self.api
+                    .patch_pod(&pod, PodPatch { annotations, revision, ..PodPatch::default() })
+                    .await?;
+            }
         }
         Ok(())
     }

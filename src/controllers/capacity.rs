@@ -6,14 +6,11 @@ use std::sync::Arc;
 
 use super::Controller;
 use crate::app::App;
-use crate::device::Totals;
+use crate::device::{PUBLISHED, Totals};
 use crate::k8s::api::{Api, ApiError, StatusPatch, concurrently};
 use crate::k8s::objects::{Node, Object};
 use crate::sync::Store;
 use crate::text::comma_list;
-
-/// The resources that are ours to withdraw.
-const PUBLISHED: &str = "toposched.io/published-capacity";
 
 pub struct Capacity {
     api: Arc<dyn Api>,

@@ -8,7 +8,7 @@ pub struct Amendment<'a> {
     /// As it was submitted.
     pub pod: &'a Pod,
     pub manifest: &'a mut Value,
-    /// Its scheduler refuses resources that a node does not list, so none is added needlessly.
+    /// Its scheduler or its queue may refuse resources that no node lists, so none is added needlessly.
     pub sparing: bool,
 }
 

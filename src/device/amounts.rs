@@ -15,6 +15,13 @@ pub fn amount(container: &Container, resource: &str) -> Result<Option<u64>, Stri
     container.amount(resource).map(whole).transpose()
 }
 
+pub fn percent(container: &Container, resource: &str) -> Result<Option<u8>, String> {
+    match amount(container, resource)? {
+        Some(percent @ 101..) => Err(format!("{resource} is {percent}; it must be from 0 to 100")),
+        percent => Ok(percent.map(|it| it as u8)),
+    }
+}
+
 /// Whether the container asks for any of the resource. Junk asks, so that it is refused.
 pub fn asks(container: &Container, resource: &str) -> bool {
     container.amount(resource).is_some_and(|quantity| quantity.whole() != Ok(0))

@@ -7,11 +7,12 @@ use k8s_openapi::jiff::Timestamp;
 use smol_str::SmolStr;
 
 use super::{Amendment, DeviceInfo, amounts};
-use crate::k8s::objects::{Node, Pod, Strings};
+use crate::k8s::objects::{Node, Object, Pod, Strings};
 use crate::model::{
     Advertised, Card, CardRequest, CardType, ClosedReason, Decision, DevicePlugin, Grant,
     Inventory, Link, LinkMatrix, PodRef, Sharing,
 };
+use crate::text::comma_list;
 
 /// Each reader answers `None` for an object that is not its own. Several codecs may read one
 /// pod, since plugins share resource names; the node decides which of them counts.
@@ -81,6 +82,9 @@ pub struct NodeData<'a> {
 /// A node's whole amount of each resource that pods request and its plugin does not advertise.
 pub type Totals = BTreeMap<String, u64>;
 
+/// The node annotation that lists the totals that are ours to withdraw.
+pub const PUBLISHED: &str = "toposched.io/published-capacity";
+
 /// What a device plugin has published about its node.
 pub struct Registration {
     pub inventory: Inventory,
@@ -114,6 +118,20 @@ impl Registration {
         let total = self.inventory.cards().iter().map(amount).sum::<u64>() / u64::from(unit.max(1));
         if total > 0 && resource.contains('/') {
             self.totals.insert(resource.into(), total);
+        }
+    }
+
+    /// As [`Self::total`], for a resource that some versions of the plugin advertise themselves.
+    pub fn total_unless_offered(
+        &mut self,
+        node: &Node,
+        resource: &str,
+        amount: impl Fn(&Card) -> u64,
+        unit: u32,
+    ) {
+        let mut ours = comma_list(node.annotation(PUBLISHED).unwrap_or_default());
+        if node.offer(resource).is_none() || ours.any(|it| it == resource) {
+            self.total(resource, amount, unit);
         }
     }
 
@@ -186,6 +204,8 @@ pub struct Recorded {
     pub answer: Answer,
     /// Labels that the vendor's tools need and the pod lacks.
     pub missing_labels: Strings,
+    /// They were held back while the plugin served the pod.
+    pub is_labelled_late: bool,
 }
 
 /// What the plugin has said of a pod in its annotations.

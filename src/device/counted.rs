@@ -1,15 +1,13 @@
 //! Cards that the device plugin picks itself. We count them, and choose only the node.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use super::amounts::{self, amount};
 use super::codec::{Allocation, Codec, NodeData, ParsedRequest, Recorded, Registration};
-use super::hami::{self, DeviceConfig};
-use crate::device::hardware;
 use crate::k8s::objects::{Node, Object, Pod, Strings};
 use crate::model::{
-    Card, CardRequest, CardType, DevicePlugin, Grant, Inventory, Lifetime, MAX_CARDS, Outage,
-    Selector,
+    Card, CardRequest, CardType, DevicePlugin, Grant, InstanceProfile, Inventory, Lifetime,
+    MAX_CARDS, Outage, Share,
 };
 use crate::workload::containers;
 
@@ -27,6 +25,42 @@ pub fn units(node: &Node, resource: &str, model: &str) -> impl Iterator<Item = C
     (0..installed(node, resource).min(MAX_CARDS as u64)).map(move |number| Card {
         outage: (number >= offered).then_some(Outage::Unhealthy),
         ..Card::pooled(&pool, number as usize, &model)
+    })
+}
+
+/// As [`units`], unless there are too many for each to be a card.
+pub fn cards(node: &Node, resource: &str, model: &str) -> Vec<Card> {
+    match installed(node, resource) > MAX_CARDS as u64 {
+        true => instances(node, resource, model),
+        false => units(node, resource, model).collect(),
+    }
+}
+
+/// For units that are parts of cards: one card with a slot for each that is offered, and an
+/// unhealthy one for the rest.
+pub fn instances(node: &Node, resource: &str, model: &str) -> Vec<Card> {
+    let (pool, model): (Arc<str>, Arc<str>) = (resource.into(), model.into());
+    let offered = node.offer(resource).unwrap_or(0);
+    let amounts = [(offered, None), (installed(node, resource) - offered, Some(Outage::Unhealthy))];
+    let card = |(number, (slots, outage)): (usize, (u64, _))| Card {
+        capacity: Share { slots: slots.try_into().unwrap_or(u32::MAX), ..Card::WHOLE },
+        outage,
+        profiles: [InstanceProfile { name: "".into(), share: Card::WHOLE, placements: vec![0] }]
+            .into(),
+        ..Card::pooled(&pool, number, &model)
+    };
+    amounts.into_iter().enumerate().filter(|(_, (slots, _))| *slots > 0).map(card).collect()
+}
+
+/// `slicing` has the resources that ask for a part of a card, each with the amount that means all.
+pub fn refuse_slices(pod: &Pod, slicing: &[(String, u64)]) -> Result<(), String> {
+    let asks_for_part = |(resource, all): &&(String, u64)| {
+        containers(pod).any(|(_, container)| {
+            amounts::asks(container, resource) && amount(container, resource) != Ok(Some(*all))
+        })
+    };
+    slicing.iter().find(asks_for_part).map_or(Ok(()), |(resource, _)| {
+        Err(format!("node's device plugin gives only whole cards, so it cannot honour {resource}"))
     })
 }
 
@@ -52,65 +86,44 @@ pub fn record(pod: &Pod, resource: &str) -> Option<Recorded> {
     (peak > 0).then(|| Recorded { grants, ..Recorded::default() })
 }
 
-static NVIDIA: LazyLock<Arc<DevicePlugin>> =
-    LazyLock::new(|| DevicePlugin::plain("nvidia", hardware::NVIDIA, "NVIDIA cards"));
-
-/// NVIDIA's own device plugin.
-pub struct Nvidia {
-    /// HAMi's names for a part of a card, each with the amount that means all of it.
-    slicing: Vec<(String, u64)>,
+/// A plugin of which we know only the resource.
+pub struct Counted {
+    pub plugin: Arc<DevicePlugin>,
+    pub resource: String,
+    /// A node with one of these annotations has another plugin for the resource.
+    pub registers: Vec<String>,
+    /// See [`refuse_slices`].
+    pub slicing: Vec<(String, u64)>,
 }
 
-impl Nvidia {
-    const COUNT: &str = "nvidia.com/gpu";
-
-    pub fn new(config: &DeviceConfig) -> Self {
-        Self { slicing: config.nvidia_slicing() }
-    }
-
-    fn alternative(&self, pod: &Pod) -> Result<CardRequest, String> {
-        let mut request = request(pod, NVIDIA.kind(""), Self::COUNT)?;
-        for (resource, all) in &self.slicing {
-            if containers(pod).any(|(_, container)| {
-                amounts::asks(container, resource) && amount(container, resource) != Ok(Some(*all))
-            }) {
-                return Err(format!(
-                    "node's device plugin gives only whole cards, so it cannot honour {resource}"
-                ));
-            }
-        }
-        request.selectors = hami::nvidia_selectors(pod)?;
-        match request.selectors.iter().all(|selector| matches!(selector, Selector::Model { .. })) {
-            true => Ok(request),
-            false => Err("node's device plugin picks the cards itself, so it cannot honour id or mode selectors".into()),
-        }
-    }
-}
-
-impl Codec for Nvidia {
+impl Codec for Counted {
     fn plugin(&self) -> &Arc<DevicePlugin> {
-        &NVIDIA
+        &self.plugin
     }
 
     fn inventory(&self, NodeData { node, .. }: NodeData) -> Option<Result<Registration, String>> {
-        // HAMi's plugin advertises slots, and does so before it has registered its cards.
-        if installed(node, Self::COUNT) == 0 || hami::runs_on(node) {
-            return None;
-        }
-        let model = node.label("nvidia.com/gpu.product").unwrap_or_default();
-        Some(
-            Inventory::new(NVIDIA.kind(""), units(node, Self::COUNT, model).collect())
-                .map(Registration::new),
-        )
+        let is_ours = installed(node, &self.resource) > 0
+            && self.registers.iter().all(|key| node.annotation(key).is_none());
+        is_ours.then(|| {
+            Inventory::new(self.plugin.kind(""), cards(node, &self.resource, ""))
+                .map(Registration::new)
+        })
     }
 
     fn request(&self, pod: &Pod) -> Option<ParsedRequest> {
-        amounts::pod_asks(pod, Self::COUNT)
-            .then(|| ParsedRequest::one(Self::COUNT, self.alternative(pod)))
+        let alternative = || {
+            refuse_slices(pod, &self.slicing).and(request(
+                pod,
+                self.plugin.kind(""),
+                &self.resource,
+            ))
+        };
+        amounts::pod_asks(pod, &self.resource)
+            .then(|| ParsedRequest::one(&self.resource, alternative()))
     }
 
     fn record(&self, pod: &Pod) -> Option<Result<Recorded, String>> {
-        record(pod, Self::COUNT).map(Ok)
+        record(pod, &self.resource).map(Ok)
     }
 
     fn hand_over(&self, _: &Allocation) -> Strings {

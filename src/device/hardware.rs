@@ -23,9 +23,18 @@ const LABELS: [(&str, &str, &str); 12] = [
     (METAX, "feature.node.kubernetes.io/pci-*_9999.present", "true"),
 ];
 
-/// Cards in forms that no codec serves: MIG devices, time slices under their own name, and passthrough.
-const OTHER_FORMS: [&str; 4] =
-    ["nvidia.com/mig-*", "nvidia.com/*.shared", "nvidia.com/G*_*", "metax-tech.com/vfio-gpu"];
+/// Cards that are passed through to virtual machines, which no codec serves.
+const OTHER_FORMS: [&str; 2] = ["nvidia.com/G*_*", "metax-tech.com/vfio-gpu"];
+
+/// The counts that hami-scheduler serves and we do not, each with its vendor.
+const UNSERVED: [(&str, &str); 6] = [
+    ("mthreads.com/vgpu", "Moore Threads"),
+    ("enflame.com/gcu", "Enflame"),
+    ("enflame.com/drs-gcu", "Enflame"),
+    ("aws.amazon.com/neuron", "AWS"),
+    ("aws.amazon.com/neuroncore", "AWS"),
+    ("kunlunxin.com/xpu", "Kunlunxin"),
+];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Plugin {
@@ -75,4 +84,8 @@ pub fn by_labels(node: &Node) -> Option<(&'static str, &str)> {
         let (found, _) = labels.find(|(own, said)| glob(key, own) && glob(value, said))?;
         Some((vendor, found.as_str()))
     })
+}
+
+pub fn unserved_vendor(resource: &str) -> Option<&'static str> {
+    UNSERVED.iter().find(|(own, _)| *own == resource).map(|(_, vendor)| *vendor)
 }

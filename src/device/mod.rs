@@ -5,6 +5,7 @@ mod amendment;
 mod amounts;
 mod codec;
 mod counted;
+pub mod declared;
 pub mod dra;
 pub mod fabric;
 pub mod faults;
@@ -12,16 +13,18 @@ pub mod hami;
 pub mod hardware;
 mod metax;
 mod mindcluster;
+mod nvidia;
 #[cfg(test)]
 mod tests;
 mod tor;
+pub mod volcano_vgpu;
 
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 
 pub use amendment::Amendment;
-pub use codec::{Allocation, Flaw, NodeData, Totals};
+pub use codec::{Allocation, Flaw, NodeData, PUBLISHED, Totals};
 pub use metax::unreadiness;
 pub use mindcluster::{DeviceInfo, RESOURCES as ASCEND_RESOURCES};
 pub use tor::Tors;
@@ -91,6 +94,8 @@ impl NodeReading {
 pub struct PodReading {
     pub bound: BoundPod,
     pub missing_labels: Strings,
+    /// They are due now, though the pod was bound earlier.
+    pub is_labelled_late: bool,
     /// Whether the plugin has served it, by its annotations alone.
     pub was_served: bool,
 }
@@ -106,16 +111,19 @@ impl Default for Codecs {
 
 impl Codecs {
     pub fn new(config: &hami::DeviceConfig) -> Self {
-        Self(vec![
+        let coded: [Box<dyn Codec>; _] = [
             Box::new(hami::Nvidia::new(config)),
-            Box::new(counted::Nvidia::new(config)),
+            Box::new(nvidia::Nvidia::new(config)),
             Box::new(hami::Ascend::new(config)),
             Box::new(mindcluster::Chips),
             Box::new(mindcluster::SoftShare),
             Box::new(mindcluster::Templates),
             Box::new(metax::Slices::new(config)),
             Box::new(metax::WholeCards::new(config)),
-        ])
+            Box::new(volcano_vgpu::VolcanoVgpu(config.vgpu.clone())),
+            Box::new(hami::Cambricon::new(config)),
+        ];
+        Self(coded.into_iter().chain(declared::codecs(config)).collect())
     }
 
     pub fn node(
@@ -207,7 +215,7 @@ impl Codecs {
                 pending: matches!(&*pod.status.phase, "" | "Pending"),
             },
         };
-        let mut missing_labels = Strings::new();
+        let (mut missing_labels, mut is_labelled_late) = (Strings::new(), false);
         let of_plugins = dra::without_claimed_resources(pod);
         for codec in &self.0 {
             let record = match codec.record(&of_plugins) {
@@ -227,6 +235,7 @@ impl Codecs {
                     }
                     bound.reported |= found.reported;
                     missing_labels.extend(found.missing_labels);
+                    is_labelled_late |= found.is_labelled_late;
                     Record::Holds(found.grants)
                 }
             };
@@ -237,7 +246,7 @@ impl Codecs {
         if pod.has_started() {
             bound.admission = Admission::Admitted;
         }
-        Some(PodReading { bound, missing_labels, was_served })
+        Some(PodReading { bound, missing_labels, is_labelled_late, was_served })
     }
 
     /// What is amiss with the record of a pod on these cards.
@@ -270,7 +279,7 @@ impl Codecs {
         let read = |SliceResources { kind, memory: (resource, unit), cores }| {
             // MetaX's users write either GiB or bytes.
             let mib = |amount: u64| {
-                if unit == 1024 && amount >= 1 << 20 {
+                if kind.plugin.vendor == hardware::METAX && amount >= 1 << 20 {
                     amount >> 20
                 } else {
                     amount.saturating_mul(u64::from(unit).max(1))

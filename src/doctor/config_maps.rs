@@ -37,6 +37,7 @@ pub fn check(context: &Context) -> Vec<Finding> {
                 Check::InvalidTopology,
                 "correct it; `toposched topology check` tries a file first",
             ),
+            Role::VgpuConfig | Role::DevicePlugins => (Check::InvalidDeviceConfig, "correct it"),
             Role::DeviceConfig => {
                 (Check::InvalidDeviceConfig, "correct it, or apply HAMi's chart again")
             }

@@ -57,6 +57,7 @@ pub enum Check {
     NoCardsRegistered,
     UnreadableInventory,
     Contested,
+    UnservedCards,
     InvalidNodeData,
     AllocatableMismatch,
     CardFault,

@@ -8,7 +8,7 @@ use crate::device::hami::NodeLock;
 use crate::device::{self, age, hardware};
 use crate::k8s::objects::{Node, Object};
 use crate::ledger::{Mismatch, NodeInfo};
-use crate::model::{ClosedReason, MAX_CARDS, Outage};
+use crate::model::{ClosedReason, Outage};
 
 /// Three times what a whole hand-over may take.
 const LOCK_LIMIT: Duration = Duration::from_secs(60);
@@ -37,10 +37,24 @@ pub fn check(context: &Context) -> Vec<Finding> {
                     .or_else(|| withdrawn(&object, info))
                     .or_else(|| surplus(&object, node, info)),
                 lock(context, &object, node, info),
+                unserved(context, &object, node),
             ]
         })
     };
     context.our_nodes().filter_map(examine).flatten().flatten().collect()
+}
+
+fn unserved(context: &Context, object: &str, node: &Node) -> Option<Finding> {
+    let mut offered = node.status.allocatable.iter().filter(|(_, amount)| amount.lenient(0) > 0);
+    let (resource, vendor) = offered.find_map(|(resource, _)| {
+        let vendor = hardware::unserved_vendor(resource)?;
+        (!context.app.store.codecs().serves(resource)).then_some((resource, vendor))
+    })?;
+    Some(Check::UnservedCards.warning(
+        object,
+        &format!("toposched does not serve {resource} of {vendor}"),
+        "keep its present scheduler for those pods; if its plugin picks the cards itself, declare it as docs/vendors.md shows",
+    ))
 }
 
 fn kubelet(object: &str, info: &NodeInfo) -> Option<Finding> {
@@ -99,6 +113,9 @@ fn closed(object: &str, info: &NodeInfo) -> Option<Finding> {
             Check::Contested,
             "stop one of the two there, and remove its annotations, ConfigMap or ResourceSlices",
         ),
+        Some(ClosedReason::MigGeometries) => {
+            (Check::UnservedCards, "see docs/nvidia.md for the forms of MIG that are served")
+        }
         Some(ClosedReason::PluginDown) => (Check::AllocatableMismatch, CHECK_CARDS),
         Some(ClosedReason::UnrecordedPod) => (
             Check::UnrecordedPod,
@@ -140,8 +157,9 @@ const SPLIT_COUNT: &str = "see that one device plugin offers the resource there,
 /// The kubelet offers more than all registered cards have, or does not list the resource.
 fn excess(object: &str, node: &Node, info: &NodeInfo) -> Option<Finding> {
     let inventory = info.inventory()?;
-    let advertised = inventory.advertised.as_ref()?;
     let named = inventory.of_pool(None);
+    // Under dynamic MIG the kubelet offers as many slots as for slices.
+    let advertised = inventory.advertised.as_ref().filter(|_| !named.meets(inventory.divided()))?;
     let listed: u64 =
         named.iter().map(|card| advertised.units(inventory.cards()[card].capacity)).sum();
     let unlisted = inventory.size.saturating_sub(inventory.cards().len()) as u64;
@@ -166,8 +184,8 @@ fn withdrawn(object: &str, info: &NodeInfo) -> Option<Finding> {
     let (all, pool_name) = (inventory.of_pool(pool), pool?);
     let message = format!(
         "its device plugin has withdrawn {} of its {} {pool_name}",
-        (sick & all).len(),
-        all.len()
+        inventory.slots(sick & all),
+        inventory.slots(all)
     );
     Some(Check::AllocatableMismatch.warning(
         object,
@@ -176,13 +194,15 @@ fn withdrawn(object: &str, info: &NodeInfo) -> Option<Finding> {
     ))
 }
 
-/// Time-slicing can make a plugin offer more units than a node may have cards.
+/// A plugin of whole cards offers more than a node may have.
 fn surplus(object: &str, node: &Node, info: &NodeInfo) -> Option<Finding> {
-    let pool = info.inventory()?.cards().iter().find_map(|card| card.pool.as_deref())?;
-    let offered = node.offer(pool).filter(|&offered| offered > MAX_CARDS as u64)?;
+    let inventory = info.inventory()?;
+    let pool = inventory.cards().iter().find_map(|card| card.pool.as_deref())?;
+    let counted = inventory.slots(inventory.of_pool(Some(pool)));
+    let offered = node.offer(pool).filter(|&offered| offered > counted)?;
     Some(Check::AllocatableMismatch.warning(
         object,
-        &format!("the kubelet offers {offered} of {pool}, and only {MAX_CARDS} are given out"),
+        &format!("the kubelet offers {offered} of {pool}, and only {counted} are given out"),
         "lower the plugin's time-slicing replicas, or share cards through HAMi's plugin",
     ))
 }

@@ -67,13 +67,22 @@ impl ClusterState {
         cards.containers.iter().map(amount).collect()
     }
 
+    /// Whether any node could serve the pod with a plugin that limits its share of a card.
+    pub fn may_be_confined(&self, request: &Request) -> bool {
+        let mut confining = request.cards.iter().filter(|it| confines(it));
+        confining.any(|cards| self.ledger.nodes().any(|info| info.serves(cards)))
+    }
+
     /// Whether every node that could serve the pod keeps its containers to their cards and shares.
     pub fn is_always_confined(&self, request: &Request) -> bool {
-        let confines = |cards: &CardRequest| cards.kind.plugin.confines;
         let is_served = |cards: &CardRequest| self.ledger.nodes().any(|info| info.serves(cards));
-        request.cards.iter().any(confines)
+        self.may_be_confined(request)
             && request.cards.iter().all(|it| confines(it) || !is_served(it))
     }
+}
+
+fn confines(cards: &CardRequest) -> bool {
+    cards.kind.plugin.confines && cards.pool.is_none()
 }
 
 /// What a claim needs is only our reading of it, which is no ground for a denial.
@@ -82,7 +91,7 @@ fn lasting_obstacle(info: &NodeInfo, cycle: &CycleState) -> Option<Reason> {
     let (usage, size) = (Usage::tally(info.inventory(), []), info.inventory()?.size);
     let empty = NodeInfoRef { usage: &usage, closed: None, faults: &[], ..info.to_ref() };
     match placement::place(empty, cycle).err()?.reason {
-        Reason::TooFewCards { needed, .. } if needed <= size => None,
+        Reason::TooFewCards { needed, present } if needed <= size || present == 0 => None,
         reason @ (Reason::TooFewCards { .. }
         | Reason::SizeNotAllowed(_)
         | Reason::CardsTooSmall(_)

@@ -56,6 +56,8 @@ pub struct Binding {
 
 #[derive(Clone, Debug, Default)]
 pub struct PodPatch {
+    /// The patch lands only on this version of the pod.
+    pub revision: Option<String>,
     pub labels: Strings,
     pub annotations: AnnotationChanges,
 }

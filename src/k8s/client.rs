@@ -225,7 +225,10 @@ impl Api for Client {
     }
 
     async fn patch_pod(&self, pod: &PodRef, patch: PodPatch) -> Result<Option<Pod>, ApiError> {
-        let body = json!({"metadata": {"uid": pod.uid, "labels": patch.labels, "annotations": patch.annotations}});
+        let mut body = json!({"metadata": {"uid": pod.uid, "labels": patch.labels, "annotations": patch.annotations}});
+        if let Some(revision) = patch.revision {
+            body["metadata"]["resourceVersion"] = revision.into();
+        }
         match call(self.pods(&pod.namespace).patch(&pod.name, &patch_params(), &Patch::Merge(body)))
             .await
         {

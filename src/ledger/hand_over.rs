@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use super::hand_over_time::HandOverTime;
 use super::{Hold, Ledger, NodeInfo, Stage, Time};
-use crate::model::{Admission, NodeName};
+use crate::model::{Admission, NodeName, Sharing};
 use crate::text::counted;
 
 /// How long a device plugin may make no progress with a pod before its node is closed.
@@ -40,7 +40,7 @@ pub enum HandOver {
     None,
     UnderWay,
     Overdue,
-    /// No pod has the turn, and none gets it yet, since the kubelet has just rejected one.
+    /// No pod has the turn, and none gets it yet, since the kubelet has just rejected one or would.
     Paused,
 }
 
@@ -250,6 +250,21 @@ impl NodeInfo {
         self.history.rejections.as_ref().map_or(0, |rejections| rejections.count)
     }
 
+    /// The plugin destroys a terminating pod's instances before it cuts another, and fails the new
+    /// pod if they are still in use.
+    pub(super) fn has_ending_instance(&self) -> bool {
+        let has_instance = |hold: &Hold| {
+            hold.grants
+                .iter()
+                .any(|it| it.sharing.class == Sharing::INSTANCES && it.sharing.partitions != 0)
+        };
+        self.inventory().is_some_and(|it| !it.divided().is_empty())
+            && self
+                .holds
+                .iter()
+                .any(|hold| hold.is_bound() && hold.is_leaving() && has_instance(hold))
+    }
+
     /// Works out whether a pod has the turn.
     pub(super) fn review_turn(&mut self, now: Time) {
         for hold in &mut self.holds {
@@ -271,7 +286,7 @@ impl NodeInfo {
             || self.history.deleted_pod_turn > Some(now)
         {
             HandOver::UnderWay
-        } else if !pause.is_zero() {
+        } else if !pause.is_zero() || self.has_ending_instance() {
             HandOver::Paused
         } else {
             HandOver::None

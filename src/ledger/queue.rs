@@ -18,7 +18,8 @@ impl NodeInfo {
     pub fn ensure_not_busy_for_gang(&self, gang: &str) -> Result<(), Refusal> {
         let is_member = |hold: &Hold| hold.gang().is_some_and(|name| **name == *gang);
         let has_others = || self.holds.iter().any(|hold| work(hold) > 0.0 && !is_member(hold));
-        refuse_if(self.is_busy && self.queue.wait >= LONGEST_WAIT_IN_GANG && has_others())
+        let is_full = || self.queue.wait >= LONGEST_WAIT_IN_GANG && has_others();
+        refuse_if(self.is_busy && (self.has_ending_instance() || is_full()))
     }
 
     /// The reservations of a simulation wait in no queue.
@@ -35,7 +36,7 @@ impl NodeInfo {
         let wait = self.history.pause_left(now).as_secs_f32() + pace * work;
         self.queue = Queue { wait, pace, rejects: self.history.is_avoided(now) };
         // Reservations alone refuse no pod, since the scheduler may never bind them.
-        self.is_busy = is_at_work && self.queue.is_long();
+        self.is_busy = (is_at_work && self.queue.is_long()) || self.has_ending_instance();
     }
 }
 

@@ -57,6 +57,16 @@ impl fmt::Display for Decision {
                     cards.map(|card| card.index.to_string()).collect::<Vec<_>>().join(",")
                 ),
             };
+            let profile =
+                |grant: &Grant| Some(&*self.inventory.card(&grant.card)?.profile_of(grant)?.name);
+            let profiles =
+                Vec::from_iter(grants.iter().filter_map(profile).filter(|it| !it.is_empty()));
+            if !profiles.is_empty() {
+                return format!(
+                    "{text} with the instances {}",
+                    crate::text::printable(&profiles.join(","))
+                );
+            }
             let memory = grants.first().map(|grant| grant.share).filter(|share| share.memory > 0);
             text.extend(
                 memory.map(|share| {

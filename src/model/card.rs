@@ -1,8 +1,9 @@
 use std::sync::Arc;
 
 use serde::Serialize;
+use smol_str::SmolStr;
 
-use super::Device;
+use super::{Device, Grant};
 
 pub type CardId = Arc<str>;
 
@@ -75,6 +76,16 @@ pub struct Sharing {
 impl Sharing {
     /// The class that admits no newcomer.
     pub const ALONE: u8 = u8::MAX;
+    /// The class of instances, each of which has its partitions to itself.
+    pub const INSTANCES: u8 = 0xfe;
+    /// The class of pods that take no cores. They may join offline pods, and then keep further ones off.
+    pub const ONLINE: u8 = 0xfd;
+    /// Added to a class below 64, it makes that one of offline pods.
+    pub const OFFLINE: u8 = 0x40;
+
+    pub fn is_offline(class: u8) -> bool {
+        class & 0xc0 == Self::OFFLINE
+    }
 
     pub fn class(class: u8) -> Self {
         Self { class, partitions: 0 }
@@ -84,9 +95,29 @@ impl Sharing {
         let class = match (self.class, other.class) {
             (0, class) | (class, 0) => class,
             (ours, theirs) if ours == theirs => ours,
+            (Self::ONLINE, other) | (other, Self::ONLINE) if Self::is_offline(other) => {
+                Self::ONLINE
+            }
             _ => Self::ALONE,
         };
         Self { class, partitions: self.partitions | other.partitions }
+    }
+}
+
+/// One size of instance that can be cut from a card.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct InstanceProfile {
+    pub name: SmolStr,
+    pub share: Share,
+    /// Where it may lie, each as its [`Sharing::partitions`].
+    pub placements: Vec<u8>,
+}
+
+impl InstanceProfile {
+    pub const MAX_PARTITIONS: u64 = u8::BITS as u64;
+
+    pub fn free_placements(&self, taken: u8) -> impl Iterator<Item = u8> {
+        self.placements.iter().copied().filter(move |placement| placement & taken == 0)
     }
 }
 
@@ -110,6 +141,8 @@ pub struct Card {
     pub details: Option<Arc<str>>,
     /// Set if a DRA driver offers the card.
     pub device: Option<Arc<Device>>,
+    /// Smallest first. A card that has any is given out as instances, and never sliced.
+    pub profiles: Arc<[InstanceProfile]>,
 }
 
 impl Card {
@@ -129,6 +162,12 @@ impl Card {
             pool: Some(pool.clone()),
             ..Self::default()
         }
+    }
+
+    /// That of an instance on this card.
+    pub fn profile_of(&self, grant: &Grant) -> Option<&InstanceProfile> {
+        let mut alike = self.profiles.iter().filter(|it| it.share == grant.share);
+        alike.find(|it| it.placements.contains(&grant.sharing.partitions))
     }
 
     pub fn pooled_id(pool: &str, number: usize) -> CardId {

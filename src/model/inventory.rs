@@ -11,6 +11,8 @@ pub struct Inventory {
     in_service: CardSet,
     /// The cards that belong to no pool.
     named: CardSet,
+    /// The cards that have profiles.
+    divided: CardSet,
     pub rules: Option<Arc<Rules>>,
     /// How many cards the machine has.
     pub size: usize,
@@ -73,6 +75,7 @@ impl Inventory {
             kind,
             size: cards.len(),
             is_partial: false,
+            divided: CardSet::matching(&cards, |card| !card.profiles.is_empty()),
             cards: cards.into(),
             in_service,
             named,
@@ -105,6 +108,16 @@ impl Inventory {
         self.in_service
     }
 
+    /// The cards that are given out as instances.
+    pub fn divided(&self) -> CardSet {
+        self.divided
+    }
+
+    /// How many slots these cards have.
+    pub fn slots(&self, cards: CardSet) -> u64 {
+        cards.iter().map(|card| u64::from(self.cards[card].capacity.slots)).sum()
+    }
+
     /// The units of this pool; or, for `None`, the cards that have names.
     pub fn of_pool(&self, pool: Option<&str>) -> CardSet {
         match pool {
@@ -113,10 +126,11 @@ impl Inventory {
         }
     }
 
-    /// The card on which a grant counts. In a pool that is the first idle unit, else the last.
+    /// The card on which a grant counts. In a pool that is the first with a free slot, else the last.
     pub fn locate(&self, id: &str, loads: &[Load]) -> Option<usize> {
         let answering = (0..self.cards.len()).filter(|&card| self.cards[card].answers_to(id));
-        let takes_it = |&card: &usize| self.cards[card].pool.is_none() || loads[card].is_idle();
+        let takes_it =
+            |&card: &usize| self.cards[card].pool.is_none() || loads[card].left().slots > 0;
         answering.clone().find(takes_it).or_else(|| answering.clone().next_back())
     }
 

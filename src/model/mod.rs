@@ -27,7 +27,7 @@ use std::collections::BTreeMap;
 
 pub use affinity::{AffinityTerm, LabelRequirement, PodConstraints, TermBits};
 pub use assignment::{Assignment, Decision, Grant, footprint, widen};
-pub use card::{Card, CardId, Outage, Share, Sharing};
+pub use card::{Card, CardId, InstanceProfile, Outage, Share, Sharing};
 pub use card_set::{CardSet, MAX_CARDS};
 pub use claim::{ClaimAllocation, ClaimRef};
 pub use device::{Attribute, Capacity, Device, DeviceTest, Predicate};

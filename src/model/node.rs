@@ -149,6 +149,8 @@ pub enum ClosedReason {
     Contested,
     /// The vendor's operator says that its driver or runtime is not ready.
     NotReady,
+    /// Its plugin cuts a whole card anew for each MIG geometry.
+    MigGeometries,
     /// A pod runs there on cards that we cannot name.
     UnrecordedPod,
     HandOverOverdue,

@@ -40,6 +40,8 @@ pub enum Reason {
     NotIdle,
     Taken,
     OtherClass,
+    /// Of the largest instance that the pod wants.
+    NoPlacement(Memory),
     SizeNotAllowed(usize),
     /// Enough cards are free, but not in a layout that the machine allows.
     Layout(Layout),
@@ -152,6 +154,9 @@ impl fmt::Display for Reason {
             Self::OtherClass => {
                 f.write_str("the cards with room are shared under another policy or mode")
             }
+            Self::NoPlacement(memory) => {
+                write!(f, "too few cards have a free place for an instance with {memory}")
+            }
             Self::SizeNotAllowed(count) => {
                 write!(f, "the machine does not allow {count} cards for a pod of this job")
             }
@@ -219,7 +224,8 @@ impl fmt::Display for ClosedReason {
             Self::PluginDown => "node's device plugin offers no healthy card",
             Self::Contested => "two device plugins claim the node's cards",
             Self::NotReady => "node's driver or runtime is not ready",
-            Self::UnrecordedPod => "node runs a pod with no readable record of its cards",
+            Self::MigGeometries => "node cuts MIG instances from fixed geometries, as HAMi did before v2.10, which toposched does not serve",
+Self::UnrecordedPod => "node runs a pod with no readable record of its cards",
             Self::StuckLock => "node has a stale lock that cannot be cleared",
             Self::AllocatableMismatch => "node's kubelet offers fewer cards than are registered",
             Self::PodsRejected => "node's kubelet is rejecting pods",

@@ -123,6 +123,20 @@ impl CardRequest {
                 == (other.same_numa, other.direct_ring, other.idle_only)
     }
 
+    /// The most of some amount that the pod has at any moment. Later containers reuse what init
+    /// containers had.
+    pub fn peak(&self, amount: impl Fn(&ContainerRequest) -> u64) -> u64 {
+        let (mut running, mut peak) = (0, 0);
+        for container in &self.containers {
+            let now = running + amount(container);
+            peak = peak.max(now);
+            if container.lifetime == Lifetime::Lasting {
+                running = now;
+            }
+        }
+        peak
+    }
+
     /// With one list of selectors for each container.
     pub fn selecting(
         kind: CardType,

@@ -144,6 +144,10 @@ impl Usage {
     /// Leaves the mean fill as it was.
     pub fn take(&mut self, card: usize, share: Share, sharing: Sharing) {
         let load = &mut self.cards[card];
+        let overlaps = sharing.class == Sharing::INSTANCES
+            && load.sharing.partitions & sharing.partitions != 0;
+        let sharing =
+            Sharing { class: if overlaps { Sharing::ALONE } else { sharing.class }, ..sharing };
         *load = Load { sharing: load.sharing.join(sharing), ..load.with(share) };
         (self.idle, self.waste_summary) = (self.idle.without(card), None);
     }

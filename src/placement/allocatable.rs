@@ -1,21 +1,14 @@
 //! The kubelet counts a node's devices itself, and rejects a pod for which it has too few.
 
 use super::EligibleCards;
-use crate::model::{Advertised, Lifetime, Load};
+use crate::model::{Advertised, Load};
 
 /// The offer that the pod would exceed, on top of these loads.
 pub fn exceeded<'a>(eligible: &EligibleCards<'a>, loads: &[Load]) -> Option<&'a Advertised> {
     let (advertised, left) = left(eligible, loads)?;
     let capacity = loads.get(eligible.inventory.of_pool(None).first()?)?.capacity;
-    // Later containers reuse the devices of init containers.
-    let (mut running, mut peak) = (0, 0);
-    for container in &eligible.request.containers {
-        let now = running + container.count as u64 * advertised.units(container.share_of(capacity));
-        peak = peak.max(now);
-        if container.lifetime == Lifetime::Lasting {
-            running = now;
-        }
-    }
+    let peak =
+        eligible.request.peak(|it| it.count as u64 * advertised.units(it.share_of(capacity)));
     (i128::from(peak) > left).then_some(advertised)
 }
 

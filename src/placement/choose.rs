@@ -74,17 +74,17 @@ impl SetRanker<'_> {
                 return Some(Choice {
                     cards: idle.iter().take(count).collect(),
                     quality: Some(quality),
-                    slack: None,
+                    ..Choice::default()
                 });
             }
             let cards = (0..count).try_fold(CardSet::EMPTY, |taken, _| {
                 Some(taken.with(self.best_card(with_room - taken)?))
             })?;
-            return Some(Choice { cards, quality: Some(quality), slack: None });
+            return Some(Choice { cards, quality: Some(quality), ..Choice::default() });
         }
         let mut best: Option<(SetRank, Choice)> = None;
         links.best_sets(count, with_room, |cards, quality| {
-            let choice = Choice { cards, quality: Some(quality), slack: None };
+            let choice = Choice { cards, quality: Some(quality), ..Choice::default() };
             let rank = self.rank(choice);
             if best.is_none_or(|(to_beat, _)| rank > to_beat) {
                 best = Some((rank, choice));
@@ -165,5 +165,5 @@ pub fn may_waste_less_if_idle(eligible: &EligibleCards, choices: &[Choice]) -> b
 }
 
 fn single(card: usize) -> Choice {
-    Choice { cards: CardSet::only(card), quality: None, slack: None }
+    Choice { cards: CardSet::only(card), ..Choice::default() }
 }

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{EligibleCards, allocatable, choose, fit, pack};
+use super::{EligibleCards, allocatable, choose, fit, instances, pack};
 use crate::model::{CardSet, Layout, Load, Reason, Refusal};
 
 pub fn diagnose(eligible: &EligibleCards) -> Refusal {
@@ -20,6 +20,7 @@ pub fn diagnose(eligible: &EligibleCards) -> Refusal {
         // The common case needs no card choice.
         [only]
             if eligible.rules.is_none()
+                && !eligible.is_divided
                 && !eligible.request.same_numa
                 && eligible.request.match_attributes.is_empty()
                 && !eligible.request.direct_ring =>
@@ -36,6 +37,7 @@ pub fn diagnose(eligible: &EligibleCards) -> Refusal {
     let loads = empty.as_ref().unwrap_or(loads);
     let mut containers = 0..eligible.request.containers.len();
     let reason = sidelined(eligible, loads)
+        .or_else(|| eligible.is_divided.then(|| instances::obstacle(eligible)))
         .or_else(|| containers.find_map(|container| obstacle(eligible, loads, container)))
         .or_else(|| unmatched(eligible, loads))
         .unwrap_or(Reason::ContainersClash);
@@ -88,7 +90,7 @@ fn obstacle(eligible: &EligibleCards, loads: &[Load], index: usize) -> Option<Re
     if too_few(&|load| fit::has_memory(load, container)) {
         return Some(Reason::Memory(container.memory));
     }
-    if too_few(&|load| fit::has_cores(load, container)) {
+    if too_few(&|load| fit::has_cores(load, eligible.request, container)) {
         return Some(Reason::Cores(container.cores));
     }
     if too_few(&|load| fit::has_slots(load, container)) {

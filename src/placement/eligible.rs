@@ -21,6 +21,8 @@ pub struct EligibleCards<'a> {
     pub usable: CardSet,
     pub selected: CardSet,
     pub allowed: CardSet,
+    /// They are given out as instances.
+    pub is_divided: bool,
     /// Only whether and how well the pod fits is wanted, not what it would waste.
     pub rough: bool,
 }
@@ -37,8 +39,13 @@ impl<'a> EligibleCards<'a> {
         if let Some(closed) = node.closed {
             return Some(Err(Reason::Closed(closed).unresolvable()));
         }
+        let of_pool = inventory.of_pool(request.pool.as_deref());
+        let is_divided = of_pool.meets(inventory.divided());
+        // Instances have no links, and may all be on one card.
+        if is_divided && request.direct_ring && request.containers.iter().any(|it| it.count > 1) {
+            return Some(Err(Reason::NoDirectRing.unresolvable()));
+        }
         Some(Health::assess(node, cycle).map(|health| {
-            let of_pool = inventory.of_pool(request.pool.as_deref());
             let selected = (request.selectors.iter()).fold(of_pool, |selected, selector| {
                 selected & inventory.matching(|card| selector.admits(card))
             });
@@ -69,6 +76,7 @@ impl<'a> EligibleCards<'a> {
                 usable,
                 selected,
                 allowed: selected & usable,
+                is_divided,
                 rough: false,
             }
         }))

@@ -12,7 +12,7 @@ pub fn fits(load: &Load, request: &CardRequest, container: &ContainerRequest) ->
     has_slots(load, container)
         & admits_class(load, request)
         & has_memory(load, container)
-        & has_cores(load, container)
+        & has_cores(load, request, container)
         & is_private_enough(load, request, container)
 }
 
@@ -23,7 +23,8 @@ pub fn has_slots(load: &Load, container: &ContainerRequest) -> bool {
 pub fn admits_class(load: &Load, request: &CardRequest) -> bool {
     let Sharing { class, partitions } = load.sharing;
     let mixes = (class == 0) | (class == request.class) | (request.class == 0);
-    mixes
+    let joins = (request.class == Sharing::ONLINE) & Sharing::is_offline(class);
+    (mixes | joins)
         & (class != Sharing::ALONE)
         & ((partitions == 0) || partitions.count_ones() <= request.max_partitions)
 }
@@ -34,9 +35,9 @@ pub fn has_memory(load: &Load, container: &ContainerRequest) -> bool {
 }
 
 /// A container that names no cores still needs some to be left, if the card counts them at all.
-pub fn has_cores(load: &Load, container: &ContainerRequest) -> bool {
+pub fn has_cores(load: &Load, request: &CardRequest, container: &ContainerRequest) -> bool {
     let needed = container.share_of(load.capacity).cores.max(u32::from(load.capacity.cores > 0));
-    needed <= load.left().cores
+    (needed <= load.left().cores) | (request.class == Sharing::ONLINE)
 }
 
 pub fn is_private_enough(load: &Load, request: &CardRequest, container: &ContainerRequest) -> bool {

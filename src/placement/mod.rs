@@ -8,6 +8,7 @@ mod eligible;
 mod fit;
 pub mod gang;
 mod health;
+mod instances;
 mod layout;
 mod mix;
 mod pack;
@@ -97,7 +98,7 @@ impl<'a> CycleState<'a> {
     }
 }
 
-/// The cards of one container.
+/// The cards of one container, or one instance of it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Choice {
     pub cards: CardSet,
@@ -105,9 +106,10 @@ pub struct Choice {
     pub quality: Option<Quality>,
     /// For cards that must lie in one group: how badly they fit it. 0 if they fill it up.
     slack: Option<u16>,
+    instance: Option<instances::Instance>,
 }
 
-/// One for each container of the request.
+/// One for each container of the request; on cards with profiles, one for each instance.
 type Choices = SmallVec<[Choice; 1]>;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -227,6 +229,19 @@ pub fn still_stands(
     let sound = CardSet::matching(loads, |load| {
         load.used.within(load.capacity) && load.sharing.class != Sharing::ALONE
     });
+    let has_instances =
+        assignment.iter().flatten().any(|it| it.sharing.class == Sharing::INSTANCES);
+    if has_instances || eligible.is_divided {
+        let open = sound & eligible.allowed;
+        let stands = |grant: &Grant| {
+            open.meets(
+                eligible
+                    .inventory
+                    .matching(|card| card.id == grant.card && card.profile_of(grant).is_some()),
+            )
+        };
+        return assignment.iter().flatten().all(stands);
+    }
     assignment.iter().all(|grants| {
         let cards =
             eligible.inventory.matching(|card| grants.iter().any(|grant| grant.card == card.id));
@@ -253,6 +268,9 @@ impl Placement {
         else {
             return Assignment::new();
         };
+        if self.choices.iter().any(|choice| choice.instance.is_some()) {
+            return instances::assignment(inventory, request, &self.choices);
+        }
         let sharing = Sharing::class(request.class);
         (request.containers.iter().zip(&self.choices))
             .map(|(container, choice)| {

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use smallvec::{SmallVec, smallvec};
 
 use super::choose::choose;
-use super::{Choice, Choices, EligibleCards, cards_of, fit};
+use super::{Choice, Choices, EligibleCards, cards_of, fit, instances};
 use crate::model::{Attribute, Card, CardSet, ContainerRequest, Lifetime, Load};
 
 /// How often a container may be moved to make room for a later one.
@@ -15,6 +15,9 @@ type Loads = SmallVec<[Load; 8]>;
 
 #[inline]
 pub fn pack(eligible: &EligibleCards, loads: &[Load], allowed: CardSet) -> Option<Choices> {
+    if eligible.is_divided {
+        return instances::pack(eligible, loads, allowed);
+    }
     let names = &eligible.request.match_attributes;
     if names.is_empty() {
         return ignoring_matches(eligible, loads, allowed);

@@ -61,8 +61,10 @@ fn find<'a>(node: NodeInfoRef<'a>, test: impl Fn(&Fault) -> bool) -> Option<Find
 fn surely_among(inventory: &Inventory, grants: &[Grant], cards: CardSet) -> CardSet {
     let is_sure = |&position: &usize| {
         let card = &inventory.cards()[position];
-        let units = grants.iter().filter(|grant| card.answers_to(&grant.card)).count();
-        card.pool.is_none() || units > (inventory.of_pool(card.pool.as_deref()) - cards).len()
+        let own = grants.iter().filter(|grant| card.answers_to(&grant.card));
+        let units: u64 = own.map(|grant| u64::from(grant.share.slots)).sum();
+        card.pool.is_none()
+            || units > inventory.slots(inventory.of_pool(card.pool.as_deref()) - cards)
     };
     (inventory.granted(grants) & cards).iter().filter(is_sure).collect()
 }

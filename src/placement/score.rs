@@ -41,6 +41,16 @@ struct WasteChange {
 impl CardScore {
     pub(super) fn of(eligible: &EligibleCards, choices: &[Choice]) -> Self {
         let cards = cards_of(choices);
+        if eligible.is_divided {
+            let is_single = eligible.request.containers.iter().all(|it| it.count == 1);
+            let terms = Terms {
+                links: f32::from(is_single),
+                fragmentation: super::instances::fragmentation(eligible, choices),
+                queue: -eligible.node.queue.cost(),
+                ..node_terms(eligible.node, &eligible.health, cards)
+            };
+            return Self { terms, waste: None };
+        }
         let estimate =
             eligible.inventory.estimates.iter().find(|estimate| estimate.count == cards.len());
         let estimated = |term: fn(&Estimate) -> Option<u16>| {

@@ -39,6 +39,7 @@ pub fn shortfall(node: NodeInfoRef, cycle: &CycleState, reason: &Reason) -> Opti
         .rev()
         .find_map(|alternative| EligibleCards::survey(node, cycle, alternative))?
         .ok()?;
+    (!eligible.is_divided).then_some(())?;
     let is_meant = |container: &&ContainerRequest| match *reason {
         Reason::Memory(memory) | Reason::CardsTooSmall(memory) => container.memory == memory,
         Reason::Cores(cores) => container.cores == cores,

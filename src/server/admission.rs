@@ -33,7 +33,10 @@ impl App {
             manifest,
             sparing: scheduler == VOLCANO_SCHEDULER
                 || pod.node().is_some()
-                || self.store.request(&pod).is_ok_and(|it| it.has_claims()),
+                || self
+                    .store
+                    .request(&pod)
+                    .is_ok_and(|it| it.has_claims() || !self.engine.view().may_be_confined(&it)),
         })?;
         let request =
             self.store.request(&read(manifest)?).map_err(|refusal| refusal.reason.to_string())?;

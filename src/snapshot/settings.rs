@@ -9,7 +9,7 @@ use crate::k8s::objects::{Object, is_name};
 use crate::options::{Options, USUAL_NAME};
 use crate::text::{comma_list, quoted};
 
-/// A snapshot leaves empty texts out.
+/// It is not stored, since the flags of the installed toposched say so again.
 const NO_DRIVER: &str = "-";
 
 /// `None` stands for the default.
@@ -22,7 +22,12 @@ pub struct Settings {
     pub node_selector: Option<String>,
     pub scheduler_name: Option<String>,
     /// With commas between them, or [`NO_DRIVER`].
+    #[serde(skip_serializing_if = "names_no_driver")]
     pub dra_drivers: Option<String>,
+}
+
+fn names_no_driver(drivers: &Option<String>) -> bool {
+    drivers.as_deref().is_none_or(|it| it == NO_DRIVER)
 }
 
 impl Settings {

@@ -12,6 +12,9 @@ use crate::k8s::api::ApiError;
 use crate::k8s::objects::Object;
 use crate::text::{line, without_secrets};
 
+/// Most clusters lack it, so a user need not have rights there.
+const VOLCANO_NAMESPACE: &str = "volcano-system";
+
 impl Snapshot {
     pub async fn take(client: &Client, given: Settings) -> anyhow::Result<Self> {
         let mut snapshot = Self {
@@ -43,10 +46,11 @@ impl Snapshot {
             Program::Plugin(plugin) => plugin.is_hamis,
             Program::HamiScheduler => false,
         });
-        let wanted = configured.map(|found| found.pod.namespace_name()).chain(["volcano-system"]);
+        let wanted = configured.map(|found| found.pod.namespace_name());
         for namespace in wanted.chain(needed.iter().copied()).collect::<BTreeSet<_>>() {
             match client.list(&format!("/api/v1/namespaces/{namespace}/configmaps")).await {
-                Err(ApiError::Rejected(_)) if !needed.contains(namespace) => {}
+                Err(ApiError::Rejected(_))
+                    if !needed.contains(namespace) || namespace == VOLCANO_NAMESPACE => {}
                 maps => snapshot.config_maps.extend(
                     maps.with_context(|| format!("cannot list the ConfigMaps in {namespace}"))?,
                 ),

@@ -9,8 +9,10 @@ use kube::Resource;
 use super::last_good::LastGood;
 use super::{Syncer, TopologyConfig};
 use crate::device::Tors;
+use crate::device::declared::{self, Declarations};
 use crate::device::faults::NodeReport;
 use crate::device::hami::DeviceConfig;
+use crate::device::volcano_vgpu::VgpuConfig;
 use crate::k8s::objects::{ConfigMap, Object, Strings};
 use crate::k8s::{Change, Informer, api};
 use crate::model::NodeName;
@@ -35,6 +37,8 @@ pub async fn follow(syncer: Arc<Syncer>, last_good: LastGood) {
         unlisted: namespaces.clone(),
         revisions: HashMap::new(),
         device_configs: HashMap::new(),
+        vgpu_configs: HashMap::new(),
+        declared: Declarations::default(),
         reported_nodes: HashMap::new(),
     };
 
@@ -69,6 +73,8 @@ struct Settings<'a> {
     revisions: HashMap<(&'a str, String), String>,
     /// By namespace.
     device_configs: HashMap<&'a str, Option<DeviceConfig>>,
+    vgpu_configs: HashMap<&'a str, Option<VgpuConfig>>,
+    declared: Declarations,
     /// By the name of a fault ConfigMap, the nodes that it speaks of.
     reported_nodes: HashMap<String, HashSet<NodeName>>,
 }
@@ -133,6 +139,22 @@ impl<'a> Settings<'a> {
                     DeviceConfig::parse,
                 );
                 self.device_configs.insert(namespace, config);
+            }
+            Role::VgpuConfig => {
+                let (config, _) = self.read_yaml(
+                    document("InvalidDeviceConfig"),
+                    DeviceConfig::KEY,
+                    VgpuConfig::parse,
+                );
+                self.vgpu_configs.insert(namespace, config);
+            }
+            Role::DevicePlugins => {
+                let (declared, _) = self.read_yaml(
+                    document("InvalidDeviceConfig"),
+                    declared::KEY,
+                    Declarations::parse,
+                );
+                self.declared = declared.unwrap_or_default();
             }
             Role::Faults(source) => {
                 let has_faults = |reports: &Vec<NodeReport>| {
@@ -244,7 +266,10 @@ impl<'a> Settings<'a> {
             |namespace: &String| self.device_configs.get(namespace.as_str())?.clone();
         let config =
             [&options.namespace, &options.hami_namespace].into_iter().find_map(in_namespace);
-        let (found, config) = (config.is_some(), Some(config.unwrap_or_else(|| BUILT_IN.clone())));
+        let (found, mut config) = (config.is_some(), config.unwrap_or_else(|| BUILT_IN.clone()));
+        let vgpu = VgpuConfig::NAMESPACES.iter().find_map(|it| self.vgpu_configs.get(it)?.clone());
+        (config.vgpu, config.declared) = (vgpu.unwrap_or_default(), self.declared.clone());
+        let config = Some(config);
         if *self.syncer.device_config.borrow() != config {
             let source = if found { &options.hami_config } else { "built-in defaults" };
             tracing::info!("resource names come from {source}");

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::StreamExt;
 
 use super::{Syncer, rejection};
-use crate::device::PodReading;
+use crate::device::{PodReading, volcano_vgpu};
 use crate::engine::PodUpdate;
 use crate::k8s::objects::{Object, Pod};
 use crate::k8s::{Change, Informer};
@@ -35,15 +35,16 @@ impl Syncer {
             informer.restart(self.api.watch_pods());
             loop {
                 let change = tokio::select! {
-                                   biased;
-                                   _ = nodes_synced.changed() => break,
-                                   () = self.pods_outdated.notified() => {
-                self.take_stale_pods().into_iter().for_each(|pod| self.set_pending(pod));
-                                       continue;
-                                   }
-                                   change = informer.next() => change,
-                               };
+                    biased;
+                    _ = nodes_synced.changed() => break,
+                    () = self.pods_outdated.notified() => {
+                        self.take_stale_pods().into_iter().for_each(|pod| self.set_pending(pod));
+                        continue;
+                    }
+                    change = informer.next() => change,
+                };
                 self.note_recovery_labels(change.as_ref());
+                self.note_awaited_plugin(change.as_ref());
                 match change {
                     Some(Change::Applied(pod)) if pod.has_finished() => {
                         self.remove_pod(&pod.reference().uid, Some(&pod))
@@ -98,6 +99,20 @@ impl Syncer {
         }
     }
 
+    fn note_awaited_plugin(&self, change: Option<&Change<Pod>>) {
+        let awaiting = &self.store.awaiting_vgpu;
+        match change {
+            Some(Change::Applied(pod)) => match volcano_vgpu::awaits_plugin(pod) {
+                Some(node) => {
+                    drop(awaiting.insert(pod.reference().uid, (pod.reference(), node.into())))
+                }
+                None => drop(awaiting.remove(&pod.reference().uid)),
+            },
+            Some(Change::Deleted(uid, _)) => drop(awaiting.remove(uid)),
+            _ => {}
+        }
+    }
+
     fn note_recovery_labels(&self, change: Option<&Change<Pod>>) {
         let (uid, labelled) = match change {
             Some(Change::Applied(pod)) => {
@@ -146,7 +161,11 @@ impl Syncer {
         }
     }
 
-    fn set_bound(&self, pod: &Pod, PodReading { bound, missing_labels, .. }: PodReading) {
+    fn set_bound(
+        &self,
+        pod: &Pod,
+        PodReading { bound, missing_labels, is_labelled_late, .. }: PodReading,
+    ) {
         let (reference, node) = (bound.pod.clone(), bound.node.clone());
         let membership = workload::membership(pod).ok().filter(|_| !recovery::has_backup(pod));
         let membership = membership.unwrap_or_default();
@@ -155,7 +174,7 @@ impl Syncer {
         self.store.pending.remove(&reference.uid);
         self.note_claims(&reference.uid, None);
         self.binder.see_bound(&reference, &node);
-        if is_new && !missing_labels.is_empty() && self.binder.serves(&node) {
+        if (is_new || is_labelled_late) && !missing_labels.is_empty() && self.binder.serves(&node) {
             self.recorder.label_pod(reference, missing_labels);
         }
     }

@@ -13,7 +13,7 @@ use crate::controllers::NodeStatus;
 use crate::device::Codecs;
 use crate::device::dra::Dra;
 use crate::k8s::objects::{Object, Pod, Strings};
-use crate::model::{NodeName, Refusal, Request, Uid};
+use crate::model::{NodeName, PodRef, Refusal, Request, Uid};
 use crate::workload::kinds;
 use crate::workload::recovery::{LabelledPod, PROCESS_RECOVERY};
 
@@ -22,6 +22,8 @@ pub struct Store {
     pub(super) codecs: ArcSwap<Codecs>,
     /// The engine reads it under its own lock, so nobody may call the engine while holding it.
     pub dra: RwLock<Dra>,
+    /// The pods that volcano-vgpu's plugin would serve, each with the node that it names.
+    pub awaiting_vgpu: DashMap<Uid, (PodRef, NodeName)>,
     /// The unbound pods that want something of us, so that a bind need not fetch its pod.
     pub(super) pending: DashMap<Uid, Arc<Pod>>,
     /// By Volcano PodGroup, the labels that count as its pods' own.

@@ -9,7 +9,7 @@ use serde::de::{Deserialize, DeserializeSeed, Deserializer, Error, MapAccess, Vi
 type Names = &'static [&'static str];
 
 /// Reads `T`, a struct or an enum of bare names, forgiving the spelling of its own names.
-#[derive(Clone, Copy, Debug, Default, schemars::JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, schemars::JsonSchema)]
 #[schemars(transparent, description = "")]
 pub struct AnyCase<T>(pub T);
 

@@ -99,6 +99,7 @@ impl Shell {
             ["cargo", ..] => parse_cargo(&words[1..]),
             ["docker", ..] => self.run(&format!("test -f Dockerfile && bash -n -c '{line}'")),
             ["helm", "install", ..] => self.run(&format!("{line} --dry-run=client")),
+            ["helm", "upgrade", ..] => self.run(&format!("{line} --install --dry-run=client")),
             ["kube-scheduler", ..] => self.run(&format!(
                 "{line} --master=http://127.0.0.1:1 --secure-port=0 --write-config-to=parsed.yaml"
             )),
@@ -151,8 +152,10 @@ async fn every_command_and_example_works_on_a_cluster() {
     shell.run("kubectl -n toposched create secret generic toposched-volcano --from-literal=volcano-scheduler.conf=tiers");
     assert_eq!(
         found(r"(?m)^ *```(\w+)").into_iter().collect::<BTreeSet<_>>(),
-        ["console", "sh"].map(String::from).into()
+        // The tests of vendors run the YAML blocks.
+        ["console", "sh", "yaml"].map(String::from).into()
     );
+    assert_eq!(found("(?m)^ *```(yaml)").len(), 3);
     for block in found(r"(?s)```sh\n(.*?)```") {
         for line in block.replace("\\\n", "").lines().filter(|line| !line.trim().is_empty()) {
             shell.follow(line).await;
@@ -232,6 +235,7 @@ fn every_flag_that_is_named_exists() {
         "--disable-default-scheduler-config",
         "--extender",
         "--spread",
+        "--feature-gates",
     ];
     for flag in found(r"`(--[a-z-]+)") {
         assert!(help.contains(&flag) || of_others.contains(&&*flag), "{flag}");

@@ -3,7 +3,8 @@
 
 // Which tests are ignored is settled when they are compiled. Reading the variables here makes
 // cargo compile them again when one changes.
-const _: [Option<&str>; 2] = [option_env!("HAMI_PLUGIN_BIN"), option_env!("VOLCANO_BIN")];
+const _: [Option<&str>; 3] =
+    [option_env!("HAMI_PLUGIN_BIN"), option_env!("VGPU_PLUGIN_BIN"), option_env!("VOLCANO_BIN")];
 
 #[macro_use]
 mod harness;
@@ -34,4 +35,5 @@ mod scheduler;
 mod settings;
 mod slices;
 mod snapshots;
+mod vendors;
 mod volcano;

@@ -6,7 +6,7 @@ use crate::harness::*;
 const QOS: &str = "metax-tech.com/sgpu-qos-policy";
 
 #[tokio::test]
-async fn a_card_runs_one_qos_policy_and_a_classed_pods_card_is_left_alone() {
+async fn a_card_runs_one_qos_policy_and_an_online_pods_card_takes_only_its_like() {
     let bed = testbed!([metax_slices("oak", 3)]);
     let online = pod("online", sgpu(1, 0)).annotated("metax-tech.com/sgpu-app-class", "online");
     let record = r#"[[{"uuid":"oak-2","vRam":1024,"compute":0}]]"#;
@@ -17,13 +17,8 @@ async fn a_card_runs_one_qos_policy_and_a_classed_pods_card_is_left_alone() {
             .annotated("metax-tech.com/gpu-devices-allocated", record),
     )
     .await;
-    bed.extender
-        .expect_refusal(
-            &bed.create(renamed(&online, "classed")).await,
-            "oak",
-            "sgpu-app-class are not supported",
-        )
-        .await;
+    let beside = renamed(&online, "classed").annotated("metax-tech.com/use-gpuuuid", "oak-2");
+    assert_eq!(bed.place(beside, "oak").await, r#"[{"compute":0,"uuid":"oak-2","vRam":1024}]"#);
 
     let slice = |name, policy| pod(name, sgpu(8, 25)).annotated(QOS, policy);
     assert_eq!(

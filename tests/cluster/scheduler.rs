@@ -17,12 +17,10 @@ async fn a_burst_of_300_mixed_pods_on_20_nodes() {
     bed.create_all(mixed_pods("pod", 300, 1)).await;
     bed.start_scheduler();
 
-    let accounted_for = |pod: &Value| {
-        pod["status"]["phase"] == "Running"
-            || pod["status"]["conditions"][0]["reason"] == "Unschedulable"
-    };
+    let accounted_for = |pod: &Value| pod["status"]["conditions"][0]["reason"] == "Unschedulable";
+    let others = format!("{PODS}?fieldSelector=status.phase!=Running");
     eventually("every pod to run or be refused", async || {
-        bed.api.list(PODS).await.iter().all(accounted_for)
+        bed.api.list(&others).await.iter().all(accounted_for)
     })
     .await;
     let running = bed.count_running().await;

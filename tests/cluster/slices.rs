@@ -139,7 +139,9 @@ async fn hamis_annotations_steer_on_old_registrations_too() {
     let bound =
         pod("numa", slice(1).and("nvidia.com/gpu", 3)).annotated("nvidia.com/numa-bind", "True");
     bed.extender.expect_refusal(&bed.create(bound).await, "oak", "NUMA").await;
-    bed.extender.expect_refusal(&bed.create(pod("mig", whole(1))).await, "elm", "MIG mode").await;
+    bed.extender
+        .expect_refusal(&bed.create(pod("mig", whole(1))).await, "elm", "before v2.10")
+        .await;
     bed.finish().await;
 }
 

@@ -1,5 +1,6 @@
 //! `toposched simulate`.
 
+mod mig;
 mod waiting;
 
 use std::path::{Path, PathBuf};
@@ -40,6 +41,9 @@ pub struct Args {
     /// With --jobs: write a row for each pod's time in each place. For one policy.
     #[arg(long, value_name = "FILE", requires = "jobs")]
     timeline: Option<PathBuf>,
+    /// Let MIG instances come and go on 64 A100 cards, and count those placed beside HAMi's rules.
+    #[arg(long, conflicts_with_all = ["nodes", "pods", "snapshot", "jobs", "churn", "placements", "plot", "no_cardless_scores"])]
+    mig: bool,
     /// A built-in policy, a policy file, or a reimplemented baseline: fgd, best-fit or hami.
     /// Repeatable. Without it: default and the baselines.
     #[arg(long, value_name = "NAME|FILE")]
@@ -73,6 +77,9 @@ struct Row<'a> {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     if let (Some(jobs), Some(nodes)) = (&args.jobs, args.node_count) {
         return waiting::run(&args, jobs, nodes as usize);
+    }
+    if args.mig {
+        return mig::run(&args);
     }
     let mut names: Vec<&str> = args.policy.iter().map(String::as_str).collect();
     if names.is_empty() {

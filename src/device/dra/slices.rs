@@ -177,7 +177,13 @@ impl Dra {
         };
         let mut drivers = self.drivers_on(name).into_iter();
         let (first, second) = (drivers.next(), drivers.next());
-        if let Some(inventory) = &reading.node.inventory {
+        // Cards that we only count must not displace another vendor's driver.
+        let yields = |inventory: &&Inventory| {
+            let vendor = first.and_then(|driver| driver.vendor.as_ref());
+            inventory.of_pool(None).is_empty()
+                && vendor.is_some_and(|it| *it != inventory.kind().plugin.vendor)
+        };
+        if let Some(inventory) = reading.node.inventory.as_ref().filter(|it| !yields(it)) {
             if let Some(device) = self.also_offered(name, inventory) {
                 let why = format!(
                     "its {} are offered by a device plugin, and also by the DRA driver {} as {}, so one could be given out twice; stop one of the two there, and remove what it left behind",

@@ -15,7 +15,8 @@ use crate::device::codec::{
 use crate::device::hardware;
 use crate::k8s::objects::{Container, Node, Object, Pod, Strings};
 use crate::model::{
-    Card, CardRequest, ContainerRequest, DevicePlugin, Grant, Inventory, Memory, Selector, Sharing,
+    Card, CardRequest, ContainerRequest, DevicePlugin, Grant, Inventory, Memory, Selector, Share,
+    Sharing,
 };
 use crate::workload::containers;
 
@@ -67,8 +68,11 @@ impl Chip {
         let soft =
             node.annotation("hami-vnpu-core").map_or(soft_by_default, |value| value == "true");
         let mode = if soft { SOFT_MODE } else { "templates" };
-        let cards =
-            register::parse(register)?.into_iter().map(|card| Card { mode: mode.into(), ..card });
+        let cards = register::parse(register)?.into_iter().map(|card| {
+            // Some plugins register the chip's number of cores, but soft slices are in percent.
+            let cores = if soft { Share::ALL_CORES } else { card.capacity.cores };
+            Card { mode: mode.into(), capacity: Share { cores, ..card.capacity }, ..card }
+        });
         let mut found = Registration::new(Inventory::new(
             PLUGIN.kind(&self.model.common_word),
             cards.collect(),
@@ -106,7 +110,8 @@ impl Chip {
             }
             _ if mib == 0 => Memory::Percent(100),
             _ if soft => Memory::MiB(mib),
-            Some(_) if whole.count > 1 => {
+            // In a super-pod, admission has made one chip a module of two.
+            Some(_) if whole.count > 1 + usize::from(model.super_pod) => {
                 return Err("a hard slice is of one chip; ask for one, or for whole chips".into());
             }
             Some(template) => Memory::MiB(template.memory),

@@ -2,6 +2,8 @@
 
 use serde::Deserialize;
 
+use crate::device::declared::Declarations;
+use crate::device::volcano_vgpu::VgpuConfig;
 use crate::yaml::{self, AnyCase};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -11,6 +13,46 @@ pub struct DeviceConfig {
     pub(super) ascend_models: Vec<AscendModel>,
     /// Ascend nodes that do not say otherwise allow soft slices.
     pub(super) soft_ascend: bool,
+    pub(super) cambricon: VendorConfig,
+    /// The other vendors' blocks, each with its key.
+    pub(in crate::device) vendors: Vec<(String, VendorConfig)>,
+    /// These two come from ConfigMaps of their own.
+    pub declared: Declarations,
+    pub vgpu: VgpuConfig,
+}
+
+/// What HAMi's configuration renames of a vendor.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct VendorConfig {
+    #[serde(rename = "commonWord")]
+    pub model: Option<String>,
+    #[serde(rename = "resourceCountName")]
+    pub count: Option<String>,
+    #[serde(rename = "resourceMemoryName")]
+    pub memory: Option<String>,
+    #[serde(rename = "resourceCoreName")]
+    pub cores: Option<String>,
+    pub memory_factor: u32,
+    /// Where a vendor has these, the names above are those of its whole cards.
+    resource_v_count_name: Option<String>,
+    resource_v_memory_name: Option<String>,
+}
+
+impl VendorConfig {
+    fn of_slices(self) -> Self {
+        let given = |name: Option<String>| name.filter(|it| !it.is_empty());
+        let (count, memory) = match given(self.resource_v_count_name.clone()) {
+            Some(count) => (Some(count), self.resource_v_memory_name.clone()),
+            None => (self.count.clone(), self.memory.clone()),
+        };
+        Self {
+            count: given(count),
+            memory: given(memory),
+            cores: given(self.cores.clone()),
+            ..self
+        }
+    }
 }
 
 /// The keys that are not listed concern the device plugin.
@@ -67,6 +109,13 @@ impl DeviceConfig {
             nvidia: Option<AnyCase<NvidiaConfig>>,
             metax: Option<AnyCase<MetaxConfig>>,
             vnpus: Option<Vnpus>,
+            cambricon: Option<AnyCase<VendorConfig>>,
+            hygon: Option<AnyCase<VendorConfig>>,
+            amd: Option<AnyCase<VendorConfig>>,
+            biren: Option<AnyCase<VendorConfig>>,
+            vastai: Option<AnyCase<VendorConfig>>,
+            kunlun: Option<AnyCase<VendorConfig>>,
+            iluvatars: Option<Vec<AnyCase<VendorConfig>>>,
         }
         /// A bare list up to v2.8.
         #[derive(Deserialize)]
@@ -80,7 +129,32 @@ impl DeviceConfig {
             Block { hami_vnpu_core: Option<bool>, configs: Option<Vec<AscendModel>> },
         }
 
-        let AnyCase(Document { nvidia, metax, vnpus }) = yaml::parse(text)?;
+        let AnyCase(Document {
+            nvidia,
+            metax,
+            vnpus,
+            cambricon,
+            hygon,
+            amd,
+            biren,
+            vastai,
+            kunlun,
+            iluvatars,
+        }) = yaml::parse(text)?;
+        // Before vXPU, Kunlunxin's block named only its whole cards.
+        let kunlun = kunlun.filter(|it| it.0.resource_v_count_name.is_some());
+        let blocks = [
+            ("hygon", hygon),
+            ("amd", amd),
+            ("biren", biren),
+            ("vastai", vastai),
+            ("kunlun", kunlun),
+        ];
+        let blocks = blocks
+            .into_iter()
+            .chain(iluvatars.into_iter().flatten().map(|it| ("iluvatars", Some(it))));
+        let vendors: Vec<_> =
+            blocks.filter_map(|(key, it)| Some((key.to_owned(), it?.0.of_slices()))).collect();
         let (soft_ascend, mut models) = match vnpus {
             Some(Vnpus::List(models)) => (false, models),
             Some(Vnpus::Block { hami_vnpu_core, configs }) => {
@@ -92,12 +166,16 @@ impl DeviceConfig {
             models = yaml::parse(include_str!("ascend_models.yaml"))?;
         }
         // The word becomes part of annotation keys, which the API server does not check on a Binding.
-        if let Some(model) = models.iter().find(|model| {
-            !crate::k8s::objects::is_name(&model.common_word) || model.common_word.len() > 40
-        }) {
+        let mut words = models
+            .iter()
+            .map(|it| &it.common_word)
+            .chain(vendors.iter().filter_map(|it| it.1.model.as_ref()));
+        if let Some(word) =
+            words.find(|word| !crate::k8s::objects::is_name(word) || word.len() > 40)
+        {
             return Err(yaml::Error {
                 place: None,
-                message: format!("{} is not a commonWord", crate::text::quoted(&model.common_word)),
+                message: format!("{} is not a commonWord", crate::text::quoted(word)),
             });
         }
         let ascend_models = models.into_iter().map(AscendModel::completed).collect();
@@ -106,6 +184,10 @@ impl DeviceConfig {
             metax: metax.unwrap_or_default().0,
             ascend_models,
             soft_ascend,
+            cambricon: cambricon.unwrap_or_default().0.of_slices(),
+            vendors,
+            declared: Declarations::default(),
+            vgpu: VgpuConfig::default(),
         })
     }
 

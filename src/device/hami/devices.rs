@@ -15,18 +15,26 @@ pub fn card_id(id: &str) -> Result<CardId, String> {
 }
 
 /// Plugins from v2.9 find the container by position, so those without cards get an empty entry.
-pub fn encode(vendor: &str, containers: &[&[Grant]]) -> String {
+pub fn encode(vendor: &str, containers: &[impl AsRef<[Grant]>]) -> String {
     let card = |Grant { card, share, .. }: &Grant| {
         format!("{card},{vendor},{},{}:", share.memory, share.cores)
     };
-    containers.iter().map(|grants| grants.iter().map(card).collect::<String>() + ";").collect()
+    containers
+        .iter()
+        .map(|grants| grants.as_ref().iter().map(card).collect::<String>() + ";")
+        .collect()
 }
 
 pub fn held(text: &str, lifetimes: &[Lifetime]) -> Result<Vec<Grant>, String> {
+    peak_use(entries(text)?, lifetimes)
+}
+
+/// One for each container that has cards.
+pub fn entries(text: &str) -> Result<Vec<Vec<Grant>>, String> {
     let entry = |entry: &str| {
         entry.split(':').map(str::trim).filter(|card| !card.is_empty()).map(grant).collect()
     };
-    peak_use(text.split(';').map(entry).collect::<Result<_, _>>()?, lifetimes)
+    text.split(';').filter(|entry| !entry.replace(':', "").trim().is_empty()).map(entry).collect()
 }
 
 /// What a pod with these entries holds, given the lifetimes of its containers that request cards.

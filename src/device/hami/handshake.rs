@@ -5,11 +5,11 @@ use k8s_openapi::jiff::Timestamp;
 use super::devices;
 use crate::device::codec::{Allocation, Answer, Recorded};
 use crate::k8s::objects::{Object, Pod, Strings};
-use crate::model::Lifetime;
+use crate::model::{Grant, Lifetime};
 
 const NODE: &str = "hami.io/vgpu-node";
 const TIME: &str = "hami.io/vgpu-time";
-const BIND_PHASE: &str = "hami.io/bind-phase";
+pub const BIND_PHASE: &str = "hami.io/bind-phase";
 pub const BIND_TIME: &str = "hami.io/bind-time";
 
 const MAX_LABEL_LENGTH: usize = 63;
@@ -26,11 +26,22 @@ impl Handshake {
     /// `stem` is the vendor's name in the keys.
     pub fn new(stem: &str, word: &str) -> Self {
         let key = |end| format!("hami.io/{stem}-devices-{end}");
-        Self { word: word.into(), allocated: key("allocated"), to_allocate: key("to-allocate") }
+        Self::with_keys(word, key("allocated"), key("to-allocate"))
+    }
+
+    pub fn with_keys(word: &str, allocated: String, to_allocate: String) -> Self {
+        Self { word: word.into(), allocated, to_allocate }
     }
 
     pub fn write(&self, order: &Allocation) -> Strings {
-        let list = devices::encode(&self.word, &order.by_position());
+        self.write_with(order, |_| ())
+    }
+
+    /// `convert` puts a grant into the plugin's units.
+    pub fn write_with(&self, order: &Allocation, convert: impl Fn(&mut Grant)) -> Strings {
+        let mut lists = Vec::from_iter(order.by_position().into_iter().map(<[Grant]>::to_vec));
+        lists.iter_mut().flatten().for_each(convert);
+        let list = devices::encode(&self.word, &lists);
         let now = order.now.as_second().to_string();
         let annotations: [(&str, &str); 6] = [
             (NODE, order.node),
@@ -45,8 +56,23 @@ impl Handshake {
 
     /// `lifetimes` are those of the pod's containers that request cards.
     pub fn read(&self, pod: &Pod, lifetimes: &[Lifetime]) -> Result<Recorded, String> {
+        self.read_with(pod, lifetimes, |_, _| ())
+    }
+
+    /// `convert` gets each grant with the number of its container among those.
+    pub fn read_with(
+        &self,
+        pod: &Pod,
+        lifetimes: &[Lifetime],
+        convert: impl Fn(usize, &mut Grant),
+    ) -> Result<Recorded, String> {
         let list = pod.annotation(&self.allocated).ok_or("is missing".into());
-        let grants = list.and_then(|text| devices::held(text, lifetimes));
+        let grants = list.and_then(devices::entries).and_then(|mut entries| {
+            for (number, grants) in entries.iter_mut().enumerate() {
+                grants.iter_mut().for_each(|grant| convert(number, grant));
+            }
+            devices::peak_use(entries, lifetimes)
+        });
         Ok(Recorded {
             grants: grants.map_err(|why| format!("{} {why}", self.allocated))?,
             answer: self.answer(pod, lifetimes.len()),

@@ -1,21 +1,24 @@
-//! HAMi's plugins: the formats that all its device plugins share, and its two codecs.
+//! HAMi's plugins: the formats that all its device plugins share, and the codecs of those that need code.
 
 mod annotations;
 mod ascend;
+mod cambricon;
 mod config;
-mod devices;
+pub(super) mod devices;
 mod handshake;
 mod lock;
+mod mig;
 mod nvidia;
 mod pair_scores;
 pub mod plugin_config;
-mod register;
+pub(super) mod register;
 
 pub use annotations::node_packing;
-pub(super) use annotations::{id_selectors, steer};
+pub(super) use annotations::{go_bool, id_selectors, selector, steer};
 pub(super) use ascend::Ascend;
+pub(super) use cambricon::Cambricon;
 pub use config::DeviceConfig;
-pub(super) use config::MetaxConfig;
+pub(super) use config::{MetaxConfig, VendorConfig};
 pub(super) use devices::{card_id, peak_use};
 pub(super) use handshake::{Handshake, missing_labels};
 pub use lock::NodeLock;

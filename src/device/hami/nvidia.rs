@@ -3,18 +3,19 @@
 use std::sync::{Arc, LazyLock};
 
 use super::config::{DeviceConfig, NvidiaConfig};
+use super::handshake::BIND_PHASE;
 use super::pair_scores::PairScores;
-use super::{Handshake, annotations, register};
+use super::{Handshake, annotations, mig, register};
 use crate::device::Amendment;
 use crate::device::amounts::{self, amount, pod_asks};
 use crate::device::codec::{
     Allocation, Codec, NodeData, ParsedRequest, Recorded, Registration, SliceResources,
 };
-use crate::device::hardware;
+use crate::device::{counted, hardware, nvidia};
 use crate::k8s::objects::{Container, Node, Object, Pod, Strings};
 use crate::model::{
-    Card, CardRequest, ContainerRequest, DevicePlugin, Inventory, MAX_CARDS, Memory, Outage,
-    Selector, Share,
+    Card, CardRequest, ClosedReason, ContainerRequest, DevicePlugin, Inventory, MAX_CARDS, Memory,
+    Outage, Selector, Share, Sharing,
 };
 use crate::text::{comma_list, printable, quoted};
 use crate::workload::containers;
@@ -26,11 +27,16 @@ const REGISTER: &str = "hami.io/node-nvidia-register";
 const PAIR_SCORES: &str = "hami.io/node-nvidia-score";
 const CORDON: &str = "hami.io/device-cordon";
 
+/// The class of slices, which never share a card with instances.
+const SLICES: u8 = 1;
+
 /// Whether the plugin runs on the node, or is meant to: `gpu=on` is its DaemonSet's selector.
 pub fn runs_on(node: &Node) -> bool {
-    [REGISTER, PAIR_SCORES, "hami.io/node-handshake"]
-        .iter()
-        .any(|key| node.annotation(key).is_some())
+    // hami-scheduler writes its own half of the handshake on every node.
+    let has_reported =
+        node.annotation("hami.io/node-handshake").is_some_and(|it| it.starts_with("Reported"));
+    [REGISTER, PAIR_SCORES].iter().any(|key| node.annotation(key).is_some())
+        || has_reported
         || node.label("gpu") == Some("on")
 }
 
@@ -66,17 +72,12 @@ impl Nvidia {
         let config = &self.config;
         let mib =
             amounts::mebibytes(container, &config.resource_memory_name, config.memory_factor)?;
-        let percent = amount(container, &config.resource_memory_percentage_name)?.unwrap_or(0);
+        let percent =
+            amounts::percent(container, &config.resource_memory_percentage_name)?.unwrap_or(0);
         let memory = match (mib, percent, config.default_memory) {
-            (_, 101.., _) => {
-                return Err(format!(
-                    "{} is {percent}; it must be from 0 to 100",
-                    config.resource_memory_percentage_name
-                ));
-            }
             (0, 0, 0) => Memory::Percent(100),
             (0, 0, default) => Memory::MiB(default),
-            (0, percent, _) => Memory::Percent(percent as u8),
+            (0, percent, _) => Memory::Percent(percent),
             (mib, _, _) => Memory::MiB(mib),
         };
         let cores =
@@ -91,7 +92,37 @@ impl Nvidia {
         })?;
         let same_numa =
             pod.annotation("nvidia.com/numa-bind").and_then(annotations::go_bool) == Some(true);
-        annotations::steer(pod, CardRequest { selectors: selectors(pod)?, same_numa, ..request })
+        // A list that was copied from another pod would count as this one's.
+        let details = Strings::from_iter(
+            pod.annotation(mig::ALLOCATIONS).map(|_| (mig::ALLOCATIONS.into(), "[]".into())),
+        );
+        annotations::steer(
+            pod,
+            CardRequest {
+                selectors: selectors(pod)?,
+                same_numa,
+                class: SLICES,
+                details,
+                ..request
+            },
+        )
+    }
+
+    fn recorded(&self, pod: &Pod, count: &str) -> Result<Recorded, String> {
+        let mut found = self
+            .handshake
+            .read(pod, &amounts::lifetimes(pod, count))?
+            .shared(Sharing::class(SLICES));
+        if let Some(text) = pod.annotation(mig::ALLOCATIONS).filter(|text| !text.trim().is_empty())
+        {
+            mig::read(text, &mut found.grants)
+                .map_err(|why| format!("{}: {why}", mig::ALLOCATIONS))?;
+            // The plugin fails a pod that changes while it cuts the instances.
+            found.is_labelled_late =
+                pod.has_started() || pod.annotation(BIND_PHASE) == Some("success");
+            found.missing_labels.retain(|_, _| found.is_labelled_late);
+        }
+        Ok(found)
     }
 
     fn registration(&self, node: &Node, register: &str) -> Result<Registration, String> {
@@ -103,6 +134,7 @@ impl Nvidia {
                 card.outage.get_or_insert(Outage::Cordoned);
             }
         }
+        cards.extend(nvidia::parts(node));
         let mut found = Registration::new(Inventory::new(PLUGIN.kind(""), cards)?);
         let is_stray = |name: &&str| found.inventory.card_called(name).is_none();
         found.data_error = (cordoned.into_iter().find(is_stray))
@@ -133,6 +165,15 @@ impl Nvidia {
         let names = [&*config.resource_count_name, NvidiaConfig::USUAL_COUNT_NAME];
         let listed = names.into_iter().find(|name| node.offer(name).is_some());
         found.require_offer(node, listed.unwrap_or(names[0]));
+        if found
+            .inventory
+            .cards()
+            .iter()
+            .any(|card| &*card.mode == mig::MODE && card.profiles.is_empty())
+        {
+            let why = "its plugin registers MIG cards with no profiles; drain the node and upgrade the plugin to v2.10";
+            found.close(ClosedReason::MigGeometries, why.into());
+        }
         Ok(found)
     }
 }
@@ -162,7 +203,11 @@ impl Codec for Nvidia {
             &config.resource_memory_percentage_name,
             &config.resource_core_name,
         ];
-        ParsedRequest::of_slices(pod, count, &extras, || self.alternative(pod))
+        ParsedRequest::of_slices(pod, count, &extras, || self.alternative(pod)).or_else(|| {
+            // With a MIG strategy, the plugin also offers the instances that were cut beforehand.
+            let part = nvidia::parts_asked(pod).pop_first()?;
+            Some(ParsedRequest::one(part, counted::request(pod, PLUGIN.kind(""), part)))
+        })
     }
 
     fn record(&self, pod: &Pod) -> Option<Result<Recorded, String>> {
@@ -177,12 +222,21 @@ impl Codec for Nvidia {
         } else {
             &names[..1]
         };
-        let count = names.iter().find(|name| pod_asks(pod, name))?;
-        Some(self.handshake.read(pod, &amounts::lifetimes(pod, count)))
+        match names.iter().find(|name| pod_asks(pod, name)) {
+            Some(count) => Some(self.recorded(pod, count)),
+            // The codec of NVIDIA's own plugin counts these, on whichever node they are.
+            None => nvidia::parts_asked(pod).first().map(|_| Ok(Recorded::default())),
+        }
     }
 
     fn hand_over(&self, order: &Allocation) -> Strings {
-        self.handshake.write(order)
+        if order.decision.request.pool.is_some() {
+            return Strings::new();
+        }
+        let mut annotations = self.handshake.write(order);
+        annotations.extend(order.decision.request.details.clone());
+        annotations.extend(mig::write(order).map(|list| (mig::ALLOCATIONS.into(), list)));
+        annotations
     }
 
     fn amend(&self, amendment: &mut Amendment) -> Result<(), String> {

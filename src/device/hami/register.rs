@@ -2,7 +2,8 @@
 
 use serde::Deserialize;
 
-use crate::model::{Card, Outage, Share};
+use super::mig;
+use crate::model::{Card, MAX_CARDS, Outage, Share};
 use crate::text::quoted;
 
 const DEFAULT_MODE: &str = "hami-core";
@@ -22,9 +23,16 @@ struct Entry {
     mode: String,
     health: bool,
     custominfo: serde_json::Value,
+    #[serde(rename = "migProfiles")]
+    profiles: Option<Vec<mig::Profile>>,
 }
 
 pub fn parse(text: &str) -> Result<Vec<Card>, String> {
+    parse_grouped(text, None)
+}
+
+/// Cards with the same `group_by` in their `custominfo` count as one NUMA node.
+pub fn parse_grouped(text: &str, group_by: Option<&str>) -> Result<Vec<Card>, String> {
     let text = text.trim();
     let mut entries: Vec<Entry> = if text.starts_with('[') {
         crate::k8s::objects::json(text)?
@@ -38,6 +46,13 @@ pub fn parse(text: &str) -> Result<Vec<Card>, String> {
     if entries.iter().all(|entry| entry.index == 0) {
         // The oldest encoding has no index; the place in the list is the best guess.
         (0..).zip(&mut entries).for_each(|(index, entry)| entry.index = index);
+    }
+    let groups = Vec::from_iter(
+        entries.iter().take(MAX_CARDS).filter_map(|it| it.custominfo.get(group_by?).cloned()),
+    );
+    for entry in entries.iter_mut().filter(|_| !groups.is_empty()) {
+        let own = group_by.and_then(|key| entry.custominfo.get(key));
+        entry.numa = groups.iter().position(|group| Some(group) == own).map_or(-1, |at| at as i32);
     }
     entries.into_iter().map(card).collect()
 }
@@ -63,7 +78,7 @@ fn fields(text: &str) -> Result<Entry, String> {
             numa: numa.parse().ok()?,
             mode: mode.into(),
             health: super::annotations::go_bool(health)?,
-            custominfo: serde_json::Value::Null,
+            ..Entry::default()
         })
     };
     entry().ok_or_else(|| {
@@ -72,8 +87,12 @@ fn fields(text: &str) -> Result<Entry, String> {
 }
 
 fn card(entry: Entry) -> Result<Card, String> {
-    let outage = match (entry.mode.as_str(), entry.health) {
-        ("mig", _) => Some(Outage::UnsupportedMode("MIG")),
+    let is_mig = entry.mode == mig::MODE;
+    let profiles = mig::profiles(entry.profiles.filter(|_| is_mig).unwrap_or_default())?;
+    // Each instance's cores are rounded up, so they may add up to more than the card's.
+    let spare = if profiles.is_empty() { 0 } else { entry.count.saturating_sub(1) };
+    let outage = match (is_mig && profiles.is_empty(), entry.health) {
+        (true, _) => Some(Outage::UnsupportedMode("MIG")),
         (_, false) => Some(Outage::Unhealthy),
         (_, true) => None,
     };
@@ -84,7 +103,12 @@ fn card(entry: Entry) -> Result<Card, String> {
         mode: if entry.mode.is_empty() { DEFAULT_MODE.into() } else { entry.mode.into() },
         // The Ascend plugin names groups of linked chips in place of NUMA nodes.
         numa: entry.custominfo["NetworkID"].as_f64().map_or(entry.numa, |group| group as i32),
-        capacity: Share { memory: entry.devmem, cores: entry.devcore, slots: entry.count },
+        capacity: Share {
+            memory: entry.devmem,
+            cores: entry.devcore.saturating_add(spare),
+            slots: entry.count,
+        },
+        profiles,
         outage,
         ..Card::default()
     })

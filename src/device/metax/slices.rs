@@ -14,8 +14,8 @@ use crate::device::hami::{self, DeviceConfig, Handshake, MetaxConfig};
 use crate::device::hardware;
 use crate::k8s::objects::{self, Container, Node, Object, Pod, Strings};
 use crate::model::{
-    Card, CardRequest, ContainerRequest, DevicePlugin, Grant, Inventory, Link, LinkMatrix, Memory,
-    Outage, Share, Sharing,
+    Card, CardRequest, ContainerRequest, DevicePlugin, FillWeights, Grant, Inventory, Link,
+    LinkMatrix, Memory, Outage, Packing, Share, Sharing,
 };
 use crate::text::{quoted, unknown};
 
@@ -141,20 +141,30 @@ impl Slices {
     }
 
     fn alternative(&self, pod: &Pod) -> Result<CardRequest, String> {
-        if pod.annotation(APP_CLASS).is_some() {
-            return Err(format!("pods with {APP_CLASS} are not supported"));
-        }
         let (policy, class) = qos(pod)?;
         let count = &self.config.resource_v_count_name;
         let request = amounts::card_request(pod, PLUGIN.kind(""), count, |container, whole| {
-            self.container(container, whole)
+            let asked = self.container(container, whole)?;
+            match class {
+                _ if asked.count > 1 && pod.annotation(APP_CLASS).is_some() => {
+                    Err(format!("a pod with {APP_CLASS} can have one card; request {count}: 1"))
+                }
+                Sharing::ONLINE => Ok(ContainerRequest { cores: 0, ..asked }),
+                _ => Ok(asked),
+            }
         })?;
         let selectors =
             hami::id_selectors(pod, "metax-tech.com/use-gpuuuid", "metax-tech.com/nouse-gpuuuid")?;
-        let mut details = Strings::from([(QOS.into(), policy.into())]);
+        let mut details = Strings::from_iter(policy.map(|it| (QOS.into(), it.into())));
         // An answer that was copied from another pod would count as this one's.
         details.extend(pod.annotation(STATUS).map(|_| (STATUS.into(), "[]".into())));
-        hami::steer(pod, CardRequest { selectors, class, details, ..request })
+        let mut request = hami::steer(pod, CardRequest { selectors, class, details, ..request })?;
+        if class == Sharing::ONLINE && request.packing.is_none() {
+            // Online pods compete for the same cores, so each goes to the card with the fewest pods.
+            (request.packing, request.fill_weights) =
+                (Some(Packing::Spread), FillWeights { memory: 0, cores: 0, slots: 1 });
+        }
+        Ok(request)
     }
 
     /// The plugin's own list comes first: other schedulers write only that.
@@ -186,10 +196,7 @@ impl Slices {
                 Answer::Unserved { since: nanosecond_stamp(pod.annotation(TIME)), served, left }
             }
         };
-        let class = qos(pod)
-            .ok()
-            .filter(|_| pod.annotation(APP_CLASS).is_none())
-            .map_or(Sharing::ALONE, |(_, class)| class);
+        let class = qos(pod).map_or(Sharing::ALONE, |(_, class)| class);
         Ok(Recorded {
             grants,
             answer,
@@ -200,12 +207,23 @@ impl Slices {
     }
 }
 
-/// The pod's policy, and the class that stands for it.
-fn qos(pod: &Pod) -> Result<(&'static str, u8), String> {
+/// The pod's policy, which an online pod lacks, and the class that stands for it and its app class.
+fn qos(pod: &Pod) -> Result<(Option<&'static str>, u8), String> {
+    // The plugin reads this too, so no other spelling will do.
+    let app_class = match pod.annotation(APP_CLASS) {
+        None => 0,
+        Some("offline") => Sharing::OFFLINE,
+        Some("online") => return Ok((None, Sharing::ONLINE)),
+        Some(other) => {
+            return Err(unknown(&format!("{APP_CLASS} value"), other, ["online", "offline"]));
+        }
+    };
     let named = pod.annotation(QOS).map_or(QOS_POLICIES[0], str::trim);
     let found =
         QOS_POLICIES.into_iter().zip(1..).find(|(policy, _)| policy.eq_ignore_ascii_case(named));
-    found.ok_or_else(|| unknown(&format!("{QOS} value"), named, QOS_POLICIES))
+    let (policy, class) =
+        found.ok_or_else(|| unknown(&format!("{QOS} value"), named, QOS_POLICIES))?;
+    Ok((Some(policy), class + app_class))
 }
 
 impl Codec for Slices {

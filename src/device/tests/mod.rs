@@ -6,6 +6,7 @@ mod fuzz;
 mod jobs;
 mod metax;
 mod nvidia;
+mod vendors;
 
 use serde_json::{Value, json};
 

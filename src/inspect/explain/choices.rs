@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::engine::Evaluation;
 use crate::inspect::node::cards_of;
 use crate::ledger::NodeInfo;
-use crate::model::{CardId, NodeName, Share};
+use crate::model::{CardId, Grant, NodeName, Share};
 use crate::placement::{CycleState, QUEUE_WEIGHT};
 
 #[derive(Serialize)]
@@ -52,24 +52,16 @@ impl Candidate {
     ) -> Self {
         let Evaluation { placement, fabric, score, planned } = evaluation;
         let alternative = cycle.request.cards.get(placement.alternative);
-        let containers = alternative
-            .iter()
-            .flat_map(|alternative| &alternative.containers)
-            .zip(&placement.choices)
-            .map(|(container, choice)| {
-                let cards = choice.cards.iter().filter_map(|position| cards_of(info).get(position));
-                Cards {
-                    pooled: alternative.is_some_and(|alternative| alternative.pool.is_some()),
-                    cards: cards
-                        .map(|card| Part {
-                            id: card.id.clone(),
-                            index: card.index,
-                            share: container.share_of(card.capacity),
-                        })
-                        .collect(),
-                    ring: choice.quality.map(|quality| quality.ring.to_string()),
-                }
-            });
+        let part = |grant: Grant| {
+            let card = cards_of(info).iter().find(|card| card.id == grant.card)?;
+            Some(Part { id: grant.card, index: card.index, share: grant.share })
+        };
+        let assignment = placement.assignment(info.to_ref(), cycle).into_iter();
+        let containers = assignment.zip(&placement.choices).map(|(grants, choice)| Cards {
+            pooled: alternative.is_some_and(|alternative| alternative.pool.is_some()),
+            cards: grants.into_iter().filter_map(part).collect(),
+            ring: choice.quality.map(|quality| quality.ring.to_string()),
+        });
         let (terms, weights) = (placement.terms, cycle.weights);
         let terms = [
             ("links", terms.links, weights.links),

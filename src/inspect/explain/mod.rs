@@ -228,6 +228,9 @@ impl Simulator<'_> {
             "Its claims need no new card of a DRA driver that toposched knows, so the scheduler alone judges them.".into()
         });
         let unknown = others.map(|(name, _)| {
+if let Some(vendor) = crate::device::hardware::unserved_vendor(name) {
+    return format!("toposched does not serve {name} of {vendor}. Keep such pods on their present scheduler.");
+}
             line(&format!(
                 "toposched does not place {name}. Check its spelling, and that a node offers it."
             ))

@@ -22,9 +22,10 @@ const KEYS: [(&str, &str); 14] = [
         ring-controller.atlas serverIndex sp-block sp-fit subHealthyStrategy super-pod-affinity \
         super-pod-rank superPodID tor-affinity vnpu-dvpp vnpu-level backupNewPodName \
         elastic-scheduling fault-retry-times inHotSwitchFlow needVolcanoOpe podType \
-        process-recover-enable ProcessRecoverStrategy recover-strategy",
+        process-recover-enable ProcessRecoverStrategy recover-strategy \
+        CAMBRICON_DSMLU_ASSIGHED CAMBRICON_DSMLU_ASSIGNED CAMBRICON_DSMLU_PROFILE",
     ),
-    ("nvidia.com/", "nouse-gputype nouse-gpuuuid numa-bind use-gputype use-gpuuuid vgpu-mode"),
+    ("nvidia.com/", "numa-bind vgpu-mode"),
     (
         "huawei.com/",
         "affinity-config npu npu-core npu.base-device-infos pod-status recover_policy_path \
@@ -33,7 +34,7 @@ const KEYS: [(&str, &str); 14] = [
     (
         "metax-tech.com/",
         "gpu-allocated-status gpu-devices-allocated gpu-group-size node-gpu-devices \
-        nouse-gpuuuid predicate-time sgpu-app-class sgpu-qos-policy use-gpuuuid",
+        predicate-time sgpu-app-class sgpu-qos-policy",
     ),
     ("batch.kubernetes.io/", "job-completion-index job-name"),
     ("jobset.sigs.k8s.io/", "job-index jobset-name replicatedjob-name replicatedjob-replicas"),
@@ -50,7 +51,11 @@ const KEYS: [(&str, &str); 14] = [
     ("scheduling.k8s.io/", "group-name"),
     ("scheduling.x-k8s.io/", "pod-group"),
     ("training.kubeflow.org/", "job-name operator-name replica-index replica-type"),
-    ("volcano.sh/", "task-index task-spec"),
+    (
+        "volcano.sh/",
+        "bind-phase bind-time devices-to-allocate node-vgpu-register task-index task-spec vgpu-ids-new \
+        vgpu-mode vgpu-node vgpu-time",
+    ),
 ];
 
 pub fn is_read(key: &str) -> bool {
@@ -59,5 +64,7 @@ pub fn is_read(key: &str) -> bool {
             .flat_map(|(start, names)| names.split(' ').map(move |name| format!("{start}{name}")))
             .collect()
     });
-    PREFIXES.iter().any(|prefix| key.starts_with(prefix)) || LISTED.contains(key)
+    // Every vendor's selectors of cards are named so.
+    let is_selector = ["/use-", "/nouse-", "/no-use-"].iter().any(|start| key.contains(start));
+    PREFIXES.iter().any(|prefix| key.starts_with(prefix)) || LISTED.contains(key) || is_selector
 }

@@ -63,6 +63,16 @@ pub fn is_name(text: &str) -> bool {
         && text.bytes().all(legal)
 }
 
+/// Whether `text` is a name under a domain, as those of extended resources and annotations are.
+pub fn is_key(text: &str) -> bool {
+    text.split_once('/').is_some_and(|(domain, name)| {
+        is_name(domain)
+            && name.len() <= 63
+            && is_name(&name.replace('_', "-"))
+            && name.ends_with(|c: char| c.is_ascii_alphanumeric())
+    })
+}
+
 /// An object of an unknown kind is passed over, and one with a mangled kind must not be.
 pub fn check_kind(kind: &str) -> Result<(), String> {
     let is_legal = kind.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'-');

@@ -134,6 +134,7 @@ impl DraftNode {
                 .filter(|eligible| {
                     node.faults.is_empty()
                         && eligible.request.pool.is_none()
+                        && !eligible.is_divided
                         && !allocatable::is_limited(eligible)
                 })?;
         let cards = (eligible.allowed - self.taken)
@@ -166,12 +167,15 @@ impl DraftNode {
             let eligible =
                 EligibleCards { rough, ..EligibleCards::survey(now, cycle, alternative)?.ok()? };
             let sharing = || place_among(&eligible, eligible.allowed);
-            place_among(&eligible, eligible.allowed - self.taken)
+            // Instances on one card share nothing.
+            let taken = if eligible.is_divided { CardSet::EMPTY } else { self.taken };
+            place_among(&eligible, eligible.allowed - taken)
                 .or_else(|| share_cards.then(sharing)?)
         })?;
         let (cards, alternative) =
             (cards_of(&placement.choices), &request.cards[placement.alternative]);
-        if let [only] = alternative.containers.as_slice() {
+        let is_sliced = node.inventory.is_some_and(|it| !cards.meets(it.divided()));
+        if let ([only], true) = (alternative.containers.as_slice(), is_sliced) {
             for card in cards.iter() {
                 self.usage.take(
                     card,

@@ -1,4 +1,5 @@
 mod faults;
+mod instances;
 mod links;
 mod machines;
 mod slices;

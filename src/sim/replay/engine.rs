@@ -15,7 +15,7 @@ use crate::model::{
 };
 use crate::policy::Policies;
 
-static PLUGIN: LazyLock<Arc<DevicePlugin>> =
+pub static PLUGIN: LazyLock<Arc<DevicePlugin>> =
     LazyLock::new(|| DevicePlugin::hami("trace", "trace", "cards"));
 
 /// A thousandth of a card stands for a MiB. Traces know no cores and no slots.
@@ -37,9 +37,7 @@ pub struct Driver<'a> {
 
 impl Cluster {
     pub fn new(fleet: &Fleet, policies: &Policies) -> Self {
-        let engine = Engine::default();
-        engine.set_policies(policies.clone());
-        let names: Vec<String> = (0..fleet.nodes.len()).map(|node| node.to_string()).collect();
+        let mut nodes = Vec::new();
         for (position, machine) in fleet.nodes.iter().map(|node| &node.machine).enumerate() {
             let model: Arc<str> = exactly(&machine.model).into();
             let card = |index: u32| Card {
@@ -65,12 +63,17 @@ impl Cluster {
                 inventory,
                 ..Node::default()
             };
-            engine.set_node(
-                &names[position].as_str().into(),
-                node,
-                LinkMatrix::from_fn(machine.cards, link),
-                None,
-            );
+            nodes.push((node, LinkMatrix::from_fn(machine.cards, link)));
+        }
+        Self::of_nodes(nodes, policies)
+    }
+
+    pub fn of_nodes(nodes: Vec<(Node, LinkMatrix)>, policies: &Policies) -> Self {
+        let engine = Engine::default();
+        engine.set_policies(policies.clone());
+        let names: Vec<String> = (0..nodes.len()).map(|node| node.to_string()).collect();
+        for (name, (node, links)) in names.iter().zip(nodes) {
+            engine.set_node(&name.as_str().into(), node, links, None);
         }
         engine.set_ready(true);
         Self { engine, names }

@@ -4,6 +4,7 @@ mod baselines;
 mod engine;
 mod fleet;
 mod generate;
+pub mod mig;
 mod observed;
 mod plot;
 mod protocol;

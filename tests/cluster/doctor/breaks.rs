@@ -14,6 +14,11 @@ fn add_hami(all: &mut Objects, flag: &str) {
     all.add_program("kube-system", "hami-scheduler-1", json!({"containers": [{"name": "vgpu-scheduler-extender", "image": "hami", "command": ["scheduler", flag]}]}));
 }
 
+fn add_claim_webhook(all: &mut Objects) {
+    all.0.extend(read_yaml("deploy/dra/webhook.yaml"));
+    all.replace(HOOKS, "toposched-claims", "SECRET", "secret");
+}
+
 fn make_plugin_unready(all: &mut Objects) {
     let status = json!({"conditions": [{"type": "Ready", "status": "False"}]});
     all.patch("Pod", "hami-device-plugin-1", json!({"status": status}));
@@ -24,7 +29,13 @@ fn add_plugin_config(all: &mut Objects, entries: &str) {
     all.0.push(config_map("kube-system", "hami-device-plugin", "config.json", &text));
 }
 
-pub const NODES: [Break; 28] = [
+pub const NODES: [Break; 30] = [
+    ("warning UnservedCards", "enflame.com/gcu of Enflame", |all| {
+        all.add_node(bare_node("gcu", json!({"enflame.com/gcu": 8})))
+    }),
+    ("error UnservedCards", "upgrade the plugin to v2.10", |all| {
+        all.replace("Node", "oak", "hami-core", "mig")
+    }),
     ("warning NodeNotReady", "not reachable", |all| {
         all.patch("Node", "oak", json!({"spec": {"taints": [{"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}]}}));
         make_plugin_unready(all);
@@ -46,7 +57,7 @@ pub const NODES: [Break; 28] = [
     }),
     ("", "", |all| {
         all.add_node(
-            bare_node("mig", json!({"nvidia.com/mig-1g.10gb": 56}))
+            bare_node("vfio", json!({"nvidia.com/GA100_A100_PCIE_40GB": 8}))
                 .labelled("nvidia.com/gpu.present", "true"),
         )
     }),
@@ -302,11 +313,11 @@ pub const SCHEDULERS: [Break; 31] = [
     ("error ClaimWebhook", "no webhook", |all| name_driver(all, "gpu.nvidia.com")),
     ("error ClaimWebhook", "npu.huawei.com", |all| {
         name_driver(all, "npu.huawei.com");
-        all.0.extend(read_yaml("deploy/dra/webhook.yaml"));
+        add_claim_webhook(all);
     }),
     ("", "", |all| {
         name_driver(all, "gpu.nvidia.com");
-        all.0.extend(read_yaml("deploy/dra/webhook.yaml"));
+        add_claim_webhook(all);
     }),
     ("error ClaimNotAccepted", "default/waiting", |all| {
         let message = "running PreBind plugin \"DynamicResources\": the stored allocation differs";

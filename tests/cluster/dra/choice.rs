@@ -240,12 +240,17 @@ async fn a_pod_with_a_claim_is_moved_to_make_room() {
     bed.start_scheduler();
     bed.run_claiming(on("a1", pod_from("fixed", &["gpu1"]))).await;
     bed.run_claiming(on("a1", pod_from("brief", &["gpu1"]))).await;
-    bed.run_claiming(crate::make_room::movable(pod_from("ant", &["gpu1"]), "ants")).await;
+    // The garbage collector would delete a pod whose ReplicaSet does not exist.
+    let movable = |name| {
+        let mut pod = crate::make_room::movable(pod_from(name, &["gpu1"]), "ants");
+        pod["metadata"]["ownerReferences"][0]["apiVersion"] = json!("example.com/v1");
+        pod
+    };
+    bed.run_claiming(movable("ant")).await;
     bed.delete("brief").await;
     bed.set_policy("makeRoom: {moveAfter: 0s}").await;
     assert_eq!(bed.run_claiming(pod_from("large", &["gpu2"])).await.0, "b1");
     bed.api.expect_event("ant", "to make room for pod default/large").await;
-    let again = crate::make_room::movable(pod_from("ant-again", &["gpu1"]), "ants");
-    assert_eq!(bed.run_claiming(again).await.0, "a1");
+    assert_eq!(bed.run_claiming(movable("ant-again")).await.0, "a1");
     finish(bed).await;
 }

@@ -372,7 +372,7 @@ fn every_documented_reason_is_compared() {
         .chain(KUBELET_REASONS)
         .chain(crate::dra::REASONS)
         .chain(crate::gangs::filters::REASONS)
-        .chain([crate::liveness::REASON, crate::recovery::gangs::REASON])
+        .chain([crate::liveness::REASON, crate::recovery::gangs::REASON, crate::vendors::REASON])
         .chain(HURDLES.map(|(reason, _)| reason))
         .map(Into::into)
         .collect();

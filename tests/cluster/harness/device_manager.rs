@@ -8,18 +8,17 @@ use futures::StreamExt;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::device_protocol::{self as protocol, PluginClient};
+use super::device_protocol::{self as protocol, PluginClient, RegisterRequest};
 use super::kubelet::{STATUS_PERIOD, ends_before_the_rest};
-use super::{Api, NODES, text, whole};
+use super::{Api, NODES, text};
 
 #[derive(Clone, Default)]
 pub struct DeviceManager(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
-    plugin: Option<PluginClient>,
-    /// Whether each device is healthy.
-    devices: BTreeMap<String, bool>,
+    /// By resource: its plugin, and whether each device is healthy.
+    resources: BTreeMap<String, (PluginClient, BTreeMap<String, bool>)>,
     /// By pod UID: its devices, each with whether a later container of it may use it again.
     in_use: HashMap<String, BTreeMap<String, bool>>,
 }
@@ -52,30 +51,41 @@ impl DeviceManager {
         api: &Api,
         path: &str,
         directory: PathBuf,
-        mut registrations: mpsc::UnboundedReceiver<String>,
+        mut registrations: mpsc::UnboundedReceiver<RegisterRequest>,
     ) {
-        while let Some(endpoint) = registrations.recv().await {
+        let follow = async |RegisterRequest { endpoint, resource }| {
             let plugin = PluginClient::new(&directory.join(endpoint));
-            let Ok(mut lists) = plugin.list_and_watch().await else { continue };
-            let mut is_restart = self.0.lock().unwrap().plugin.replace(plugin).is_some();
+            let Ok(mut lists) = plugin.list_and_watch().await else { return };
+            let (mut is_first, mut own) = (true, BTreeMap::new());
             while let Some(Ok(list)) = lists.next().await {
-                let devices = list.devices.into_iter().map(|it| (it.id, it.health == "Healthy"));
-                self.0.lock().unwrap().devices = devices.collect();
+                own = list.devices.into_iter().map(|it| (it.id, it.health == "Healthy")).collect();
+                let earlier = self
+                    .0
+                    .lock()
+                    .unwrap()
+                    .resources
+                    .insert(resource.clone(), (plugin.clone(), own.clone()));
                 // A dead card shows at once. That the plugin went and came back takes a period.
-                if !std::mem::take(&mut is_restart) {
+                if !(std::mem::take(&mut is_first) && earlier.is_some()) {
                     self.report(api, path).await;
                 }
             }
-            self.0.lock().unwrap().devices.values_mut().for_each(|healthy| *healthy = false);
-        }
+            own.values_mut().for_each(|healthy| *healthy = false);
+            self.0.lock().unwrap().resources.insert(resource, (plugin, own));
+        };
+        futures::stream::poll_fn(|context| registrations.poll_recv(context))
+            .for_each_concurrent(None, &follow)
+            .await;
     }
 
     async fn report(&self, api: &Api, path: &str) {
-        let status = {
-            let devices = &self.0.lock().unwrap().devices;
-            let healthy = devices.values().filter(|healthy| **healthy).count();
-            json!({"status": {"capacity": whole(devices.len()), "allocatable": whole(healthy)}})
+        let count = |counts: fn(&&bool) -> bool| {
+            let resources = &self.0.lock().unwrap().resources;
+            Value::from_iter(resources.iter().map(|(name, (_, devices))| {
+                (name.clone(), devices.values().filter(counts).count())
+            }))
         };
+        let status = json!({"status": {"capacity": count(|_| true), "allocatable": count(|healthy| **healthy)}});
         let _ = api.send("PATCH", path, Some(&status)).await;
     }
 
@@ -88,10 +98,11 @@ impl DeviceManager {
         &self,
         pod: &Value,
         container: &Value,
+        resource: &str,
         count: usize,
     ) -> Result<String, String> {
         let uid = text(&pod["metadata"]["uid"]);
-        let (plugin, mut ids, free) = self.candidates(uid, count)?;
+        let (plugin, mut ids, free) = self.candidates(uid, resource, count)?;
         if ids.len() < count {
             let offered = ids.iter().chain(&free).cloned().collect();
             let preferred = plugin.preferred(offered, ids.clone(), count).await?;
@@ -107,6 +118,9 @@ impl DeviceManager {
         self.0.lock().unwrap().in_use.entry(uid.into()).or_default().extend(taken);
 
         let variables = plugin.allocate(ids).await?;
+        if variables["NVIDIA_VISIBLE_DEVICES"].starts_with("MIG-") {
+            return Ok(variables["NVIDIA_VISIBLE_DEVICES"].clone());
+        }
         let card = |(at, id)| {
             let memory = variables[&format!("CUDA_DEVICE_MEMORY_LIMIT_{at}")].trim_end_matches('m');
             format!("{id},NVIDIA,{memory},{}:", variables["CUDA_DEVICE_SM_LIMIT"])
@@ -118,15 +132,17 @@ impl DeviceManager {
     fn candidates(
         &self,
         uid: &str,
+        resource: &str,
         count: usize,
     ) -> Result<(PluginClient, Vec<String>, BTreeSet<String>), String> {
-        let State { plugin, devices, in_use } = &*self.0.lock().unwrap();
+        let State { resources, in_use } = &*self.0.lock().unwrap();
+        let (plugin, devices) = resources.get(resource).ok_or("no plugin has registered")?;
         let own = in_use.get(uid).into_iter().flatten().filter(|(_, reusable)| **reusable);
         let reused: Vec<String> = own.map(|(id, _)| id.clone()).take(count).collect();
         let is_free =
             |id: &&String| devices[*id] && in_use.values().all(|pod| !pod.contains_key(*id));
         let free: BTreeSet<String> = devices.keys().filter(is_free).cloned().collect();
-        let plugin = plugin.clone().filter(|_| reused.len() + free.len() >= count);
+        let plugin = Some(plugin.clone()).filter(|_| reused.len() + free.len() >= count);
         Ok((plugin.ok_or("too few healthy devices are free")?, reused, free))
     }
 }

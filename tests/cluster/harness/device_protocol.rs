@@ -14,9 +14,11 @@ use tonic::{Response, Streaming};
 use tonic_prost::ProstCodec;
 
 #[derive(Clone, Message)]
-struct RegisterRequest {
+pub struct RegisterRequest {
     #[prost(string, tag = "2")]
-    endpoint: String,
+    pub endpoint: String,
+    #[prost(string, tag = "3")]
+    pub resource: String,
 }
 
 #[derive(Message)]
@@ -63,17 +65,17 @@ struct AllocateResponse {
     variables: HashMap<String, String>,
 }
 
-/// Listens at once, and passes on the socket name of each plugin that registers.
+/// Listens at once, and passes on each registration.
 pub fn serve_registration(
     socket: &Path,
-    registered: mpsc::UnboundedSender<String>,
+    registered: mpsc::UnboundedSender<RegisterRequest>,
 ) -> impl Future<Output = ()> + use<> {
     let listener = UnixListener::bind(socket).unwrap();
     async move {
         loop {
             let (mut stream, _) = listener.accept().await.unwrap();
             if let Ok(request) = answer_register(&mut stream).await {
-                registered.send(request.endpoint).unwrap();
+                registered.send(request).unwrap();
                 // Hanging up first could lose the answer.
                 let _ = tokio::io::copy(&mut stream, &mut tokio::io::sink()).await;
             }

@@ -234,7 +234,7 @@ impl Admitter {
                 return Err(format!("requested number of devices unavailable for {resource}"));
             }
             let cards = match self.manager() {
-                Some(manager) => manager.allocate(pod, container, count).await?,
+                Some(manager) => manager.allocate(pod, container, resource, count).await?,
                 None => {
                     let plugin = Plugin::of(&node, resource);
                     plugin.allocate(&self.client, &node, resource, count).await?
@@ -301,12 +301,14 @@ pub fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
 
 /// The resource that a device plugin advertises, and how much of it the container wants.
 pub fn device_request(container: &Value) -> Option<(&str, usize)> {
-    const SCHEDULER_ONLY: [&str; 9] = [
+    const SCHEDULER_ONLY: [&str; 11] = [
         "example.com/nic",
         "millicards",
-        "gpumem",
+        "mem",
+        "vMem",
         "percentage",
-        "gpucores",
+        "cores",
+        "vCore",
         "memory",
         "vcore",
         "B3-core",

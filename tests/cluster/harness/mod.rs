@@ -11,7 +11,7 @@ pub mod fleet;
 mod kinds;
 pub mod kubelet;
 mod manifests;
-mod plugins;
+pub mod plugins;
 mod process;
 mod proxy;
 pub mod real_plugin;

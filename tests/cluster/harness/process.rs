@@ -43,6 +43,12 @@ impl Process {
             // Where Volcano puts a socket.
             .env("DEBUG_SOCKET_DIR", directory)
             .envs(cfg!(debug_assertions).then_some(("TOPOSCHED_LOG", TRACE_WATCHES)))
+            // Kubernetes' programs would spend much of the tests' time collecting garbage.
+            .envs(
+                [("GOGC", "500"), ("GOMEMLIMIT", "900MiB")]
+                    .into_iter()
+                    .filter(|_| cfg!(debug_assertions)),
+            )
             .current_dir(directory)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

@@ -64,8 +64,11 @@ impl Proxy {
     }
 
     /// The method and path of each request since the last call, watches aside.
+    /// Without the periodic looks for versions of taint rules that the cluster lacks.
     pub fn take_requests(&self) -> Vec<String> {
-        std::mem::take(&mut self.shared.requests.lock().unwrap())
+        let mut requests = std::mem::take(&mut *self.shared.requests.lock().unwrap());
+        requests.retain(|it| !(it.starts_with("GET ") && it.ends_with("/devicetaintrules")));
+        requests
     }
 
     /// The path and body of each Binding that was kept back.

@@ -1,4 +1,5 @@
-//! HAMi's own NVIDIA device plugin, from `HAMI_PLUGIN_BIN`, on cards that `fake_nvml.c` makes up.
+//! HAMi's own NVIDIA device plugin from `HAMI_PLUGIN_BIN`, or Volcano's vGPU plugin from
+//! `VGPU_PLUGIN_BIN`, on cards that `fake_nvml.c` makes up.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -22,13 +23,42 @@ pub const CARD_MIB: u32 = 32_768;
 const JAIL: &str = r#"set -e; root=$PWD; plugin=$1; shift
 for part in usr lib lib64; do [ ! -e "/$part" ] || { mkdir -p "$part"; mount --rbind "/$part" "$part"; }; done
 touch plugin; mount --bind "$plugin" plugin
-exec unshare --root="$root" /usr/bin/env -i "$@" /plugin --config-file=/device-config.yaml --mig-strategy=none"#;
+exec unshare --root="$root" /usr/bin/env -i "$@""#;
 
 const DEVICE_CONFIG: &str = "nvidia: {resourceCountName: nvidia.com/gpu, deviceSplitCount: 10, \
-    deviceMemoryScaling: 1, deviceCoreScaling: 1, libCudaLogLevel: 1}";
+    deviceMemoryScaling: 1, deviceCoreScaling: 1, libCudaLogLevel: 1, \
+    migProfileAllowlist: [{models: [A100-SXM4-40GB], profiles: [1g.5gb, 2g.10gb, 3g.20gb, 7g.40gb]}]}";
+
+/// One of the two programs, in one of its modes.
+#[derive(Clone, Copy)]
+struct Program {
+    path_variable: &'static str,
+    /// The rest of its environment, and its command line.
+    command: &'static str,
+    register: &'static str,
+    resource: &'static str,
+}
+
+const HAMI: Program = Program {
+    path_variable: "HAMI_PLUGIN_BIN",
+    command: "ENABLE_TOPOLOGY_SCORE=true /plugin --config-file=/device-config.yaml --mig-strategy=none",
+    register: REGISTER,
+    resource: "nvidia.com/gpu",
+};
+const HAMI_MIG: Program = Program {
+    command: "FAKE_NVML_MIG=1 /plugin --config-file=/device-config.yaml --mig-strategy=none",
+    ..HAMI
+};
+const VGPU: Program = Program {
+    path_variable: "VGPU_PLUGIN_BIN",
+    command: "/plugin",
+    register: "volcano.sh/node-vgpu-register",
+    resource: "volcano.sh/vgpu-number",
+};
 
 pub struct RealPlugin {
     pub node: String,
+    program: Program,
     process: Process,
     _kubelet: JoinSet<()>,
     root: TempDir,
@@ -42,6 +72,27 @@ impl RealPlugin {
         kubelet: &Kubelet,
         node: &str,
         cards: usize,
+        settings: Value,
+    ) -> Self {
+        let program = if settings["operatingmode"] == "mig" { HAMI_MIG } else { HAMI };
+        Self::start_program(program, plane, kubelet, (node, cards), settings).await
+    }
+
+    /// Its ConfigMap must exist.
+    pub async fn start_vgpu(
+        plane: &ControlPlane,
+        kubelet: &Kubelet,
+        node: &str,
+        cards: usize,
+    ) -> Self {
+        Self::start_program(VGPU, plane, kubelet, (node, cards), json!({})).await
+    }
+
+    async fn start_program(
+        program: Program,
+        plane: &ControlPlane,
+        kubelet: &Kubelet,
+        (node, cards): (&str, usize),
         mut settings: Value,
     ) -> Self {
         let (api, root) = (plane.api().await, tempfile::tempdir().unwrap());
@@ -67,14 +118,14 @@ impl RealPlugin {
         let (manager, mut tasks) = (DeviceManager::default(), JoinSet::new());
         tasks.spawn(manager.serve(api.clone(), node, &sockets));
         kubelet.attach(node, manager);
-        let process = spawn(root.path(), node);
+        let process = spawn(program, root.path(), node);
         eventually("the plugin to register", async || {
             let node = api.get(&format!("{NODES}/{node}")).await;
-            annotation(&node, REGISTER).is_some()
-                && node["status"]["allocatable"]["nvidia.com/gpu"] == *(10 * cards).to_string()
+            annotation(&node, program.register).is_some()
+                && node["status"]["allocatable"][program.resource] == *(10 * cards).to_string()
         })
         .await;
-        Self { node: node.into(), process, _kubelet: tasks, root }
+        Self { node: node.into(), program, process, _kubelet: tasks, root }
     }
 
     pub fn kill(&mut self) {
@@ -83,7 +134,7 @@ impl RealPlugin {
 
     pub fn respawn(&mut self) {
         self.process.kill();
-        self.process = spawn(self.root.path(), &self.node);
+        self.process = spawn(self.program, self.root.path(), &self.node);
     }
 
     /// The card falls off the bus.
@@ -97,14 +148,17 @@ pub fn card_id(node: &str, index: usize) -> String {
     format!("GPU-{}-0-0-0-{index}", node.replace('-', ""))
 }
 
-fn spawn(root: &Path, node: &str) -> Process {
-    let plugin = PathBuf::from(std::env::var_os("HAMI_PLUGIN_BIN").expect("HAMI_PLUGIN_BIN"));
+fn spawn(program: Program, root: &Path, node: &str) -> Process {
+    let plugin =
+        PathBuf::from(std::env::var_os(program.path_variable).expect(program.path_variable));
     let (plugin, node) = (plugin.canonicalize().unwrap(), format!("NODE_NAME={node}"));
     let jail = ["unshare", "--map-root-user", "--mount", "/bin/sh", "-c", JAIL, "sh"];
-    let variables = "KUBECONFIG=/kubeconfig HOOK_PATH=/tmp ENABLE_TOPOLOGY_SCORE=true \
-        LD_LIBRARY_PATH=/nvml FAKE_NVML=/cards";
-    let args =
-        jail.into_iter().chain([plugin.to_str().unwrap(), &node]).chain(variables.split(' '));
+    let variables = "KUBECONFIG=/kubeconfig HOOK_PATH=/tmp LD_LIBRARY_PATH=/nvml FAKE_NVML=/cards";
+    let args = jail
+        .into_iter()
+        .chain([plugin.to_str().unwrap(), &node])
+        .chain(variables.split(' '))
+        .chain(program.command.split(' '));
     Process::spawn(root, "/usr/bin/env", args)
 }
 

@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::checker::{Amounts, card_key};
+use super::checker::{Amounts, add, card_key};
 use super::fleet::{CHIP_CORES, CORE_QUOTA, MEMORY_QUOTA};
-use super::plugins::Plugin;
+use super::plugins::{Plugin, cambricon, lists, mig, vgpu};
 use super::{annotation, name};
 
 /// The record of the pod's `nth` container with cards: as its plugin would put it, and as amounts.
@@ -18,13 +18,24 @@ pub fn recorded(
     let number = |text: &str| text.parse::<u64>().ok();
     let plugin = Plugin::of(node, resource);
     let (text, cards): (String, Vec<(String, [u64; 3])>) = match plugin {
-        Plugin::HamiNvidia | Plugin::HamiAscend => {
-            let key = format!(
-                "hami.io/{}-devices-allocated",
-                resource.strip_prefix("huawei.com/").unwrap_or("vgpu")
-            );
+        Plugin::HamiNvidia
+        | Plugin::HamiAscend
+        | Plugin::HamiFamily(..)
+        | Plugin::VolcanoVgpu
+        | Plugin::Cambricon => {
+            let [_, key] = match plugin {
+                Plugin::HamiFamily(stem, _) => lists(stem),
+                Plugin::Cambricon => lists("cambricon-mlu"),
+                Plugin::VolcanoVgpu => ["", "volcano.sh/vgpu-ids-new"].map(Into::into),
+                _ => lists(resource.strip_prefix("huawei.com/").unwrap_or("vgpu")),
+            };
             let entry =
                 annotation(pod, &key)?.split(';').filter(|entry| !entry.is_empty()).nth(nth)?;
+            let entry = if plugin == Plugin::VolcanoVgpu {
+                vgpu::in_mebibytes(entry)
+            } else {
+                entry.into()
+            };
             let card = |card: &str| match card.split(',').collect::<Vec<_>>()[..] {
                 // Zero would lift the container's limit.
                 [id, _, memory, cores] if memory != "0" => {
@@ -32,7 +43,9 @@ pub fn recorded(
                 }
                 _ => None,
             };
-            (entry.into(), entry.split_terminator(':').map(card).collect::<Option<_>>()?)
+            let cards = entry.split_terminator(':').map(card).collect::<Option<_>>()?;
+            let profile = annotation(pod, cambricon::PROFILE).map(Into::into);
+            (mig::devices(pod, nth).or(profile).unwrap_or(entry), cards)
         }
         Plugin::MetaxSlices => {
             let lists: Vec<Vec<Value>> =
@@ -73,10 +86,14 @@ pub fn recorded(
         }
         Plugin::Counted => (count.to_string(), vec![(resource.into(), [0, 0, count as u64])]),
     };
-    let cards: Amounts =
-        cards.into_iter().map(|(id, amounts)| (card_key(name(node), &id), amounts)).collect();
+    let mut amounts = Amounts::new();
+    for (id, own) in cards.iter().cloned() {
+        add(&mut amounts, &[(card_key(name(node), &id), own)].into());
+    }
+    // Only instances may be several to a card.
+    let distinct = if mig::devices(pod, nth).is_some() { cards.len() } else { amounts.len() };
     let counts_cards = !matches!(plugin, Plugin::SoftShare | Plugin::Templates | Plugin::Counted);
-    (!counts_cards || cards.len() == count).then_some((text, cards))
+    (!counts_cards || distinct == count).then_some((text, amounts))
 }
 
 pub fn capacities(node: &Value) -> Amounts {
@@ -107,7 +124,27 @@ pub fn capacities(node: &Value) -> Amounts {
         };
         match Plugin::of(node, resource) {
             Plugin::HamiNvidia => {
-                cards.extend(registered(super::REGISTER).into_iter().chain(old_registration(node)))
+                let mut all = registered(super::REGISTER);
+                // The cores of instances are rounded up.
+                all.iter_mut()
+                    .filter(|_| json(super::REGISTER)[0]["mode"] == "mig")
+                    .for_each(|(_, it)| it[1] += it[2]);
+                cards.extend(all.into_iter().chain(old_registration(node)))
+            }
+            Plugin::HamiFamily(_, register) => cards.extend(registered(register)),
+            Plugin::VolcanoVgpu => {
+                let register =
+                    annotation(node, "volcano.sh/node-vgpu-register").unwrap_or_default();
+                cards.extend(register.split_terminator(':').map(|card| {
+                    let fields: Vec<&str> = card.split(',').collect();
+                    let [slots, memory] = [1, 2].map(|at| fields[at].parse::<u64>().unwrap());
+                    (fields[0].into(), [memory * vgpu::UNIT_MIB, 100, slots])
+                }))
+            }
+            Plugin::Cambricon => {
+                cards.extend((0..2).map(|card| {
+                    (format!("{}-cambricon-mlu-{card}", name(node)), [24_576, 100, 100])
+                }))
             }
             Plugin::HamiAscend => {
                 cards.extend(registered(&resource.replace("huawei.com/", "hami.io/node-register-")))

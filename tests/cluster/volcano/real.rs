@@ -357,6 +357,40 @@ async fn a_mixed_burst_with_faults_holds_against_the_real_plugin() {
     bridge.finish().await;
 }
 
+#[test_with::env(VOLCANO_BIN, VGPU_PLUGIN_BIN)]
+#[tokio::test]
+async fn volcanos_own_vgpu_plugin_gives_each_container_its_cards_in_a_burst_with_forced_deletes() {
+    use crate::harness::real_plugin::RealPlugin;
+    use crate::vendors::vgpu::{configure, vgpu};
+    let mut bridge = volcano!([]);
+    configure(&bridge).await;
+    let start = |node| RealPlugin::start_vgpu(&bridge.plane, &bridge.kubelet, node, 8);
+    let _plugins = tokio::join!(start("oak"), start("elm"));
+    start_volcano(&mut bridge).await;
+    // Most take more than half a card, so that a shift would put two on one.
+    let shapes = [vgpu(1, 20), vgpu(1, 17), vgpu(2, 3), vgpu(1, 2)];
+    let burst = async || {
+        for number in 0..24 {
+            let group = format!("job{number}");
+            let pod = member(&group, 0, shapes[number % 4].clone());
+            submit(
+                &bridge,
+                &group,
+                vec![pod.with("initContainers", json!([container("init", json!({}))]))],
+            )
+            .await;
+        }
+    };
+    let delete = async |pod| {
+        bridge.wait_until_bound(pod).await;
+        bridge.force_delete(pod).await;
+    };
+    tokio::join!(burst(), delete("job1-0"), delete("job8-0"), delete("job16-0"));
+    bridge.extender.restart().await;
+    assert_eq!((bridge.settle().await.len(), bridge.count_running().await), (0, 21));
+    bridge.finish().await;
+}
+
 #[test_with::env(VOLCANO_BIN)]
 #[tokio::test]
 async fn thirty_slices_of_one_group_start_with_no_denied_binding() {

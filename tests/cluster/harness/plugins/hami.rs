@@ -2,29 +2,37 @@
 
 use serde_json::Value;
 
-use super::{Client, lock};
+use super::{Client, lock, mig};
 use crate::harness::{PODS, annotation, name};
 
 const PHASE: &str = "hami.io/bind-phase";
 
-/// `ascend` is the chip's word, or `None` for NVIDIA.
+/// `stem` is the vendor's name in the keys of the pod's annotations.
 pub async fn allocate(
     api: &Client,
     node: &str,
-    ascend: Option<&str>,
+    stem: &str,
     count: usize,
 ) -> Result<String, String> {
+    let ascend = Some(stem).filter(|it| it.starts_with("Ascend"));
     // For GetPreferredAllocation, the NVIDIA plugin reads the node and the pod once before.
     api.throttle(if ascend.is_some() { 1 } else { 3 }).await;
     let pod = guess_pod(api, node).await?;
-    let key = format!("hami.io/{}-devices-to-allocate", ascend.unwrap_or("vgpu"));
+    let [key, record] = super::lists(stem);
     let serve = async {
         let mut entries: Vec<_> = annotation(&pod, &key).unwrap_or_default().split(';').collect();
         let next = entries.iter_mut().find(|entry| !entry.is_empty()).map(std::mem::take);
         let cards = next.filter(|cards| cards.matches(':').count() == count);
         let cards =
             cards.ok_or(format!("pod {} has no entry of {count} cards left", name(&pod)))?;
-        let mounted = ascend.map_or(Ok(cards.into()), |word| cut_slices(&pod, word, cards))?;
+        let mut mounted = ascend.map_or(Ok(cards.into()), |word| cut_slices(&pod, word, cards))?;
+        let filled = |key| {
+            annotation(&pod, key).unwrap_or_default().split(';').filter(|it| !it.is_empty()).count()
+        };
+        if let Some(devices) = mig::devices(&pod, filled(&record).saturating_sub(filled(&key))) {
+            mig::cut(api, node, &pod).await?;
+            mounted = devices;
+        }
         // It reads the end of the list as one more entry, so the list grows at each call.
         let rest = entries.join(";") + ";";
         api.throttle(1).await;
@@ -38,7 +46,7 @@ pub async fn allocate(
     api.throttle(1).await;
     let still_exists = api.get(&format!("{PODS}/{}", name(&pod))).await.is_ok();
     // The Ascend plugin knows no vendor's word to look for, and so unlocks after one container.
-    if still_exists && !rest.contains("NVIDIA") {
+    if still_exists && (ascend.is_some() || !rest.contains(',')) {
         finish(api, node, &pod, "success").await;
     }
     Ok(mounted)

@@ -1,11 +1,14 @@
 //! Stand-ins for the device plugins, with their flaw: none is told which pod it serves.
 
+pub mod cambricon;
 mod client;
 mod hami;
 mod lock;
 mod metax;
+pub mod mig;
 mod mindcluster;
 pub mod outages;
+pub mod vgpu;
 
 use serde_json::Value;
 
@@ -17,6 +20,10 @@ use super::{REGISTER, annotation, name};
 pub enum Plugin {
     HamiNvidia,
     HamiAscend,
+    /// With the vendor's name in its pods' annotations, and its register.
+    HamiFamily(&'static str, &'static str),
+    VolcanoVgpu,
+    Cambricon,
     MetaxSlices,
     Chips,
     SoftShare,
@@ -25,10 +32,35 @@ pub enum Plugin {
     Counted,
 }
 
+const FAMILY: [(&str, &str); 8] = [
+    ("dcu", "hami.io/node-dcu-register"),
+    ("hcu", "hami.io/node-hcu-register"),
+    ("BI-V150", "hami.io/node-BI-V150-register"),
+    ("amd", "hami.io/node-amd-register"),
+    ("Biren", "hami.io/node-biren-register"),
+    ("Vastai", "hami.io/node-va-register"),
+    ("xpu", "hami.io/node-register-xpu"),
+    ("example", "hami.io/node-example-register"),
+];
+
+/// The list that the plugin drains, and the one that it leaves alone.
+pub fn lists(stem: &str) -> [String; 2] {
+    let ends =
+        if stem == "Biren" { ["allocated", "to-allocate"] } else { ["to-allocate", "allocated"] };
+    ends.map(|end| format!("hami.io/{stem}-devices-{end}"))
+}
+
 impl Plugin {
     pub fn of(node: &Value, resource: &str) -> Self {
         let (domain, word) = resource.split_once('/').unwrap();
+        if let Some((stem, register)) =
+            FAMILY.into_iter().find(|(_, key)| annotation(node, key).is_some())
+        {
+            return Self::HamiFamily(stem, register);
+        }
         match (domain, word) {
+            ("volcano.sh", _) => Self::VolcanoVgpu,
+            ("cambricon.com", _) => Self::Cambricon,
             ("nvidia.com", _) if annotation(node, REGISTER).is_some() => Self::HamiNvidia,
             (_, "sgpu") => Self::MetaxSlices,
             (_, "npu-core") => Self::Templates,
@@ -50,9 +82,12 @@ impl Plugin {
         count: usize,
     ) -> Result<String, String> {
         match self {
-            Self::HamiNvidia => hami::allocate(api, name(node), None, count).await,
+            Self::HamiNvidia => hami::allocate(api, name(node), "vgpu", count).await,
+            Self::HamiFamily(stem, _) => hami::allocate(api, name(node), stem, count).await,
+            Self::VolcanoVgpu => vgpu::allocate(api, name(node), count).await,
+            Self::Cambricon => cambricon::allocate(api, name(node)).await,
             Self::HamiAscend => {
-                hami::allocate(api, name(node), resource.strip_prefix("huawei.com/"), count).await
+                hami::allocate(api, name(node), &resource["huawei.com/".len()..], count).await
             }
             Self::MetaxSlices => metax::allocate(api, name(node), count).await,
             Self::Chips | Self::SoftShare | Self::Templates => {
