@@ -172,8 +172,15 @@ async fn every_command_and_example_works_on_a_cluster() {
     }
 
     shell.run("kubectl delete -f examples/pods.yaml && kubectl -n toposched delete secret toposched-volcano");
-    let mixed =
-        dump(fleet::nodes().into_iter().chain([dgx_1("a"), dgx_1("b")]), [], []).to_string();
+    let nodes =
+        fleet::nodes().into_iter().chain([dgx_1("a"), dgx_1("b"), bare_node("c", json!({}))]);
+    let of_driver = [
+        ("DeviceClass", dra::class(dra::DRIVER)),
+        ("ResourceSlice", dra::resource_slice("c", dra::DRIVER, 8)),
+    ];
+    let of_driver =
+        of_driver.map(|(kind, it)| it.and("kind", kind).and("apiVersion", "resource.k8s.io/v1"));
+    let mixed = dump(nodes, [], of_driver).to_string();
     for file in files_in("examples", "yaml").into_iter().chain(files_in("examples/volcano", "yaml"))
     {
         let (path, kind) =
