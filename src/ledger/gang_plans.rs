@@ -242,6 +242,15 @@ impl Ledger {
         }
     }
 
+    /// A gang that has stalled stops waiting for pods that do not exist, so its others may now fit.
+    pub(super) fn note_stalled_gangs(&mut self, since: Time) {
+        for (gang, progress) in &self.gang_progress {
+            if since < progress.until && progress.until <= self.now {
+                self.log.record(ClusterEvent::GangChanged(gang.clone()));
+            }
+        }
+    }
+
     /// By name.
     pub fn expired_plans(&self, now: Time) -> Vec<(Arc<str>, GangPlan)> {
         let expired = self.gang_plans.iter().filter(|(_, plan)| plan.until <= now);

@@ -114,7 +114,8 @@ impl Ledger {
     /// Moves time on: holds and pauses expire, and overdue hand-overs close their nodes.
     /// `in_round` says that a scheduler with trials has called since the last tick.
     pub fn tick(&mut self, now: Time, in_round: bool) {
-        self.now = now;
+        let earlier = std::mem::replace(&mut self.now, now);
+        self.note_stalled_gangs(earlier);
         self.age_trials(in_round);
         self.expire_nominations();
         self.expire_denials();

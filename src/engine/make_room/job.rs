@@ -178,7 +178,14 @@ impl ClusterState {
         let may_guess =
             request.membership.constraints.is_by_node_alone || self.ledger.is_simulation;
         let is_likely = self.likely_nodes(request);
-        move |info| offered.map_or(may_guess, |it| it.contains(&info.name)) && is_likely(info)
+        // The scheduler may have seen a node fill up before we did.
+        let is_crowded = |info: &NodeInfo| {
+            request.membership.constraints.is_by_node_alone && !info.has_host_room_for(request)
+        };
+        move |info| {
+            offered.map_or(may_guess, |it| it.contains(&info.name) || is_crowded(info))
+                && is_likely(info)
+        }
     }
 }
 
