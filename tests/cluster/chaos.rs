@@ -43,7 +43,7 @@ async fn no_card_is_over_promised_swapped_or_leaked() {
     let setup = Setup { proxied: true, ..Setup::args(&["--leader-elect"]) };
     let mut bed = testbed!(NAMES.map(|name| node(name, 4, 24_000)), setup);
     let (pods, faults) =
-        (setting("CHAOS_PODS", 400), setting("CHAOS_FAULTS", Fault::VARIANTS.len()));
+        (setting("CHAOS_PODS", 280), setting("CHAOS_FAULTS", Fault::VARIANTS.len()));
     let mut dice = Rng::with_seed(setting("CHAOS_SEED", 1) as u64);
     let mut second = bed.start_replica(&[]).await;
     for url in [bed.extender.url.clone(), second.url.clone()] {

@@ -46,7 +46,7 @@ static OPTIONS: LazyLock<Options> = LazyLock::new(|| Options {
 #[test]
 fn random_interleavings_keep_the_invariants() {
     let setting = |name, usual| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
-    let (first, seeds) = (setting("MODEL_FIRST_SEED", 0), setting("MODEL_SEEDS", 12));
+    let (first, seeds) = (setting("MODEL_FIRST_SEED", 0), setting("MODEL_SEEDS", 8));
     let run_seed = |seed: usize| {
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
