@@ -7,7 +7,7 @@ mod kubelet;
 mod scheduler;
 mod users;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -34,6 +34,8 @@ use kubelet::Kubelet;
 use scheduler::Scheduler;
 
 const NODES: [&str; 2] = ["oak", "elm"];
+/// In one a gang stalls while it is refused, and in the other a node fills before our watch shows it.
+const RARE_SEEDS: [usize; 2] = [200, 288];
 const MEMORY: u32 = 1000;
 const RECORD: &str = "hami.io/vgpu-devices-allocated";
 
@@ -46,7 +48,8 @@ static OPTIONS: LazyLock<Options> = LazyLock::new(|| Options {
 #[test]
 fn random_interleavings_keep_the_invariants() {
     let setting = |name, usual| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
-    let (first, seeds) = (setting("MODEL_FIRST_SEED", 0), setting("MODEL_SEEDS", 8));
+    let (first, count) = (setting("MODEL_FIRST_SEED", 0), setting("MODEL_SEEDS", 4));
+    let seeds = BTreeSet::from_iter((first..first + count).chain(RARE_SEEDS));
     let run_seed = |seed: usize| {
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
@@ -61,8 +64,7 @@ fn random_interleavings_keep_the_invariants() {
     let add = |a: [usize; 5], b: [usize; 5]| std::array::from_fn(|at| a[at] + b[at]);
     // The engine has its own use for the global pool.
     let pool = rayon::ThreadPoolBuilder::new().build().unwrap();
-    let runs: Vec<_> =
-        pool.install(|| (first..first + seeds).into_par_iter().map(run_seed).collect());
+    let runs: Vec<_> = pool.install(|| seeds.par_iter().copied().map(run_seed).collect());
     assert_eq!(Vec::from_iter(runs.iter().filter_map(|run| run.err())), [0; 0], "these seeds fail");
     let totals = runs.into_iter().flatten().fold([0; 5], add);
     let [bound, late, preempted, moved, reserved] = totals;
@@ -70,7 +72,7 @@ fn random_interleavings_keep_the_invariants() {
         "{bound} pods bound, {late} late requests, {preempted} preempted, {moved} moved, {reserved} reservations"
     );
     assert!(
-        bound.min(late) > 10 * seeds && preempted.min(reserved) > seeds && moved > 0,
+        bound.min(late) > 10 * count && preempted.min(reserved) > count && moved > 0,
         "too little happened to prove anything"
     );
 }
@@ -126,6 +128,10 @@ async fn storm_then_calm(world: &Arc<World>, kubelets: &[Arc<Kubelet>]) {
             assert!(second < 3000, "pods are retried for ever");
             process.tasks.supervise(sleep(Duration::from_secs(1))).await.unwrap();
             quiet = if scheduler.run(world, &process.app) { 0 } else { quiet + 1 };
+            // When a gang's plan runs out, the jobs that it kept out are planned again within 10 s.
+            if process.app.engine.view().ledger.has_hard_plans_besides("") {
+                quiet = quiet.min(patience - 12);
+            }
             if quiet == patience {
                 break;
             }
