@@ -17,6 +17,12 @@ async fn a_burst_of_300_mixed_pods_on_20_nodes() {
     bed.create_all(mixed_pods("pod", 300, 1)).await;
     bed.start_scheduler();
 
+    // Patience is for a hang, so each step gets its own, however slow the machine is.
+    for running in (50..=250).step_by(50) {
+        let holds =
+            async || bed.extender.metric("toposched_holds{stage=\"bound\"}").await >= running;
+        eventually(&format!("{running} pods to be bound"), holds).await;
+    }
     let accounted_for = |pod: &Value| pod["status"]["conditions"][0]["reason"] == "Unschedulable";
     let others = format!("{PODS}?fieldSelector=status.phase!=Running");
     eventually("every pod to run or be refused", async || {
