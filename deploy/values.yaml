@@ -1,15 +1,25 @@
-# Build the image from the Dockerfile, and push it where your nodes can pull it.
+# Build the image with deploy/image.sh or the Dockerfile, and push it where your nodes can pull it.
 image:
   repository: toposched
   # The chart's appVersion if empty.
   tag: ""
+  # Such as sha256:0f1e…. It wins over the tag.
+  digest: ""
 imagePullSecrets: []
 replicas: 2
 resources:
   requests: {cpu: 500m, memory: 256Mi}
 # A label selector for the nodes whose cards toposched hands out. All, if empty.
 managedNodes: ""
-# HAMi's ConfigMap of resource names. It need not exist.
+# The contents of the ConfigMaps toposched-policy and toposched-topology, as YAML or as text.
+# If one is empty, the chart leaves that ConfigMap to you.
+policy: null
+topology: null
+# A log filter, such as debug or toposched=debug.
+logLevel: ""
+# More arguments for `toposched serve`.
+extraArgs: []
+# Where HAMi runs, and its ConfigMap of resource names, which need not exist.
 hami:
   namespace: kube-system
   config: hami-scheduler-device
@@ -26,6 +36,7 @@ scheduler:
     repository: registry.k8s.io/kube-scheduler
     # The cluster's own version if empty.
     tag: ""
+    digest: ""
   resources:
     requests: {cpu: 500m, memory: 256Mi}
 
@@ -43,6 +54,8 @@ volcano:
   enabled: false
   namespace: volcano-system
   serviceAccount: volcano-scheduler
+  # Volcano's configuration. Once it calls toposched, toposched keeps it up to date. Set "" to forbid that.
+  configMap: volcano-scheduler-configmap
   # Have Volcano count cards and not slots, and turn on its preempt and reclaim. It needs admission.
   preemption: false
 
@@ -57,8 +70,19 @@ mindcluster:
   # The namespaces in which it may edit ConfigMaps, for each job's reset-config-<job>.
   jobNamespaces: [default]
 
+autoscaler:
+  # Give each pod that waits for cards a placeholder pod, for which cluster-autoscaler adds a node.
+  enabled: false
+
+# Secrets of your own, in the release's namespace. Where a name is empty, toposched makes the Secret.
+secrets:
+  # It has the keys volcano and webhook, each with 16 or more letters, digits, - or _.
+  existingSecret: ""
+  # It has tls.crt for toposched.<namespace>.svc, tls.key and ca.crt.
+  existingTlsSecret: ""
+
 certManager:
-  # Otherwise the chart makes a certificate that lasts ten years.
+  # Have cert-manager issue the webhooks' certificate.
   enabled: false
 
 networkPolicy:
@@ -69,8 +93,11 @@ networkPolicy:
 # Both need the Prometheus operator.
 serviceMonitor:
   enabled: false
+  # The labels by which your Prometheus selects it.
+  labels: {}
 alerts:
   enabled: false
+  labels: {}
 
 # For a cluster whose pods have only IPv6 addresses.
 ipv6: false
@@ -84,4 +111,6 @@ ports:
 # Where toposched's own pods run.
 nodeSelector: {}
 tolerations: []
+affinity: {}
 priorityClassName: ""
+podAnnotations: {}

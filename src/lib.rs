@@ -5,6 +5,7 @@
 
 mod app;
 mod bind;
+mod bootstrap;
 mod cli;
 mod controllers;
 mod device;

@@ -26,6 +26,12 @@ pub struct Options {
     pub policies: Policies,
     pub publish_capacity: bool,
     pub millicards: bool,
+    /// Waiting jobs get placeholder pods, for cluster-autoscaler.
+    pub placeholders: bool,
+    /// No pod with cards passes Volcano's predicate without [`crate::device::WANTS_CARDS`].
+    pub annotates_volcano_pods: bool,
+    /// Off in a trial, whose verdicts say what toposched would do if it were alone.
+    pub yields_to_hami: bool,
     /// The name that admission gives pods with cards.
     pub scheduler_name: String,
     /// The DRA drivers whose devices we choose.
@@ -42,6 +48,9 @@ impl Default for Options {
             policies: Policies::default(),
             publish_capacity: false,
             millicards: false,
+            placeholders: false,
+            annotates_volcano_pods: false,
+            yields_to_hami: false,
             scheduler_name: USUAL_NAME.into(),
             dra_drivers: Vec::new(),
         }

@@ -38,7 +38,7 @@ pub fn line(text: &str) -> String {
 /// Schedulers quote our URL when a call fails, and it may hold a secret.
 pub fn without_secrets(text: &str) -> Cow<'_, str> {
     static SECRET: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r"(/volcano|/admit/binding)/[\w-]{16,}|(//)[^/\s]+@|\?\w+=[^\s\x22]*")
+        pattern(r"(/volcano|/admit/binding|/admit/claim)/[\w-]{16,}|(//)[^/\s]+@|\?\w+=[^\s\x22]*")
     });
     SECRET.replace_all(text, "$1$2")
 }

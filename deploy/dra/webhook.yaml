@@ -19,7 +19,26 @@ webhooks:
         expression: object.?status.?allocation.hasValue() && !oldObject.?status.?allocation.hasValue()
       - name: by-driver
         expression: object.?status.?allocation.?devices.?results.orValue([]).exists(result, result.driver in ["gpu.nvidia.com"])
-    # An allocation that we have not seen may take a card that we have given to another claim.
-    failurePolicy: Fail
+    # With Fail, the API server would quote the secret URL in tenants' Events. The next webhook fails in its place.
+    failurePolicy: Ignore
     sideEffects: NoneOnDryRun
+    timeoutSeconds: 10
+  # Never remove this one: an allocation that toposched has not seen may take a card that another claim was given.
+  - name: claim-fallback.toposched.io
+    admissionReviewVersions: [v1]
+    # Add the caBundle here too.
+    clientConfig:
+      service: {name: toposched, namespace: toposched, port: 9443, path: /admit/fallback}
+    rules:
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [resourceclaims/status]}
+    matchConditions:
+      - name: allocates
+        expression: object.?status.?allocation.hasValue() && !oldObject.?status.?allocation.hasValue()
+      - name: by-driver
+        expression: object.?status.?allocation.?devices.?results.orValue([]).exists(result, result.driver in ["gpu.nvidia.com"])
+      # toposched changes this annotation in each review.
+      - name: not-reviewed
+        expression: object.metadata.?annotations[?"toposched.io/reviewed"] == oldObject.metadata.?annotations[?"toposched.io/reviewed"]
+    failurePolicy: Fail
+    sideEffects: None
     timeoutSeconds: 10

@@ -1,3 +1,5 @@
+{{/* `helm upgrade --reuse-values` from an earlier chart has none of the newer keys, so each needs a default here. */}}
+
 {{- define "toposched.selector" -}}
 app.kubernetes.io/name: toposched
 {{- end }}
@@ -11,6 +13,31 @@ labels:
 
 {{- define "toposched.host" -}}
 toposched.{{ .Release.Namespace }}.svc
+{{- end }}
+
+{{- define "toposched.secret" -}}
+{{ dig "secrets" "existingSecret" "" .Values.AsMap | default "toposched" }}
+{{- end }}
+
+{{- define "toposched.tlsSecret" -}}
+{{ dig "secrets" "existingTlsSecret" "" .Values.AsMap | default "toposched-tls" }}
+{{- end }}
+
+{{- define "toposched.volcanoConfigMap" -}}
+{{ if .Values.volcano.enabled }}{{ dig "configMap" "volcano-scheduler-configmap" .Values.volcano }}{{ end }}
+{{- end }}
+
+{{/* Takes an image's values, and the tag to use if they have none. */}}
+{{- define "toposched.image" -}}
+{{- $image := first . }}
+{{- printf "%s%s" $image.repository (empty $image.digest | ternary (printf ":%s" ($image.tag | default (last .))) (printf "@%v" $image.digest)) | quote }}
+{{- end }}
+
+{{/* Labels or annotations. Their values must be text, even where YAML reads a number. */}}
+{{- define "toposched.texts" -}}
+{{- range $key, $value := . }}
+{{ quote $key }}: {{ quote $value }}
+{{- end }}
 {{- end }}
 
 {{- define "toposched.confinement" -}}

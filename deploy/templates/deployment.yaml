@@ -24,12 +24,16 @@ spec:
         {{- include "toposched.selector" . | nindent 8 }}
       annotations:
         checksum/scheduler: {{ include "toposched.schedulerConfig" . | sha256sum | quote }}
+        {{- include "toposched.texts" .Values.podAnnotations | indent 8 }}
     spec:
       serviceAccountName: toposched
       priorityClassName: {{ .Values.priorityClassName | quote }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
       tolerations: {{ toJson .Values.tolerations }}
+      {{- with .Values.affinity }}
+      affinity: {{ toJson . }}
+      {{- end }}
       # The Service's variables would begin with TOPOSCHED_, as our own do.
       enableServiceLinks: false
       securityContext:
@@ -46,7 +50,7 @@ spec:
               {{- include "toposched.selector" . | nindent 14 }}
       containers:
         - name: toposched
-          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          image: {{ include "toposched.image" (list .Values.image .Chart.AppVersion) }}
           args:
             - serve
             - --leader-elect
@@ -65,20 +69,38 @@ spec:
             - --admin-listen={{ $everywhere }}:{{ $ports.admin }}
             - --peer-listen=$(POD_IP):{{ $ports.peer }}
             - --webhook-listen={{ $everywhere }}:{{ $ports.webhook }}
+            - --secret={{ include "toposched.secret" . }}
+            {{- if .Values.certManager.enabled }}
             - --tls-cert=/etc/toposched/tls/tls.crt
             - --tls-key=/etc/toposched/tls/tls.key
-            - --webhook-secret-file=/etc/toposched/secrets/webhook
+            {{- else }}
+            - --tls-secret={{ include "toposched.tlsSecret" . }}
+            {{- end }}
+            {{- with include "toposched.volcanoConfigMap" . }}
+            - --volcano-config={{ $.Values.volcano.namespace }}/{{ . }}
+            {{- end }}
             {{- if .Values.volcano.enabled }}
             - --volcano-listen={{ $everywhere }}:{{ $ports.volcano }}
-            - --volcano-secret-file=/etc/toposched/secrets/volcano
             - --publish-capacity
             {{- if .Values.volcano.preemption }}
             - --millicards
             {{- end }}
             {{- end }}
+            {{- if dig "autoscaler" "enabled" false .Values.AsMap }}
+            - --placeholders
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
           env:
             - name: POD_IP
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            {{- with .Values.logLevel }}
+            - {name: TOPOSCHED_LOG, value: {{ quote . }}}
+            {{- end }}
+          lifecycle:
+            # Callers go on coming until they have all seen the pod leave the Service.
+            preStop: {sleep: {seconds: 5}}
           ports:
             {{- range $name, $port := omit $ports "extender" }}
             - {name: {{ $name }}, containerPort: {{ $port }}}
@@ -90,13 +112,14 @@ spec:
             httpGet: {path: /readyz, port: admin}
             periodSeconds: 2
           resources: {{ toJson .Values.resources }}
+          {{- if .Values.certManager.enabled }}
           volumeMounts:
             - {name: tls, mountPath: /etc/toposched/tls, readOnly: true}
-            - {name: secrets, mountPath: /etc/toposched/secrets, readOnly: true}
+          {{- end }}
           {{- include "toposched.confinement" . | nindent 10 }}
         - name: kube-scheduler
           {{- $version := regexFind "^v[0-9]+[.][0-9]+[.][0-9]+" .Capabilities.KubeVersion.Version }}
-          image: "{{ .Values.scheduler.image.repository }}:{{ .Values.scheduler.image.tag | default $version }}"
+          image: {{ include "toposched.image" (list .Values.scheduler.image $version) }}
           command: [kube-scheduler]
           args:
             - --config=/etc/toposched/scheduler/config.yaml
@@ -113,8 +136,9 @@ spec:
             - {name: scheduler, mountPath: /etc/toposched/scheduler, readOnly: true}
           {{- include "toposched.confinement" . | nindent 10 }}
       volumes:
+        {{- if .Values.certManager.enabled }}
         - {name: tls, secret: {secretName: toposched-tls}}
-        - {name: secrets, secret: {secretName: toposched}}
+        {{- end }}
         - {name: scheduler, configMap: {name: toposched-scheduler}}
 ---
 apiVersion: policy/v1

@@ -3,6 +3,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
   {{- include "toposched.metadata" . | nindent 2 }}
+    {{- include "toposched.texts" .Values.serviceMonitor.labels | indent 4 }}
 spec:
   selector:
     matchLabels:
@@ -16,6 +17,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   {{- include "toposched.metadata" . | nindent 2 }}
+    {{- include "toposched.texts" .Values.alerts.labels | indent 4 }}
 spec:
   {{- .Files.Get "alerts.yaml" | nindent 2 }}
 {{- end }}

@@ -31,3 +31,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: toposched-scheduler}
 subjects:
   - {kind: ServiceAccount, name: toposched, namespace: {{ .Release.Namespace | quote }}}
+{{- if dig "autoscaler" "enabled" false .Values.AsMap }}
+---
+{{ .Files.Get "placeholders-rbac.yaml" | replace "namespace: toposched" (printf "namespace: %q" .Release.Namespace) }}
+{{- end }}

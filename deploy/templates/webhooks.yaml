@@ -1,32 +1,13 @@
-{{- /* Random values are drawn once, so all that uses them is in this file. An upgrade keeps them. */}}
+{{- /* toposched fills in the authority and the secret paths. `helm upgrade` repeats what the cluster has,
+so that a webhook which is added, or was the first release's, works from its first moment. */}}
 {{- $namespace := .Release.Namespace }}
-{{- $host := include "toposched.host" . }}
-{{- $secrets := (lookup "v1" "Secret" $namespace "toposched").data | default (dict
-  "webhook" (randAlphaNum 32 | lower | b64enc) "volcano" (randAlphaNum 32 | lower | b64enc)) }}
 {{- $authority := "" }}
-apiVersion: v1
-kind: Secret
-metadata:
-  {{- include "toposched.metadata" . | nindent 2 }}
-data: {{ toJson $secrets }}
-{{- if not .Values.certManager.enabled }}
-{{- $tls := (lookup "v1" "Secret" $namespace "toposched-tls").data }}
-{{- if not $tls }}
-{{- $ca := genCA "toposched" 3650 }}
-{{- $leaf := genSignedCert $host nil (list $host) 3650 $ca }}
-{{- $tls = dict "ca.crt" (b64enc $ca.Cert) "tls.crt" (b64enc $leaf.Cert) "tls.key" (b64enc $leaf.Key) }}
+{{- $paths := dict }}
+{{- range (lookup "admissionregistration.k8s.io/v1" "MutatingWebhookConfiguration" "" "toposched").webhooks }}
+{{- $authority = $authority | default .clientConfig.caBundle }}
+{{- $_ := set $paths .name (dig "service" "path" "" .clientConfig) }}
 {{- end }}
-{{- $authority = get $tls "ca.crt" }}
----
-apiVersion: v1
-kind: Secret
-metadata:
-  name: toposched-tls
-  namespace: {{ $namespace }}
-type: kubernetes.io/tls
-data: {{ toJson $tls }}
-{{- end }}
-
+{{- $authority = $authority | default (dig "data" "ca.crt" "" (lookup "v1" "Secret" $namespace (include "toposched.tlsSecret" .))) }}
 {{- $hooks := list }}
 {{- $wantsCards := include "toposched.wantsCards" . }}
 {{- if .Values.admission.enabled }}
@@ -40,7 +21,7 @@ data: {{ toJson $tls }}
 {{- end }}
 {{- end }}
 {{- $service := dict "name" "toposched" "namespace" $namespace "port" .Values.ports.webhook }}
-{{- $client := ternary (dict) (dict "caBundle" $authority) .Values.certManager.enabled }}
+{{- $client := ternary (dict) (dict "caBundle" $authority) (or .Values.certManager.enabled (empty $authority)) }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -74,31 +55,37 @@ webhooks:
     sideEffects: None
     timeoutSeconds: 10
   {{- end }}
+{{- $shipped := list }}
 {{- with (.Values.dra | default dict).drivers }}
-  {{- $manifest := $.Files.Get "dra/webhook.yaml" | replace "[\"gpu.nvidia.com\"]" (toJson .) | fromYaml }}
-  {{- $path := printf "/admit/claim/%s" (b64dec $secrets.webhook) }}
-  - {{ set (first $manifest.webhooks) "clientConfig" (merge (dict "service" (merge (dict "path" $path) $service)) $client) | toJson }}
+{{- $shipped = ($.Files.Get "dra/webhook.yaml" | replace "[\"gpu.nvidia.com\"]" (toJson .) | fromYaml).webhooks }}
 {{- end }}
 {{- if .Values.volcano.enabled }}
-  {{- $manifest := .Files.Get "volcano/webhook.yaml" | splitList "\n---\n" | last
-    | replace "volcano-system:volcano-scheduler" (printf "%s:%s" .Values.volcano.namespace .Values.volcano.serviceAccount)
-    | replace "values: [toposched]" (printf "values: [%q]" $namespace) | fromYaml }}
-  {{- $path := printf "/admit/binding/%s" (b64dec $secrets.webhook) }}
-  - {{ set (first $manifest.webhooks) "clientConfig" (merge (dict "service" (merge (dict "path" $path) $service)) $client) | toJson }}
+{{- $manifest := .Files.Get "volcano/webhook.yaml" | splitList "\n---\n" | last
+  | replace "volcano-system:volcano-scheduler" (printf "%s:%s" .Values.volcano.namespace .Values.volcano.serviceAccount)
+  | replace "values: [toposched]" (printf "values: [%q]" $namespace) | fromYaml }}
+{{- $shipped = concat $shipped $manifest.webhooks }}
+{{- end }}
+  {{- range $shipped }}
+  {{- $path := ternary (get $paths .name) .clientConfig.service.path (contains "SECRET" .clientConfig.service.path) }}
+  {{- $own := ternary (dict) (dict "path" $path) (empty $path) }}
+  - {{ set . "clientConfig" (merge (dict "service" (merge $own $service)) $client) | toJson }}
+  {{- end }}
+{{- if .Values.volcano.enabled }}
 ---
+# toposched adds the secret to this, and stores it in the Secret of the same name.
 apiVersion: v1
-kind: Secret
+kind: ConfigMap
 metadata:
   name: toposched-volcano
   namespace: {{ $namespace }}
 data:
-  {{- $prefix := printf "%s:%d/volcano/%s" $host (int .Values.ports.volcano) (b64dec $secrets.volcano) }}
+  {{- $address := printf "%s:%d" (include "toposched.host" .) (int .Values.ports.volcano) }}
   {{- $file := ternary "volcano/preemption.conf" "volcano/scheduler.conf" (eq (toString .Values.volcano.preemption) "true") }}
-  {{- $config := .Files.Get $file | replace "toposched.toposched.svc:9482/volcano" $prefix }}
-  {{- range .Values.scheduler.extraResources }}
-  {{- $config = printf "%s            - %q\n" $config .name }}
-  {{- end }}
-  volcano-scheduler.conf: {{ b64enc $config }}
+  template: |
+    {{- .Files.Get $file | replace "toposched.toposched.svc:9482" $address | trim | nindent 4 }}
+                {{- range .Values.scheduler.extraResources }}
+                - {{ quote .name }}
+                {{- end }}
 ---
 {{ .Files.Get "volcano/flowschema.yaml"
   | replace "{name: volcano-scheduler, namespace: volcano-system}" (printf "{name: %q, namespace: %q}" .Values.volcano.serviceAccount .Values.volcano.namespace)

@@ -34,7 +34,27 @@ webhooks:
     namespaceSelector:
       matchExpressions:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [toposched]}
-    # A Binding that we have not seen would start a pod with no cards.
-    failurePolicy: Fail
+    # With Fail, the API server would quote the secret URL in tenants' Events. The next webhook fails in its place.
+    failurePolicy: Ignore
     sideEffects: NoneOnDryRun
     timeoutSeconds: 30
+  # Never remove this one: a Binding that toposched has not completed would start a pod with no cards.
+  - name: binding-fallback.toposched.io
+    admissionReviewVersions: [v1]
+    # Add the caBundle here too.
+    clientConfig:
+      service: {name: toposched, namespace: toposched, port: 9443, path: /admit/fallback}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/binding]}
+    matchConditions:
+      - name: sent-by-volcano
+        expression: request.userInfo.username == "system:serviceaccount:volcano-system:volcano-scheduler"
+      # Volcano sends no version, and toposched adds one together with the cards.
+      - name: not-completed
+        expression: "!has(object.metadata.resourceVersion)"
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [toposched]}
+    failurePolicy: Fail
+    sideEffects: None
+    timeoutSeconds: 10

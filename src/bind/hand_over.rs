@@ -36,6 +36,8 @@ pub enum BindError {
         "the node's cards are a DRA driver's, and the scheduler has made no claim for the pod; see its feature gate DRAExtendedResource"
     )]
     NoClaim,
+    #[error("the API server's call to toposched's webhook failed; the scheduler will try again")]
+    Unreviewed,
     #[error("no such pod")]
     NoSuchPod,
     #[error("the pod's request changed while it waited; the scheduler will try again")]

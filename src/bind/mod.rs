@@ -16,6 +16,7 @@ use tokio_util::task::TaskTracker;
 
 pub use claims::ClaimReview;
 pub use fence::fence;
+pub use hand_over::BindError;
 pub use webhook::Proposal;
 
 use crate::device::hami::NodeLock;
@@ -24,7 +25,6 @@ use crate::k8s::{Api, Recorder};
 use crate::ledger::{AssumedPod, HandOver};
 use crate::model::{NodeName, PodRef, Uid};
 use crate::sync::Store;
-use hand_over::BindError;
 use queue::BindQueue;
 
 /// Binds in progress at once, over all nodes.
@@ -110,6 +110,11 @@ impl Binder {
         if has_changed {
             self.engine.set_stuck_lock(node, None);
         }
+    }
+
+    /// Whether we have sent or admitted a Binding of the pod to this node, and not yet seen it land.
+    pub fn has_sent(&self, uid: &str, node: &str) -> bool {
+        self.in_flight.get(uid).is_some_and(|it| it.assumed.node == node)
     }
 
     pub fn see_bound(self: &Arc<Self>, pod: &PodRef, node: &NodeName) {

@@ -69,6 +69,21 @@ impl Binder {
         Ok(Some(prepared.binding))
     }
 
+    /// Lets a Binding through as it is if its pod needs nothing written on it.
+    pub async fn pass_unreviewed(&self, binding: Binding, dry_run: bool) -> Result<(), BindError> {
+        let pod = self.identify(binding.pod).await?;
+        let request = self.store.request(&*self.unbound(&pod, Source::Watch).await?)?;
+        let view = self.engine.view();
+        let mut claims = view.ledger.own_claims(&pod.uid).map(|it| &it.node).peekable();
+        let is_extended = request.cards.iter().any(|it| !it.kind.plugin.is_dra);
+        let has_claims = (claims.peek().is_some() || !is_extended)
+            && self.is_served_by_claims(&binding.node)
+            && claims.all(|node| *node == binding.node);
+        (dry_run || request.cards.is_empty() || has_claims)
+            .then_some(())
+            .ok_or(BindError::Unreviewed)
+    }
+
     /// Fills in the UID of a Binding that names its pod only by name.
     async fn identify(&self, pod: PodRef) -> Result<PodRef, BindError> {
         if !pod.uid.is_empty() || !objects::is_name(&pod.namespace) || !objects::is_name(&pod.name)

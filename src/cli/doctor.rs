@@ -7,10 +7,10 @@ use serde::Serialize;
 use super::flags::AnyNamespace;
 use super::output::{Output, paragraphs};
 use super::source::Source;
-use crate::doctor::{self, Finding, Severity};
+use crate::doctor::{self, Finding, Migration, Severity};
 use crate::sim::Sandbox;
 use crate::snapshot::{DAEMON_SETS, NPU_POLICIES, WEBHOOKS};
-use crate::text::counted;
+use crate::text::{counted, line};
 
 /// Of one check, in text.
 const MAX_SHOWN: usize = 5;
@@ -32,22 +32,28 @@ struct Report {
     findings: Vec<Finding>,
     /// The kinds whose checks were left out.
     unread: Vec<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    migration: Option<Migration>,
 }
 
 pub async fn run(Args { output, source, .. }: Args) -> anyhow::Result<ExitCode> {
     let snapshot = source.read().await?.snapshot;
-    let findings = doctor::examine(&snapshot, &*Sandbox::still(snapshot.clone()).await?);
+    let (findings, migration) =
+        doctor::examine(&snapshot, &*Sandbox::still(snapshot.clone()).await?);
     let errors = findings.iter().filter(|finding| finding.severity == Severity::Error).count();
     let unread = [DAEMON_SETS, WEBHOOKS, NPU_POLICIES]
         .into_iter()
         .filter(|kind| snapshot.unread.contains(kind));
     let unread = unread.filter_map(|kind| kind.split('.').next()).collect();
-    let report = Report { errors, warnings: findings.len() - errors, findings, unread };
+    let report = Report { errors, warnings: findings.len() - errors, findings, unread, migration };
     output.print(&report, || describe(&report, snapshot.nodes.len()))?;
     Ok(if errors > 0 { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-fn describe(Report { errors, warnings, findings, unread }: &Report, nodes: usize) -> String {
+fn describe(
+    Report { errors, warnings, findings, unread, migration }: &Report,
+    nodes: usize,
+) -> String {
     let alike = findings.chunk_by(|a, b| (a.severity, a.check) == (b.severity, b.check)).flat_map(
         |alike| {
             let shown = alike.iter().take(MAX_SHOWN).map(
@@ -69,5 +75,10 @@ fn describe(Report { errors, warnings, findings, unread }: &Report, nodes: usize
     if !unread.is_empty() {
         total += &format!(" Not read, and so not checked: {}.", unread.join(", "));
     }
-    paragraphs(alike.chain([Some(total)]))
+    let migration = migration.as_ref().map(|Migration { step, state, next }| {
+        line(&format!("Moving from HAMi, {step} of 3 steps done: {state}."))
+            + "\n  next: "
+            + &line(next)
+    });
+    paragraphs(alike.chain([migration, Some(total)]))
 }

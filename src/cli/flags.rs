@@ -25,6 +25,11 @@ pub fn name(text: &str) -> Result<String, &'static str> {
     objects::is_name(text).then(|| text.to_owned()).ok_or("not a Kubernetes name")
 }
 
+pub fn full_name(text: &str) -> Result<(String, String), &'static str> {
+    let (namespace, own) = text.split_once('/').ok_or("expected NAMESPACE/NAME")?;
+    Ok((name(namespace)?, name(own)?))
+}
+
 /// kubectl passes it to any plugin.
 #[derive(clap::Args)]
 pub struct AnyNamespace {

@@ -4,6 +4,7 @@ mod capacity;
 mod claims;
 mod make_room;
 pub mod node_notes;
+mod placeholders;
 mod recovery;
 mod requeue;
 mod warnings;
@@ -54,6 +55,9 @@ pub fn start(app: &App, tasks: &mut Tasks) {
     run(app, tasks, capacity::Capacity::new(app));
     run(app, tasks, node_notes::NodeNotes::new(app));
     run(app, tasks, warnings::Warnings::new(app));
+    if app.options.placeholders {
+        run(app, tasks, placeholders::Placeholders::new(app));
+    }
     run(app, tasks, UnconfirmedBindings(app.binder.clone()));
     run(app, tasks, StaleLocks(app.binder.clone()));
 }

@@ -43,6 +43,10 @@ pub const HAMI_SCHEDULER: &str = "hami-scheduler";
 pub const VOLCANO_SCHEDULER: &str = "volcano";
 /// Thousandths of a card, for a scheduler that would otherwise count a card's slots.
 pub const MILLICARDS: &str = "toposched.io/millicards";
+/// The same for the pods that stand in for waiting ones, so that an autoscaler counts neither twice.
+pub const PLACEHOLDER_MILLICARDS: &str = "toposched.io/placeholder-millicards";
+/// Tells a webhook's match conditions, which see a Binding and not its pod, that the pod needs us.
+pub const WANTS_CARDS: &str = "toposched.io/wants-cards";
 
 #[derive(Default)]
 pub struct NodeReading {
@@ -209,6 +213,7 @@ impl Codecs {
             admission: Admission::Served,
             card_type: None,
             priority: pod.spec.priority,
+            scopes: workload::scopes::of_pod(pod),
             lifecycle: Lifecycle {
                 leaving: pod.is_leaving(),
                 ends_by: pod.metadata.deletion_timestamp.as_ref().map(|time| time.0),
@@ -271,8 +276,9 @@ impl Codecs {
         self.0.iter().flat_map(|codec| codec.slice_resources())
     }
 
-    /// What a ResourceQuota's `spec.hard` allows of each kind of card that it names.
-    pub fn quotas(&self, hard: &Resources) -> Vec<Allowance> {
+    /// What a ResourceQuota's `spec` allows of each kind of card that it names.
+    pub fn quotas(&self, spec: &serde_json::Value) -> Vec<Allowance> {
+        let hard: Resources = serde::Deserialize::deserialize(&spec["hard"]).unwrap_or_default();
         let limit = |resource: &str| {
             hard.get(&format!("limits.{resource}")).map(|amount| amount.lenient(0))
         };
@@ -289,6 +295,7 @@ impl Codecs {
             memory.or(cores).map(|_| Allowance {
                 kind,
                 amounts: [memory, cores].map(|limit| limit.unwrap_or(u64::MAX)),
+                scopes: workload::scopes::of_quota(spec).into(),
             })
         };
         self.slice_resources().filter_map(read).collect()

@@ -21,7 +21,7 @@ use crate::model::{
 use crate::text::quoted;
 use crate::yaml::{self, AnyCase};
 
-static PLUGIN: LazyLock<Arc<DevicePlugin>> = LazyLock::new(|| {
+pub(super) static PLUGIN: LazyLock<Arc<DevicePlugin>> = LazyLock::new(|| {
     let (id, vendor) = ("volcano-vgpu".into(), hardware::NVIDIA.into());
     let cards = "NVIDIA cards under volcano-vgpu".into();
     Arc::new(DevicePlugin { id, vendor, cards, confines: true, ..DevicePlugin::default() })

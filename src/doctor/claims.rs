@@ -23,9 +23,8 @@ pub fn check(context: &Context) -> Vec<Finding> {
     {
         return findings;
     }
-    let hooks = webhooks::all(context);
-    match hooks.iter().find(|(_, hook)| webhooks::calls(hook, "/admit/claim")) {
-        Some((object, hook)) => findings.extend(webhook(object, hook, drivers)),
+    match webhooks::find(context, "/admit/claim") {
+        Some((object, hook)) => findings.extend(webhook(context, &object, hook, drivers)),
         None => findings.push(Check::ClaimWebhook.error(
             "Cluster",
             "no webhook reviews the allocations of claims, so the scheduler picks their devices",
@@ -35,7 +34,7 @@ pub fn check(context: &Context) -> Vec<Finding> {
     findings
 }
 
-fn webhook(object: &str, hook: &Value, drivers: &[String]) -> Option<Finding> {
+fn webhook(context: &Context, object: &str, hook: &Value, drivers: &[String]) -> Option<Finding> {
     let mut resources = each(&hook["rules"]).flat_map(|rule| each(&rule["resources"]));
     let conditions = each(&hook["matchConditions"]).map(|it| text(&it["expression"]));
     let by_driver = conditions.filter(|rule| rule.contains(".driver"));
@@ -49,7 +48,7 @@ fn webhook(object: &str, hook: &Value, drivers: &[String]) -> Option<Finding> {
             "it is not called for allocations".into(),
             "give it a rule for UPDATE on resourceclaims/status",
         )
-    } else if hook["failurePolicy"] == "Ignore" {
+    } else if webhooks::fails_open(context, hook) {
         (
             "a claim that toposched has not seen may get a card that is held for another".into(),
             "set failurePolicy: Fail",

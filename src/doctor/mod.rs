@@ -8,6 +8,7 @@ mod faults;
 mod installation;
 mod job_labels;
 mod kube_scheduler;
+mod migration;
 mod nodes;
 mod operator;
 mod plugin_config;
@@ -18,6 +19,8 @@ mod webhooks;
 
 use serde::Serialize;
 use serde_json::Value;
+
+pub use migration::Migration;
 
 use crate::app::App;
 use crate::k8s::objects::Node;
@@ -97,6 +100,8 @@ pub enum Check {
     ClaimWebhook,
     ClaimNotAccepted,
     HamiWebhook,
+    NoPodWebhook,
+    FailingCalls,
 }
 
 /// The cluster as it was copied, and as the engine reads it.
@@ -106,8 +111,8 @@ struct Context<'a> {
     installed: Vec<Installed>,
 }
 
-/// Errors first.
-pub fn examine(snapshot: &Snapshot, app: &App) -> Vec<Finding> {
+/// The findings, errors first, and how far a move from HAMi has come.
+pub fn examine(snapshot: &Snapshot, app: &App) -> (Vec<Finding>, Option<Migration>) {
     let context = Context { snapshot, app, installed: snapshot.installed() };
     let checks = [
         operator::check,
@@ -127,7 +132,7 @@ pub fn examine(snapshot: &Snapshot, app: &App) -> Vec<Finding> {
     findings
         .sort_by(|a, b| (a.severity, a.check, &a.object).cmp(&(b.severity, b.check, &b.object)));
     findings.dedup_by(|a, b| (a.check, &a.object, &a.message) == (b.check, &b.object, &b.message));
-    findings
+    (findings, migration::progress(&context))
 }
 
 impl Check {

@@ -131,6 +131,7 @@ fn closed(object: &str, info: &NodeInfo) -> Option<Finding> {
         ),
         Some(
             ClosedReason::NotManaged
+            | ClosedReason::OtherAllocator
             | ClosedReason::NotReady
             | ClosedReason::StuckLock
             | ClosedReason::AllocatableMismatch,

@@ -1,9 +1,10 @@
-//! The webhook through which Volcano's pods get their cards, and what is left of HAMi's.
+//! The webhooks through which pods reach us and Volcano's get their cards, and what is left of HAMi's.
 
 use serde_json::Value;
 
-use super::{Check, Context, Finding, each, text, volcano};
+use super::{Check, Context, Finding, each, migration, text, volcano};
 use crate::k8s::objects::Object;
+use crate::options::USUAL_NAME;
 use crate::snapshot::{Program, WEBHOOKS};
 
 /// Each with the configuration that has it.
@@ -19,13 +20,12 @@ pub fn all<'a>(context: &Context<'a>) -> Vec<(String, &'a Value)> {
 
 pub fn check(context: &Context) -> Vec<Finding> {
     let hooks = all(context);
-    let at = |route| hooks.iter().find(move |(_, hook)| calls(hook, route));
     let mut findings = Vec::new();
     if let Some(bridge) =
         volcano::bridges(context).next().filter(|_| !context.snapshot.unread.contains(WEBHOOKS))
     {
-        findings.extend(match at("/admit/binding") {
-            Some((object, hook)) => binding(context, object, hook),
+        findings.extend(match find(context, "/admit/binding") {
+            Some((object, hook)) => binding(context, &object, hook),
             None => {
                 let message =
                     "no webhook reviews Volcano's Bindings, so its pods are bound with no cards";
@@ -37,26 +37,103 @@ pub fn check(context: &Context) -> Vec<Finding> {
             }
         });
     }
-    let is_needless =
-        at("/admit/pod").is_some() || context.running(Program::HamiScheduler).next().is_none();
-    for (object, _) in
-        hooks.iter().filter(|(_, hook)| text(&hook["name"]).ends_with("hami.io") && is_needless)
-    {
-        let message = "HAMi's webhook still sends pods with cards to hami-scheduler";
-        findings.push(Check::HamiWebhook.warning(
-            object,
-            message,
-            "delete it, and let toposched's admission take over",
-        ));
-    }
+    let hamis = hooks.iter().filter(|(_, hook)| text(&hook["name"]).ends_with("hami.io"));
+    findings.extend(hamis.filter_map(|(object, hook)| hami(context, object, hook)));
+    findings.extend(pod_webhook(context).into_iter().chain(failing_calls(context)));
     findings
 }
 
-pub fn calls(hook: &Value, route: &str) -> bool {
+/// The chart leaves a path that holds a secret for toposched to fill in, so a name counts too.
+pub fn find<'a>(context: &Context<'a>, route: &str) -> Option<(String, &'a Value)> {
+    let name = format!("{}.toposched.io", route.trim_start_matches("/admit/"));
+    all(context).into_iter().find(|(_, hook)| calls(hook, route) || hook["name"] == *name)
+}
+
+fn calls(hook: &Value, route: &str) -> bool {
     let client = &hook["clientConfig"];
     [&client["url"], &client["service"]["path"]]
         .iter()
         .any(|address| text(address).ends_with(route))
+}
+
+/// Whether the API server lets a request through when it cannot call this webhook.
+pub fn fails_open(context: &Context, hook: &Value) -> bool {
+    let is_fallback = |other: &Value| {
+        calls(other, "/admit/fallback")
+            && other["rules"] == hook["rules"]
+            && other["failurePolicy"] != "Ignore"
+    };
+    let mut later = all(context).into_iter().skip_while(|(_, other)| *other != hook);
+    hook["failurePolicy"] == "Ignore" && !later.any(|(_, other)| is_fallback(other))
+}
+
+pub fn is_served_by_chart(hook: &Value) -> bool {
+    hook["clientConfig"]["service"]["name"] == USUAL_NAME && hook["failurePolicy"] != "Ignore"
+}
+
+fn hami(context: &Context, object: &str, hook: &Value) -> Option<Finding> {
+    let Some(hami) = context.running(Program::HamiScheduler).next() else {
+        let fix = "delete it, or set its failurePolicy to Ignore if you may go back to HAMi";
+        if hook["failurePolicy"] != "Ignore" {
+            let message = "nothing answers HAMi's webhook, so the API server refuses the pods that it matches";
+            return Some(
+                Check::HamiWebhook.warning(object, message, fix).grave_if(hook["rules"].is_array()),
+            );
+        }
+        // It is what the way back needs.
+        let is_kept = context.snapshot.stopped().any(|it| it.program == Program::HamiScheduler);
+        let message = "HAMi's webhook is still registered, and no hami-scheduler answers it";
+        return (!is_kept).then(|| Check::HamiWebhook.warning(object, message, "delete it"));
+    };
+    let (message, fix) = match migration::stands_by(context, hami) {
+        true if hook["failurePolicy"] == "Ignore" || context.own().next().is_none() => return None,
+        true => (
+            "HAMi's webhook will refuse every pod once hami-scheduler is stopped",
+            "set its failurePolicy to Ignore first",
+        ),
+        false => (
+            "HAMi's webhook still sends pods with cards to hami-scheduler",
+            "follow docs/migrate.md",
+        ),
+    };
+    let matters = migration::stands_by(context, hami) || find(context, "/admit/pod").is_some();
+    matters.then(|| Check::HamiWebhook.warning(object, message, fix))
+}
+
+/// Workloads that were written for HAMi name no scheduler.
+fn pod_webhook(context: &Context) -> Option<Finding> {
+    let hami = context.snapshot.stopped().find(|it| it.program == Program::HamiScheduler)?;
+    let is_missing =
+        find(context, "/admit/pod").is_none() && !context.snapshot.unread.contains(WEBHOOKS);
+    (is_missing && context.own().next().is_some()).then(|| {
+        Check::NoPodWebhook.error(
+            &hami.title(),
+            "hami-scheduler is stopped and toposched's admission is off, so new pods go to the default scheduler and get no cards",
+            "upgrade the chart with --reuse-values --set admission.enabled=true",
+        )
+    })
+}
+
+/// Secrets and certificates cannot be compared from here, but schedulers say when a call fails.
+fn failing_calls(context: &Context) -> Option<Finding> {
+    context.own().find(|own| own.pod.is_up())?;
+    let is_about_us = |said: &str| {
+        let is_webhook = said.contains("failed calling webhook") && said.contains("toposched.io");
+        let is_volcano = said.contains("/volcano") && said.contains("code 403");
+        is_webhook
+            || is_volcano
+            || said.contains("toposched does not accept")
+            || said.contains("call to toposched's webhook failed")
+    };
+    let pods = context.snapshot.pods.iter().filter(|pod| pod.node().is_none());
+    let mut failed =
+        pods.filter_map(|pod| Some((pod, &pod.failed_condition("PodScheduled")?.message)));
+    let (pod, said) = failed.find(|(_, said)| is_about_us(said))?;
+    Some(Check::FailingCalls.error(
+        &format!("Pod {}", pod.full_name()),
+        &format!("a call to toposched failed while its scheduler was placing it: {said}"),
+        "see that the network policy lets the caller in, and that Volcano's urlPrefix is the one in the Secret toposched-volcano; toposched's log says if it cannot update that or its webhooks",
+    ))
 }
 
 fn binding(context: &Context, object: &str, hook: &Value) -> Vec<Finding> {
@@ -70,7 +147,7 @@ fn binding(context: &Context, object: &str, hook: &Value) -> Vec<Finding> {
     {
         add(true, "it is not called for Bindings", "give it a rule for CREATE on pods/binding");
     }
-    if hook["failurePolicy"] == "Ignore" {
+    if fails_open(context, hook) {
         add(
             true,
             "while toposched is down, Volcano's pods are bound with no cards",

@@ -2,44 +2,80 @@
 
 use super::ClusterState;
 use crate::ledger::NodeInfo;
-use crate::model::{CardRequest, ContainerRequest, Memory, Reason, Request, Share, Usage, WHOLE};
+use crate::model::{
+    Allowance, CardRequest, ContainerRequest, Memory, Reason, Request, Share, Usage, WHOLE,
+};
 use crate::placement::{self, CycleState, NodeInfoRef};
 
+const WAITS: &str = "so it will stay Pending until one joins the cluster";
+
 impl ClusterState {
-    /// Fails only for a pod that no node could take even if it were empty and healthy. A type of
-    /// card that the cluster does not have yet is no reason: its nodes may be about to join.
-    pub fn could_ever_run(&self, namespace: &str, request: &Request) -> Result<(), String> {
-        let cycle = |multi_pod| {
-            let cycle = CycleState::new(request, &self.policies, multi_pod)
-                .map_err(|it| it.reason.to_string())?;
-            Ok::<_, String>(CycleState {
-                allowances: self.ledger.quotas(namespace).to_vec(),
-                ..cycle
-            })
-        };
-        let (alone, in_job) = (cycle(false)?, cycle(true)?);
-        let nodes =
-            self.ledger.nodes().filter(|info| request.cards.iter().any(|it| info.serves(it)));
-        let obstacles = nodes.map(|info| {
-            Some((info, lasting_obstacle(info, &in_job).and(lasting_obstacle(info, &alone))?))
-        });
-        // The largest machine's reason is the most useful.
-        let obstacles = obstacles.collect::<Option<Vec<_>>>().unwrap_or_default();
-        let Some((info, reason)) =
-            obstacles.into_iter().max_by_key(|(info, _)| info.usage.cards.len())
-        else {
-            return Ok(());
+    /// Fails only for a pod that no node could ever take. If only the present nodes are too small,
+    /// even when empty and healthy, it returns a warning: an autoscaler may add others.
+    pub fn could_ever_run(
+        &self,
+        namespace: &str,
+        request: &Request,
+    ) -> Result<Option<String>, String> {
+        let alone =
+            CycleState::new(request, &self.policies, false).map_err(|it| it.reason.to_string())?;
+        let Some((info, reason)) = self.lasting_obstacle(namespace, request) else {
+            let mut serving = self.serving(request).peekable();
+            let is_unmatched = serving.peek().is_some() && !serving.any(|it| selects(request, it));
+            return Ok(is_unmatched.then(|| {
+                format!(
+                    "no node with such cards matches this pod's node selector or affinity, {WAITS}"
+                )
+            }));
         };
         let fix = match reason {
             Reason::Quota { .. } => "ask for less, or have the quota raised".into(),
             Reason::CardsTooSmall(_) => "ask for less memory on each card".into(),
+            // These may pass, as when a card comes back, so they never deny a pod.
+            Reason::NotSelected | Reason::NoDirectRing | Reason::NumaSplit => {
+                return Ok(Some(format!("no present node can take this pod: {reason}")));
+            }
             _ => {
                 let sizes = placement::allowed_sizes(info.to_ref(), &alone);
                 let sizes: Vec<String> = sizes.iter().map(usize::to_string).collect();
                 format!("ask for one of these numbers of cards: {}", sizes.join(", "))
             }
         };
-        Err(format!("no node can ever take this pod: {reason}; {fix}"))
+        // A share of a card's memory would come to less on smaller cards.
+        let mut containers = request.cards.iter().flat_map(|it| &it.containers);
+        let is_over_quota = matches!(reason, Reason::Quota { left, unit, .. }
+            if left == 0 || unit == Allowance::UNITS[1] || containers.all(|it| matches!(it.memory, Memory::MiB(_))));
+        let selector = &request.membership.constraints.node.selector;
+        match is_over_quota || selector.contains_key("kubernetes.io/hostname") {
+            true => Err(format!("no node can ever take this pod: {reason}; {fix}")),
+            false => {
+                Ok(Some(format!("no present node can take this pod, {WAITS}: {reason}; {fix}")))
+            }
+        }
+    }
+
+    /// If the pod selects some nodes and would fit none even if it were empty, the largest one's reason.
+    pub(super) fn lasting_obstacle<'a>(
+        &'a self,
+        namespace: &str,
+        request: &'a Request,
+    ) -> Option<(&'a NodeInfo, Reason)> {
+        let cycle = |multi_pod| {
+            let quotas =
+                self.ledger.quotas(namespace).iter().filter(|it| it.covers(&request.scopes));
+            let cycle = CycleState::new(request, &self.policies, multi_pod).ok()?;
+            Some(CycleState { allowances: quotas.cloned().collect(), ..cycle })
+        };
+        let (alone, in_job) = (cycle(false)?, cycle(true)?);
+        let obstacles = self.serving(request).filter(|info| selects(request, info)).map(|info| {
+            Some((info, obstacle_when_empty(info, &in_job).and(obstacle_when_empty(info, &alone))?))
+        });
+        let obstacles = obstacles.collect::<Option<Vec<_>>>()?;
+        obstacles.into_iter().max_by_key(|(info, _)| info.usage.cards.len())
+    }
+
+    fn serving<'a>(&'a self, request: &'a Request) -> impl Iterator<Item = &'a NodeInfo> {
+        self.ledger.nodes().filter(|info| request.cards.iter().any(|it| info.serves(it)))
     }
 
     /// By the position of each container, the thousandths of a card that it takes. A slice counts by
@@ -49,8 +85,7 @@ impl ClusterState {
             let nodes = self.ledger.nodes().filter(|info| info.serves(cards));
             nodes.flat_map(|info| &info.usage.cards).map(|load| load.capacity.memory).max()
         };
-        let mut sliced =
-            request.cards.iter().filter(|it| it.pool.is_none() && !it.kind.plugin.is_dra);
+        let mut sliced = request.cards.iter().filter(|it| it.needs_hand_over());
         let Some((cards, memory)) =
             sliced.find_map(|it| Some((it, largest(it).filter(|&memory| memory > 0)?)))
         else {
@@ -81,12 +116,18 @@ impl ClusterState {
     }
 }
 
+/// By its labels alone, since taints come and go.
+fn selects(request: &Request, info: &NodeInfo) -> bool {
+    let constraints = &request.membership.constraints.node;
+    info.node.as_ref().is_some_and(|it| constraints.hurdle(&info.name, &it.labels, &[]).is_none())
+}
+
 fn confines(cards: &CardRequest) -> bool {
     cards.kind.plugin.confines && cards.pool.is_none()
 }
 
 /// What a claim needs is only our reading of it, which is no ground for a denial.
-fn lasting_obstacle(info: &NodeInfo, cycle: &CycleState) -> Option<Reason> {
+fn obstacle_when_empty(info: &NodeInfo, cycle: &CycleState) -> Option<Reason> {
     (!info.is_dra()).then_some(())?;
     let (usage, size) = (Usage::tally(info.inventory(), []), info.inventory()?.size);
     let empty = NodeInfoRef { usage: &usage, closed: None, faults: &[], ..info.to_ref() };
@@ -95,6 +136,9 @@ fn lasting_obstacle(info: &NodeInfo, cycle: &CycleState) -> Option<Reason> {
         reason @ (Reason::TooFewCards { .. }
         | Reason::SizeNotAllowed(_)
         | Reason::CardsTooSmall(_)
+        | Reason::NotSelected
+        | Reason::NoDirectRing
+        | Reason::NumaSplit
         | Reason::Quota { .. }) => Some(reason),
         _ => None,
     }

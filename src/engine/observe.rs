@@ -147,6 +147,10 @@ impl Engine {
         is_new
     }
 
+    pub fn note_foreign_binding(&self, uid: &Uid) {
+        self.lock().ledger.note_foreign_binding(uid);
+    }
+
     /// Notes an eviction ahead of the watch, so that the pod is not evicted a second time.
     pub fn mark_leaving(&self, uid: &Uid) {
         self.lock().ledger.mark_leaving(uid);

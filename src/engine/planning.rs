@@ -263,7 +263,8 @@ impl ClusterState {
 
     /// Refuses a gang whose minimum is over its quota even on the smallest cards, without planning.
     fn check_least_quota(&self, pod: &Scheduled) -> Result<(), Refusal> {
-        let (gang, allowances) = (&pod.member.gang, self.gang_allowances(pod));
+        let (gang, mut allowances) = (&pod.member.gang, self.gang_allowances(pod));
+        allowances.retain(|it| gang.shapes.iter().all(|shape| it.covers(&shape.scopes)));
         if allowances.is_empty() {
             return Ok(());
         }
@@ -309,19 +310,12 @@ fn check_quota(
     gang: &Gang,
     planned: &[PlannedPod],
 ) -> Result<(), Refusal> {
-    allowances.iter().try_for_each(|Allowance { kind, .. }| {
-        let of_kind = planned
-            .iter()
-            .filter(|pod| gang.shapes[pod.shape].cards[pod.alternative].kind == *kind);
-        let grants: Vec<_> = of_kind
-            .flat_map(|pod| grants_of(&gang.shapes[pod.shape], pod.alternative, &pod.assignment))
-            .collect();
-        if grants.is_empty() {
-            Ok(())
-        } else {
-            Allowance::check(allowances, kind, amounts_of(&grants))
-        }
-    })
+    let charge = |pod: &PlannedPod| {
+        let request = &gang.shapes[pod.shape];
+        let amounts = amounts_of(&grants_of(request, pod.alternative, &pod.assignment));
+        (&request.scopes, &request.cards[pod.alternative].kind, amounts)
+    };
+    Allowance::check_all(allowances, planned.iter().map(charge))
 }
 
 /// The named cards that these members have on the node. Units of a pool are never shared anyway.

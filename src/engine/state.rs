@@ -61,7 +61,9 @@ impl ClusterState {
         let nominations = self.ledger.nominations_for(&pod.uid, request);
         let own = rank.into_iter().chain([(&pod.uid).into()]);
         let own = own.chain(nominations.map(|(_, hold)| hold.owner.clone()));
-        Ok(CycleState { allowances: self.ledger.allowances(&pod.namespace, own), ..cycle })
+        let mut allowances = self.ledger.allowances(&pod.namespace, own);
+        allowances.retain(|it| it.covers(&request.scopes));
+        Ok(CycleState { allowances, ..cycle })
     }
 
     /// The pod with its rank, but with no regard to its gang's plan or to quotas.

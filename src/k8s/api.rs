@@ -12,6 +12,7 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::jiff::Timestamp;
 use kube::core::DynamicObject;
 use kube::runtime::watcher::Event;
+use serde_json::Value;
 
 use crate::k8s::objects::{ConfigMap, Node, Object, Pod, Strings};
 use crate::model::{ClaimRef, PodRef, Uid};
@@ -146,6 +147,24 @@ pub trait Api: Send + Sync {
 
     /// Through the Eviction API. A pod that is gone already counts as evicted.
     async fn evict(&self, pod: &PodRef, how: Eviction) -> Result<(), ApiError>;
+
+    /// The pods of the namespace that have this label.
+    async fn pods_labelled(&self, _namespace: &str, _label: &str) -> Result<Vec<Pod>, ApiError> {
+        Ok(Vec::new())
+    }
+
+    /// Creates the pod unless it exists, and says in its status that it fits no node.
+    async fn create_unschedulable_pod(
+        &self,
+        _namespace: &str,
+        _pod: Value,
+    ) -> Result<(), ApiError> {
+        Ok(())
+    }
+
+    async fn delete_own_pod(&self, _pod: &PodRef) -> Result<(), ApiError> {
+        Ok(())
+    }
 
     async fn budgets(&self, _namespace: &str) -> Result<Vec<Budget>, ApiError> {
         Ok(Vec::new())

@@ -36,7 +36,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Client {
-    pub(super) kube: kube::Client,
+    pub(crate) kube: kube::Client,
     /// The lease's namespace, and the holder that we must still be.
     pub(super) tenure: Option<(String, String)>,
 }
@@ -260,6 +260,25 @@ impl Api for Client {
         call(unless_missing(pods.evict(&pod.name, &params))).await.map(drop)
     }
 
+    async fn pods_labelled(&self, namespace: &str, label: &str) -> Result<Vec<Pod>, ApiError> {
+        Ok(call(self.pods(namespace).list(&ListParams::default().labels(label))).await?.items)
+    }
+
+    async fn create_unschedulable_pod(&self, namespace: &str, pod: Value) -> Result<(), ApiError> {
+        let (pods, params) = (self.pods(namespace), patch_params());
+        let name = pod["metadata"]["name"].as_str().unwrap_or_default();
+        call(pods.patch(name, &params, &Patch::Apply(&pod))).await?;
+        let condition =
+            json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"});
+        let status = Patch::Merge(json!({"status": {"conditions": [condition]}}));
+        call(pods.patch_status(name, &params, &status)).await.map(drop)
+    }
+
+    async fn delete_own_pod(&self, pod: &PodRef) -> Result<(), ApiError> {
+        let pods = self.pods(&pod.namespace);
+        call(unless_missing(pods.delete(&pod.name, &DeleteParams::default()))).await.map(drop)
+    }
+
     async fn budgets(&self, namespace: &str) -> Result<Vec<Budget>, ApiError> {
         let budgets: Vec<PodDisruptionBudget> = self
             .list(&format!("/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets"))
@@ -389,7 +408,7 @@ async fn unless_missing<T>(
     }
 }
 
-pub(super) async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
     match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
         Ok(Ok(answer)) => Ok(answer),
         Ok(Err(kube::Error::Api(status))) => Err(match status.code {

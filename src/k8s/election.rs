@@ -1,7 +1,8 @@
 //! Which replica grants cards: the holder of one Lease.
 //!
-//! Safety rests on no clock. A hand-over reads the Lease after it has locked its node, so either it
-//! learns that it has been deposed, or its successor finds the lock and fences its pod.
+//! Safety does not depend on timing. A hand-over reads the Lease after it has locked its node, so
+//! either it learns that it has been deposed, or its successor finds the lock and fences its pod.
+//! So a standby may take over early, and a leader need not step down while the API server is away.
 
 use std::time::Duration;
 
@@ -20,12 +21,15 @@ const NAME: &str = "toposched";
 const ADDRESS: &str = "toposched.io/peer-address";
 const TOKEN: &str = "toposched.io/peer-token";
 
-/// A standby takes over once it has watched the Lease stand still for this long.
+/// A standby takes over from a leader that answers it once the Lease has not changed for this long.
 const DURATION: Duration = Duration::from_secs(15);
-/// A leader that cannot renew for this long stops by itself.
-const GIVE_UP_AFTER: Duration = Duration::from_secs(10);
-const RENEW_EVERY: Duration = Duration::from_secs(2);
-const POLL_EVERY: Duration = Duration::from_millis(400);
+/// It takes over this soon from a leader that neither renews the Lease nor answers it.
+const DEAD_AFTER: Duration = Duration::from_millis(1500);
+const RENEW_EVERY: Duration = Duration::from_millis(500);
+const POLL_EVERY: Duration = Duration::from_millis(250);
+/// A leader that cannot renew for this long says that it is not ready.
+const CUT_OFF_AFTER: Duration = Duration::from_secs(10);
+const RESIGN_WITHIN: Duration = Duration::from_secs(2);
 
 /// How to reach the leader. Only who may read the Lease knows the token.
 #[derive(Clone, PartialEq, Eq)]
@@ -41,31 +45,61 @@ pub struct Election {
     holder: Option<String>,
 }
 
+/// What a standby has seen of one version of the Lease.
+struct Observation {
+    revision: String,
+    since: Instant,
+    /// The last sign that its holder may be alive.
+    silent_since: Instant,
+}
+
+impl Observation {
+    fn of(lease: &Lease) -> Self {
+        let now = Instant::now();
+        Self { revision: lease.revision().into(), since: now, silent_since: now }
+    }
+}
+
 impl Election {
     pub fn new(client: &Client, namespace: &str) -> Self {
         Self { client: client.clone(), namespace: namespace.into(), holder: None }
     }
 
     /// Returns once we lead, with a client whose hand-overs last only as long as this term.
-    pub async fn campaign(&mut self, own: &Peer, follow: impl Fn(Option<Peer>)) -> Client {
+    /// `follow` is told who leads meanwhile, and `answers` asks that replica whether it is alive.
+    pub async fn campaign(
+        &mut self,
+        own: &Peer,
+        follow: impl Fn(Option<Peer>),
+        answers: impl AsyncFn(&Peer) -> bool,
+    ) -> Client {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| NAME.into());
         let holder = format!("{host}_{:016x}", fastrand::u64(..));
-        let mut standing_still: Option<(String, Instant)> = None;
+        let mut observed: Option<Observation> = None;
         loop {
             let step = async {
+                let asked = Instant::now();
                 let lease = self.read().await?;
                 let incumbent = lease
                     .as_ref()
                     .and_then(holder_of)
                     .filter(|&name| name != holder && Some(name) != self.holder.as_deref());
                 if let Some(lease) = lease.as_ref().filter(|_| incumbent.is_some()) {
-                    let unchanged =
-                        standing_still.take().filter(|(revision, _)| revision == lease.revision());
-                    let (_, since) = standing_still.insert(
-                        unchanged.unwrap_or_else(|| (lease.revision().into(), Instant::now())),
-                    );
-                    if since.elapsed() < DURATION {
-                        follow(peer_of(lease));
+                    let unchanged = observed.take().filter(|it| it.revision == lease.revision());
+                    let seen = observed.insert(unchanged.unwrap_or_else(|| Observation::of(lease)));
+                    follow(peer_of(lease));
+                    // An API server that is slow for us is slow for the leader's renewals too.
+                    let is_excused = asked.elapsed() > RENEW_EVERY
+                        || match peer_of(lease) {
+                            Some(leader) => {
+                                timeout(RENEW_EVERY, answers(&leader)).await == Ok(true)
+                            }
+                            None => true,
+                        };
+                    if is_excused {
+                        seen.silent_since = Instant::now();
+                    }
+                    if seen.since.elapsed() < DURATION && seen.silent_since.elapsed() < DEAD_AFTER {
                         return Ok(false);
                     }
                 }
@@ -78,7 +112,7 @@ impl Election {
                 Err(error) => {
                     tracing::warn!(error = ?error.to_string(), "cannot take part in the election");
                     // The leader may be just as unable to renew.
-                    standing_still = None;
+                    observed = None;
                 }
             }
             sleep(POLL_EVERY).await;
@@ -87,21 +121,19 @@ impl Election {
         Client { tenure: Some((self.namespace.clone(), holder)), ..self.client.clone() }
     }
 
-    /// Returns once the term is over.
-    pub async fn hold(&self) {
-        let renew = async || loop {
-            match self.change_own(|spec| spec.renew_time = Some(MicroTime(Timestamp::now()))).await
-            {
-                Ok(renewed) => break renewed,
-                Err(error) => tracing::warn!(error = ?error.to_string(), "cannot renew the Lease"),
-            }
-            sleep(POLL_EVERY).await;
-        };
+    /// Returns once another replica has the Lease. `set_cut_off` is told after each renewal whether
+    /// the API server has long been out of reach.
+    pub async fn hold(&self, set_cut_off: impl Fn(bool)) {
+        let mut renewed = Instant::now();
         loop {
             sleep(RENEW_EVERY).await;
-            if timeout(GIVE_UP_AFTER - RENEW_EVERY, renew()).await != Ok(true) {
-                return;
+            match self.change_own(|spec| spec.renew_time = Some(MicroTime(Timestamp::now()))).await
+            {
+                Ok(true) => renewed = Instant::now(),
+                Ok(false) => return,
+                Err(error) => tracing::warn!(error = ?error.to_string(), "cannot renew the Lease"),
             }
+            set_cut_off(renewed.elapsed() >= CUT_OFF_AFTER);
         }
     }
 
@@ -110,7 +142,7 @@ impl Election {
         // A renewal that was cut short may land in between.
         for _ in 0..2 {
             if let Ok(Ok(_)) =
-                timeout(RENEW_EVERY, self.change_own(|spec| spec.holder_identity = None)).await
+                timeout(RESIGN_WITHIN, self.change_own(|spec| spec.holder_identity = None)).await
             {
                 return;
             }

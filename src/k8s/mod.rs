@@ -10,8 +10,9 @@ mod recorder;
 mod watches;
 
 pub use api::{Api, ApiError};
-pub use client::Client;
+pub use client::{Client, call};
 pub use election::{Election, Peer};
 pub use informer::{Change, Informer};
 pub use memory::MemoryApi;
 pub use recorder::Recorder;
+pub use watches::watch;

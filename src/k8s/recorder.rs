@@ -1,4 +1,4 @@
-//! The writes that no caller waits for: Events and labels.
+//! The writes that no caller waits for: Events, and patches of pods.
 
 use std::collections::HashMap;
 use std::hash::BuildHasher;
@@ -11,7 +11,6 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::api::{Api, NewEvent, PodPatch, with_retries};
-use super::objects::Strings;
 use crate::journal::Journal;
 use crate::model::PodRef;
 
@@ -34,7 +33,7 @@ pub struct Recorder {
 #[derive(Clone)]
 enum Write {
     Event(Box<NewEvent>),
-    Labels(PodRef, Strings),
+    Patch(PodRef, PodPatch),
 }
 
 impl Recorder {
@@ -71,8 +70,8 @@ impl Recorder {
         self.pod_event(pod, true, reason, message);
     }
 
-    pub fn label_pod(&self, pod: PodRef, labels: Strings) {
-        self.send(Write::Labels(pod, labels));
+    pub fn patch_pod(&self, pod: PodRef, patch: PodPatch) {
+        self.send(Write::Patch(pod, patch));
     }
 
     pub async fn run(self: Arc<Self>) {
@@ -83,14 +82,11 @@ impl Recorder {
                 let _permit = permits.acquire().await;
                 match write.clone() {
                     Write::Event(event) => api.create_event(*event).await,
-                    Write::Labels(pod, labels) => api
-                        .patch_pod(&pod, PodPatch { labels, ..PodPatch::default() })
-                        .await
-                        .map(drop),
+                    Write::Patch(pod, patch) => api.patch_pod(&pod, patch).await.map(drop),
                 }
             };
             if let Err(error) = with_retries(attempt).await {
-                tracing::warn!(error = ?error.to_string(), "cannot write an Event or a label");
+                tracing::warn!(error = ?error.to_string(), "cannot write an Event or patch a pod");
             }
         };
         futures::stream::iter(queue).flatten().for_each_concurrent(None, write).await;

@@ -265,6 +265,7 @@ fn hold_of(allocation: &ClaimAllocation) -> Hold {
         host: Default::default(),
         scalars: Default::default(),
         card_type: None,
+        scopes: Default::default(),
         choice: None,
     }
 }

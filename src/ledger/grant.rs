@@ -230,6 +230,7 @@ impl Ledger {
 }
 
 impl NodeInfo {
+    /// The gang members whose planned places this pod may take.
     pub fn ranks_yielding_to(
         &self,
         cycle: &CycleState,

@@ -1,9 +1,10 @@
 use std::sync::Arc;
 
 use super::hand_over::ReportWait;
+use super::quota::Charge;
 use super::{Awaiting, Nomination, Purpose, Time};
 use crate::model::{
-    Amounts, Assignment, CardType, DevicePlugin, GangRank, Grant, HostShare, Lifecycle, PodRef,
+    Assignment, CardType, DevicePlugin, GangRank, Grant, HostShare, Lifecycle, PodRef, PodScopes,
     Request, Scalars, Uid, amounts_of,
 };
 use crate::placement::{self, CycleState, NodeInfoRef, Placement};
@@ -24,6 +25,7 @@ pub struct Hold {
     pub scalars: Scalars,
     /// The type under whose quota the grants count.
     pub(super) card_type: Option<CardType>,
+    pub(super) scopes: PodScopes,
     /// Kept until the pod is bound. From then on its annotations say what it has.
     pub choice: Option<Arc<Choice>>,
 }
@@ -32,7 +34,7 @@ pub struct Hold {
 pub enum Owner {
     Pod(Uid),
     Rank(GangRank),
-    /// One of the nominations of a pod, a gang or a controller.
+    /// The pod, gang or controller that is nominated, and which of its nominations this is.
     Nominee(Arc<str>, u32),
     /// An allocated ResourceClaim, and the pod that has it to itself: see [`super::claims`].
     Claim(Uid, Option<Uid>),
@@ -48,7 +50,7 @@ impl From<&Uid> for Owner {
 #[derive(Debug)]
 pub struct Choice {
     pub request: Arc<Request>,
-    /// The position in [`Request::cards`] of the alternative that is served.
+    /// Which device plugin's reading of the request this node uses, as a position in [`Request::cards`].
     pub alternative: usize,
     pub assignment: Assignment,
     /// The pod's job has other pods with cards.
@@ -70,19 +72,22 @@ pub struct Choice {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Stage {
     /// The place of a gang's member that has not been scheduled yet: see [`super::gang_plans`].
+    /// If it is `hard`, it blocks other pods.
     Planned { hard: bool },
     /// The room is kept for a pod that cannot use it yet: see [`super::nominations`].
     Nominated(Nomination),
-    /// Volcano is trying the pod here, and may never bind it: see [`super::trial`].
+    /// Volcano is trying the pod here, and may never bind it: see [`super::trial`]. If it is `hard`,
+    /// it blocks other pods. `round_over` says that Volcano has closed the session that made it.
     Trial { until: Time, hard: bool, round_over: bool },
     /// We named this node the winner, and the scheduler may never act on it.
     Reserved { until: Time },
-    /// A bind owns the hold. Only the bind with this ticket, or the watch, can end it.
+    /// A bind is under way. `ticket` identifies that attempt, and only it or the watch can end the
+    /// hold. `sent` is when its Binding went out.
     Binding { ticket: u64, sent: Option<Time> },
     /// The watch has shown the pod on the node.
     Bound {
         awaiting: Awaiting,
-        /// The plugins that could have served the pod, each with why its record cannot be read.
+        /// The plugins that could have served the pod, each with why its annotations cannot be read.
         records: Vec<(Arc<DevicePlugin>, Option<Arc<str>>)>,
         /// The device plugin has said which cards it gave.
         reported: bool,
@@ -90,7 +95,7 @@ pub enum Stage {
     },
 }
 
-/// Whether soft trials block a pod. They do only while the pod is itself a trial.
+/// Whether Volcano's tentative placements block a pod. They block only each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trials {
     Ignored,
@@ -134,6 +139,7 @@ impl Hold {
             host: request.host,
             scalars: request.scalars.clone(),
             card_type: request.cards.get(*alternative).map(|cards| cards.kind.clone()),
+            scopes: request.scopes.clone(),
             choice: Some(choice),
         }
     }
@@ -217,11 +223,11 @@ impl Hold {
     }
 
     /// What it counts for under a quota.
-    pub(super) fn charge(&self) -> Option<(CardType, Amounts)> {
+    pub(super) fn charge(&self) -> Charge {
         // A moved pod counts until it has ended, and a reservation promises nothing.
         let is_free = self.is_reservation() || self.purpose() == Some(Purpose::Replacement);
         let card_type = self.card_type.clone().filter(|_| self.has_cards() && !is_free)?;
-        Some((card_type, amounts_of(&self.grants)))
+        Some((card_type, self.scopes.clone(), amounts_of(&self.grants)))
     }
 
     fn expiry(&self) -> Option<Time> {

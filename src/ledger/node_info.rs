@@ -4,7 +4,7 @@ use super::hand_over::{History, ReportWait};
 use super::{Choice, HandOver, Hold, Mismatch, Owner, Stage, Time, Trials};
 use crate::model::{
     CardId, CardRequest, ClosedReason, FaultReport, Grant, Inventory, LinkMatrix, Node, NodeName,
-    Queue, Reason, Refusal, Request, Scalars, Usage,
+    PodRef, Queue, Reason, Refusal, Request, Scalars, Usage,
 };
 use crate::placement::{self, CycleState, NodeInfoRef, Placement, WasteModel};
 use crate::topology::Links;
@@ -29,6 +29,8 @@ pub struct NodeInfo {
     pub(super) data_error: Option<String>,
     /// Why the node's lock cannot be cleared.
     pub(super) stuck_lock: Option<String>,
+    /// The last pod that got cards here from another scheduler, and until when that closes the node.
+    pub(super) foreign_grant: Option<(PodRef, Time)>,
     /// The ids of the most cards that the node has listed.
     pub(super) known_cards: Arc<[CardId]>,
     pub(super) history: History,
@@ -210,6 +212,9 @@ impl NodeInfo {
                 )
             }),
             Some(ClosedReason::PodsRejected) => self.rejection.clone(),
+            Some(ClosedReason::OtherAllocator) if let Some((pod, _)) = &self.foreign_grant => {
+                Some(format!("pod {pod} was just given cards here without toposched"))
+            }
             Some(ClosedReason::StuckLock) => self.stuck_lock.clone(),
             _ => self.data_error.clone(),
         };
@@ -245,11 +250,13 @@ impl NodeInfo {
         self.has_tentative_holds = !self.holds.iter().all(is_for_all);
         self.review_mismatch(now);
         self.rejection = self.history.closing_rejection(now).map(Into::into);
+        self.foreign_grant.take_if(|(_, until)| *until <= now);
         let overdue = self.hand_over == HandOver::Overdue;
         // Where we place nothing, it is not our business how other pods got their cards.
         let ours = self.inventory().is_some();
         self.closed = (self.node.as_ref().and_then(|node| node.closed))
             .or(self.unrecorded().is_some().then_some(ClosedReason::UnrecordedPod))
+            .or(self.foreign_grant.as_ref().map(|_| ClosedReason::OtherAllocator))
             .or((ours && overdue).then_some(ClosedReason::HandOverOverdue))
             .or(self.stuck_lock.as_ref().map(|_| ClosedReason::StuckLock))
             .or(self.is_closed_by_mismatch(now).then_some(ClosedReason::AllocatableMismatch))
@@ -259,6 +266,7 @@ impl NodeInfo {
     /// Whether time alone can change it.
     pub(super) fn is_timed(&self, now: Time) -> bool {
         self.holds.iter().any(Hold::is_timed)
+            || self.foreign_grant.is_some()
             || self.history.is_timed(now)
             || self.is_closed_by_mismatch(now)
     }

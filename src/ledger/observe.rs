@@ -2,10 +2,14 @@
 //! only they see each object's versions in order.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Awaiting, ClusterEvent, DELETED_POD_TURN, Hold, Ledger, NodeInfo, Owner, Stage};
 use crate::model::{BoundPod, FaultReport, Inventory, Node, NodeName, Record, Uid, widen};
 use crate::topology::Links;
+
+/// How long a node stays closed after another scheduler has given out cards there.
+const FOREIGN_GRANT_PAUSE: Duration = Duration::from_secs(30);
 
 /// How a pod has left the cluster.
 pub enum Departure {
@@ -69,7 +73,7 @@ impl Ledger {
     /// For a simulation: the node as it would be if it were open, healthy and uncordoned.
     pub fn repair(&mut self, name: &NodeName) {
         self.update_hardware(name, |info| {
-            (info.faults, info.stuck_lock, info.history) = Default::default();
+            (info.faults, info.stuck_lock, info.foreign_grant, info.history) = Default::default();
             if let Some(node) = &mut info.node {
                 (node.closed, node.is_unready) = (None, false);
                 node.taints.retain(|taint| !taint.is_passing());
@@ -86,6 +90,7 @@ impl Ledger {
             host,
             scalars,
             priority,
+            scopes,
             lifecycle,
             mut reported,
             mut card_type,
@@ -122,12 +127,34 @@ impl Ledger {
         let owner = Owner::Pod(pod.uid.clone());
         self.withdraw_nominations(&pod.uid);
         let (uid, claimed, choice) = (pod.uid.clone(), 0, None);
-        let mut hold =
-            Hold { owner, pod, stage, priority, grants, claimed, host, scalars, card_type, choice };
+        let mut hold = Hold {
+            owner,
+            pod,
+            stage,
+            priority,
+            grants,
+            claimed,
+            host,
+            scalars,
+            card_type,
+            scopes,
+            choice,
+        };
         self.apply_claims(&node, &mut hold);
         self.put(&node, hold);
         self.adopt_claims(&uid);
         is_new
+    }
+
+    /// Another scheduler has just bound the pod. If it chose the cards, it may be choosing more
+    /// at this moment, from among those that we think free.
+    pub fn note_foreign_binding(&mut self, uid: &Uid) {
+        let Some((node, hold)) = self.hold_of_pod(uid) else { return };
+        let own = &hold.grants[..hold.grants.len() - hold.claimed];
+        if !own.is_empty() && self.node(node).is_some_and(|info| !info.is_counted(own)) {
+            let (node, grant) = (node.clone(), (hold.pod.clone(), self.now + FOREIGN_GRANT_PAUSE));
+            self.update_hardware(&node, |info| info.foreign_grant = Some(grant));
+        }
     }
 
     /// Notes an eviction ahead of the watch, so that the pod is not evicted a second time.

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use imbl::HashMap;
 
 use super::{ClusterEvent, Hold, Ledger, Owner};
-use crate::model::{Allowance, Amounts, CardType, Refusal};
+use crate::model::{Allowance, Amounts, CardType, PodScopes, Refusal};
 
-type Charge = Option<(CardType, Amounts)>;
+pub(super) type Charge = Option<(CardType, PodScopes, Amounts)>;
 
 #[derive(Clone, Default)]
 pub(super) struct Quotas {
     /// By namespace. Of several limits on one type, all apply.
     limits: HashMap<Arc<str>, Vec<Allowance>>,
-    used: HashMap<(Arc<str>, CardType), Amounts>,
+    used: HashMap<(Arc<str>, CardType), HashMap<PodScopes, Amounts>>,
 }
 
 impl Ledger {
@@ -29,8 +29,11 @@ impl Ledger {
         self.quotas.limits.get(namespace).map_or(&[], Vec::as_slice)
     }
 
-    pub fn quota_used(&self, namespace: &str, kind: &CardType) -> Amounts {
-        self.quotas.used.get(&(namespace.into(), kind.clone())).copied().unwrap_or_default()
+    /// What the pods that this limit covers hold.
+    pub fn quota_used(&self, namespace: &str, limit: &Allowance) -> Amounts {
+        let used =
+            self.quotas.used.get(&(namespace.into(), limit.kind.clone())).into_iter().flatten();
+        used.filter(|(pods, _)| limit.covers(pods)).map(|(_, amounts)| *amounts).fold([0; 2], plus)
     }
 
     /// For a simulation.
@@ -46,11 +49,11 @@ impl Ledger {
         namespace: &str,
         own: impl Iterator<Item = Owner> + Clone,
     ) -> Vec<Allowance> {
-        let left = |Allowance { kind, amounts }: &Allowance| {
+        let left = |limit: &Allowance| {
             let charges = own.clone().filter_map(|owner| self.hold(&owner)?.1.charge());
-            let charges = charges.filter(|(own, _)| own == kind).map(|(_, amounts)| amounts);
-            let by_others = charges.fold(self.quota_used(namespace, kind), minus);
-            Allowance { kind: kind.clone(), amounts: minus(*amounts, by_others) }
+            let charges = charges.filter(|(kind, pod, _)| *kind == limit.kind && limit.covers(pod));
+            let by_others = charges.map(|it| it.2).fold(self.quota_used(namespace, limit), minus);
+            Allowance { amounts: minus(limit.amounts, by_others), ..limit.clone() }
         };
         self.quotas(namespace).iter().map(left).collect()
     }
@@ -62,7 +65,10 @@ impl Ledger {
             hold.choice.iter().flat_map(|it| self.nominations_for(&hold.pod.uid, &it.request));
         let own = rank.chain([hold.owner.clone()]).chain(nominations.map(|it| it.1.owner.clone()));
         let left = self.allowances(&hold.pod.namespace, own);
-        hold.charge().map_or(Ok(()), |(kind, needed)| Allowance::check(&left, &kind, needed))
+        Allowance::check_all(
+            &left,
+            hold.charge().iter().map(|(kind, pod, needed)| (pod, kind, *needed)),
+        )
     }
 
     /// Replaces what one hold counts for.
@@ -74,10 +80,12 @@ impl Ledger {
             self.log.record(ClusterEvent::QuotaEased(namespace.clone()));
         }
         for (charge, apply) in [(old, minus as fn(_, _) -> _), (new, plus)] {
-            let Some((kind, amounts)) = charge else { continue };
+            let Some((kind, pod, amounts)) = charge else { continue };
             let key = (namespace.clone(), kind);
-            let used = apply(self.quotas.used.remove(&key).unwrap_or_default(), amounts);
-            self.quotas.used.extend((used != [0; 2]).then_some((key, used)));
+            let mut by_scopes = self.quotas.used.remove(&key).unwrap_or_default();
+            let used = apply(by_scopes.remove(&pod).unwrap_or_default(), amounts);
+            by_scopes.extend((used != [0; 2]).then_some((pod, used)));
+            self.quotas.used.extend((!by_scopes.is_empty()).then_some((key, by_scopes)));
         }
     }
 }

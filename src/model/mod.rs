@@ -44,7 +44,7 @@ pub use node::{ClosedReason, HostShare, Labels, Node, NodeName, Taint};
 pub use node_constraints::{Hurdle, NodeConstraints};
 pub use pod::{Admission, BoundPod, Lifecycle, PodRef, Record, Uid};
 pub use queue::Queue;
-pub use quota::{Allowance, Amounts, amounts_of};
+pub use quota::{Allowance, Amounts, PodScopes, ScopeRequirement, amounts_of};
 pub use refusal::{Reason, Refusal};
 pub use request::{
     CardRequest, ContainerRequest, FillWeights, Lifetime, Memory, Packing, Request, Selector,

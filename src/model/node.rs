@@ -160,9 +160,16 @@ pub enum ClosedReason {
     AllocatableMismatch,
     /// Its kubelet has rejected several pods in a row.
     PodsRejected,
+    /// hami-scheduler runs, or some scheduler has just given out its cards without us.
+    OtherAllocator,
 }
 
 impl ClosedReason {
+    /// The node's pods are another scheduler's business.
+    pub fn is_anothers(self) -> bool {
+        matches!(self, Self::NotManaged | Self::OtherAllocator)
+    }
+
     /// The reason in Events and metrics.
     pub fn name(self) -> &'static str {
         self.into()

@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
-use super::{CardType, DevicePlugin, Grant, HostShare, NodeName, Scalars};
+use super::{CardType, DevicePlugin, Grant, HostShare, NodeName, PodScopes, Scalars};
 
 pub type Uid = Arc<str>;
 
@@ -47,6 +47,7 @@ pub struct BoundPod {
     pub records: Vec<(Arc<DevicePlugin>, Record)>,
     /// The type under whose quota its cards count, by its record alone.
     pub card_type: Option<CardType>,
+    pub scopes: PodScopes,
     /// The cards are those that the device plugin itself has reported.
     pub reported: bool,
     pub admission: Admission,

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use super::{
-    Card, CardType, DevicePlugin, HostShare, Labels, Membership, Predicate, Rules, Scalars, Share,
-    Strings,
+    Card, CardType, DevicePlugin, HostShare, Labels, Membership, PodScopes, Predicate, Rules,
+    Scalars, Share, Strings,
 };
 
 /// Everything that placement needs to know about a pod.
@@ -34,6 +34,7 @@ pub struct Request {
     pub priority: i32,
     /// Its `preemptionPolicy` is `Never`.
     pub never_preempts: bool,
+    pub scopes: PodScopes,
 }
 
 impl Request {
@@ -53,7 +54,8 @@ impl Request {
 
     /// Whether two members of a gang can take each other's place.
     pub fn is_like(&self, other: &Self) -> bool {
-        self.node_selector == other.node_selector && self.has_shape_of(other)
+        (&self.node_selector, &self.scopes) == (&other.node_selector, &other.scopes)
+            && self.has_shape_of(other)
     }
 
     /// Whether the two need the same of a node, wherever each may go.
@@ -108,6 +110,11 @@ pub struct CardRequest {
 }
 
 impl CardRequest {
+    /// Whether we name the cards to a device plugin, where the kubelet or a claim does not.
+    pub fn needs_hand_over(&self) -> bool {
+        self.pool.is_none() && !self.kind.plugin.is_dra
+    }
+
     /// Whether cards that were chosen for one are the right amount for the other.
     pub fn takes_the_same(&self, other: &Self) -> bool {
         (&self.kind, &self.pool, &self.containers, self.class, self.separate_cards)

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::app::App;
-use crate::device::{Amendment, HAMI_SCHEDULER, MILLICARDS, VOLCANO_SCHEDULER, dra};
+use crate::device::{Amendment, HAMI_SCHEDULER, MILLICARDS, VOLCANO_SCHEDULER, WANTS_CARDS, dra};
 use crate::k8s::objects::{Object, Pod};
 use crate::model::{CardRequest, Request};
 use crate::text::printable;
@@ -13,8 +13,13 @@ use crate::workload::containers;
 const OPT_OUTS: [&str; 2] = ["toposched.io/webhook", "hami.io/webhook"];
 
 impl App {
-    /// Changes `manifest` as needed. An error is the reason to deny the pod, with its fix.
-    pub fn admit_pod(&self, namespace: &str, manifest: &mut Value) -> Result<(), String> {
+    /// Changes `manifest` as needed. An error is the reason to deny the pod, with its fix. A pod
+    /// that is admitted may get a warning.
+    pub fn admit_pod(
+        &self,
+        namespace: &str,
+        manifest: &mut Value,
+    ) -> Result<Option<String>, String> {
         let read = |manifest: &Value| {
             Pod::deserialize(manifest)
                 .map_err(|error| format!("cannot read the pod: {}", printable(&error.to_string())))
@@ -26,7 +31,7 @@ impl App {
             || [&*self.options.scheduler_name, HAMI_SCHEDULER, VOLCANO_SCHEDULER]
                 .contains(&scheduler);
         if !is_ours || OPT_OUTS.iter().any(|key| pod.label(key) == Some("ignore")) {
-            return Ok(());
+            return Ok(None);
         }
         self.store.codecs().amend(&mut Amendment {
             pod: &pod,
@@ -45,10 +50,10 @@ impl App {
             let mut amendment = Amendment { pod: &pod, manifest, sparing: true };
             amendment.set_amount(pod.spec.init_containers.len(), dra::MARKER, 0);
         } else if !request.concerns_us() {
-            return Ok(());
+            return Ok(None);
         }
         if let Some(node) = pod.node() {
-            return self.check_pinned(&request, node);
+            return self.check_pinned(&request, node).map(|()| None);
         }
         // Where the plugin confines containers, a privileged one would see every card.
         let privileged =
@@ -61,7 +66,13 @@ impl App {
                 printable(&container.name)
             ));
         }
-        self.engine.view().could_ever_run(namespace, &request)?;
+        let warning = self.engine.view().could_ever_run(namespace, &request)?;
+        if self.options.annotates_volcano_pods && scheduler == VOLCANO_SCHEDULER {
+            json_patch::merge(
+                manifest,
+                &json!({"metadata": {"annotations": {WANTS_CARDS: "true"}}}),
+            );
+        }
         if self.options.millicards && scheduler == VOLCANO_SCHEDULER {
             let mut amendment = Amendment { pod: &pod, manifest, sparing: true };
             for (position, amount) in self.engine.view().millicards(&request) {
@@ -74,15 +85,16 @@ impl App {
                 &json!({"spec": {"schedulerName": self.options.scheduler_name}}),
             );
         }
-        Ok(())
+        Ok(warning)
     }
 
     /// A pod that names its node is never scheduled, so it can have only cards that the kubelet picks.
     fn check_pinned(&self, request: &Request, node: &str) -> Result<(), String> {
-        let is_ours = |it: &CardRequest| it.pool.is_none() && !it.kind.plugin.is_dra;
         let needs_us = match self.engine.node(node) {
-            Some(info) => request.cards.iter().any(|it| info.serves(it) && is_ours(it)),
-            None => !request.cards.is_empty() && request.cards.iter().all(is_ours),
+            Some(info) => request.cards.iter().any(|it| info.serves(it) && it.needs_hand_over()),
+            None => {
+                !request.cards.is_empty() && request.cards.iter().all(CardRequest::needs_hand_over)
+            }
         };
         match needs_us {
             true => Err("a pod with nodeName skips the scheduler, and would get no cards; use a nodeSelector on kubernetes.io/hostname".into()),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Context;
 use axum::{Extension, Router};
 use axum_server::accept::NoDelayAcceptor;
-use axum_server::tls_rustls::RustlsAcceptor;
+use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use futures::FutureExt;
 use hyper_util::rt::TokioTimer;
 use tokio::net::TcpListener;
@@ -15,7 +15,6 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tower::Layer;
 
-use super::Certificate;
 use crate::tasks::Tasks;
 
 /// How long open requests get to finish once the ports are closed.
@@ -53,7 +52,7 @@ impl Ports {
         what: &'static str,
         address: SocketAddr,
         routes: Router,
-        certificate: Option<Certificate>,
+        tls: Option<RustlsConfig>,
     ) -> anyhow::Result<SocketAddr> {
         let listener = TcpListener::bind(address).await;
         let listener =
@@ -80,14 +79,10 @@ impl Ports {
             .header_read_timeout(NEXT_REQUEST_WITHIN);
         // The scheduler's loop waits for every reply, so none may sit in a send buffer.
         let no_delay = NoDelayAcceptor::new();
-        let serving = match certificate {
+        let serving = match tls {
             None => server.acceptor(no_delay).serve(connect).boxed(),
-            Some(certificate) => {
-                let acceptor = RustlsAcceptor::new(certificate.config.clone()).acceptor(no_delay);
-                let reload =
-                    self.closing.clone().run_until_cancelled_owned(certificate.keep_fresh());
-                self.tasks.spawn("certificate", reload.map(drop));
-                server.acceptor(acceptor).serve(connect).boxed()
+            Some(tls) => {
+                server.acceptor(RustlsAcceptor::new(tls).acceptor(no_delay)).serve(connect).boxed()
             }
         };
         let closed =
@@ -95,6 +90,11 @@ impl Ports {
         self.tasks.spawn(what, serving.map(drop));
         self.tasks.spawn("shutdown", closed);
         Ok(address)
+    }
+
+    /// Runs a task that serves the ports, until they close.
+    pub fn attend(&mut self, name: &'static str, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(name, self.closing.clone().run_until_cancelled_owned(task).map(drop));
     }
 
     pub async fn close(self) {

@@ -26,6 +26,7 @@ use crate::telemetry::TELEMETRY;
 /// A leader that is paused still accepts connections. Both end before the callers' own timeouts.
 const RELAY_WITHIN: Duration = Duration::from_secs(4);
 const RELAY_BIND_WITHIN: Duration = Duration::from_secs(29);
+const NEW_LEADER_WITHIN: Duration = Duration::from_secs(5);
 
 pub struct Replica {
     role: watch::Sender<Role>,
@@ -40,6 +41,8 @@ pub(super) struct Role {
     pub leads: bool,
     /// The leader, if it is another replica and known.
     pub leader: Option<Peer>,
+    /// It leads, for all it knows, but cannot reach the API server.
+    pub is_cut_off: bool,
 }
 
 impl Role {
@@ -47,7 +50,7 @@ impl Role {
         let routes = [extender::routes(), volcano::routes(), webhook::routes(), admin::routes()];
         let add = |router: Router<_>, (path, handler)| router.route(path, handler);
         let routes = routes.into_iter().flatten().fold(Router::new(), add).with_state(app.clone());
-        Self { app, routes, leads, leader: None }
+        Self { app, routes, leads, leader: None, is_cut_off: false }
     }
 }
 
@@ -76,11 +79,21 @@ impl Replica {
                         std::mem::replace(&mut role.leader, leader) != role.leader
                     });
                 };
-                let app = App::new(Arc::new(election.campaign(own, follow).await), options.clone());
+                let answers = async |leader: &Peer| {
+                    let (head, ()) = Request::new(()).into_parts();
+                    self.relay(leader, &head, Bytes::new()).await.is_some()
+                };
+                let client = election.campaign(own, follow, answers).await;
+                let app = App::new(Arc::new(client), options.clone());
                 tracing::info!("this replica now leads");
                 tasks = app.start();
                 self.role.send_replace(Role::new(app.clone(), true));
-                if let Err(failure) = tasks.supervise(election.hold()).await {
+                let set_cut_off = |now: bool| {
+                    self.role.send_if_modified(|role| {
+                        std::mem::replace(&mut role.is_cut_off, now) != now
+                    });
+                };
+                if let Err(failure) = tasks.supervise(election.hold(set_cut_off)).await {
                     break failure;
                 }
                 tracing::warn!("this replica no longer leads");
@@ -104,6 +117,31 @@ impl Replica {
 
     pub(super) fn role(&self) -> Role {
         self.role.borrow().clone()
+    }
+
+    /// The server, while this replica leads and has caught up.
+    pub fn leading(&self) -> Option<Arc<App>> {
+        Some(self.role().app).filter(|app| app.is_ready())
+    }
+
+    /// As [`Self::answer`], but it waits out a change of leaders. It is for calls that change
+    /// nothing, and whose failure a user would see.
+    pub(super) async fn answer_patiently(&self, path: &'static str, request: Request) -> Response {
+        let (start, (head, body)) = (Instant::now(), request.into_parts());
+        let bytes = match body::read(body, webhook::MAX_BODY).await {
+            Ok(bytes) => Bytes::from(bytes),
+            Err(error) => return error.into_response(),
+        };
+        loop {
+            let again = Request::from_parts(head.clone(), bytes.clone().into());
+            let response = self.answer(path, again).await;
+            if response.status() != StatusCode::SERVICE_UNAVAILABLE
+                || start.elapsed() > NEW_LEADER_WITHIN
+            {
+                return response;
+            }
+            tokio::time::sleep(NEW_LEADER_WITHIN / 25).await;
+        }
     }
 
     /// Answers as the leader would. `path` is the route, without any secret.

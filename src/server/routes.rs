@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use axum::extract::{Path, Request, State};
-use axum::http::StatusCode;
-use axum::http::header::CONTENT_TYPE;
+use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
+use axum::http::{HeaderMap, StatusCode};
+use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, get, on, post};
-use axum::{Extension, Router};
+use axum::{Extension, Json, Router};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 
 use super::ports::Caller;
 use super::{Replica, Routes, Secret, admin, extender, metrics, page, volcano};
@@ -32,20 +35,40 @@ fn open(routes: Router<Arc<Replica>>, path: &'static str) -> Router<Arc<Replica>
     offer(routes, MethodFilter::POST, path)
 }
 
-/// Serves `path` at `pattern`, which has a place for the secret.
+/// Serves `path` at `pattern`, which has a place for the secret, and to a caller whose password is
+/// the secret.
 fn guarded(
     routes: Router<Arc<Replica>>,
     pattern: &str,
     path: &'static str,
     secret: Secret,
 ) -> Router<Arc<Replica>> {
-    let check = async move |State(replica): Answerer,
-                            Path(shown): Path<String>,
-                            request: Request| match secret.matches(Some(&shown)) {
-        true => replica.answer(path, request).await,
-        false => forbidden(),
-    };
-    routes.route(pattern, post(check)).route(path, post(async || forbidden()))
+    let check =
+        async move |State(replica): Answerer, shown: Option<Path<String>>, request: Request| {
+            let shown = shown.map(|Path(shown)| shown).or_else(|| password(request.headers()));
+            match secret.matches(shown.as_deref()) {
+                true => replica.answer(path, request).await,
+                false => forbidden(),
+            }
+        };
+    routes.route(pattern, post(check.clone())).route(path, post(check))
+}
+
+/// Go sends the user and password of a URL by HTTP's Basic scheme, and hides the password in errors.
+fn password(headers: &HeaderMap) -> Option<String> {
+    let encoded = headers.get(AUTHORIZATION)?.to_str().ok()?.strip_prefix("Basic ")?;
+    let pair = String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()?;
+    Some(pair.split_once(':')?.1.into())
+}
+
+/// On any status but 200, Volcano would put the whole URL in a pod's Events, password included.
+async fn hide_failures(request: Request, next: Next) -> Response {
+    let has_password = request.headers().contains_key(AUTHORIZATION);
+    let response = next.run(request).await;
+    match has_password && response.status() != StatusCode::OK {
+        true => Json(volcano::failure(response.status())).into_response(),
+        false => response,
+    }
 }
 
 fn forbidden() -> Response {
@@ -57,7 +80,7 @@ impl Replica {
         paths(extender::routes()).fold(Router::new(), open).with_state(self.clone())
     }
 
-    /// Volcano sends no headers, so a secret goes after `/volcano`.
+    /// Volcano can only be given a URL, so the secret is its password, or goes after `/volcano`.
     pub fn volcano_routes(self: &Arc<Self>, secret: Option<Secret>) -> Router {
         let add = |routes, path: &'static str| match &secret {
             Some(secret) => guarded(
@@ -68,11 +91,12 @@ impl Replica {
             ),
             None => open(routes, path),
         };
-        paths(volcano::routes()).fold(Router::new(), add).with_state(self.clone())
+        let routes = paths(volcano::routes()).fold(Router::new(), add);
+        routes.layer(middleware::from_fn(hide_failures)).with_state(self.clone())
     }
 
     /// A review of a Binding or a claim takes cards, so it needs the secret, or else loopback.
-    /// A review of a pod changes nothing.
+    /// The other reviews change nothing.
     pub fn webhook_routes(self: &Arc<Self>, secret: Option<Secret>) -> Router {
         let add = |routes: Router<Arc<Replica>>, path: &'static str| {
             let local_only =
@@ -90,7 +114,13 @@ impl Replica {
             }
         };
         let routes = ["/admit/binding", "/admit/claim"].into_iter().fold(Router::new(), add);
-        open(routes, "/admit/pod").with_state(self.clone())
+        let add = |routes: Router<Arc<Replica>>, path: &'static str| {
+            let answer = async move |State(replica): Answerer, request: Request| {
+                replica.answer_patiently(path, request).await
+            };
+            routes.route(path, post(answer))
+        };
+        ["/admit/pod", "/admit/fallback"].into_iter().fold(routes, add).with_state(self.clone())
     }
 
     pub fn admin_routes(self: &Arc<Self>) -> Router {
@@ -107,7 +137,7 @@ impl Replica {
 /// A standby is ready while it has a leader to relay to.
 async fn ready(State(replica): Answerer) -> (StatusCode, &'static str) {
     let role = replica.role();
-    match role.app.is_ready() || role.leader.is_some() {
+    match (role.app.is_ready() && !role.is_cut_off) || role.leader.is_some() {
         true => (StatusCode::OK, "ok\n"),
         false => (StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::State;
+use axum::http::StatusCode;
 use axum::response::Response;
 use axum::routing::{MethodRouter, post};
 use serde::Deserialize;
@@ -15,7 +16,8 @@ use super::body::{self, BadRequest, MIB, Nodes};
 use super::{Routes, with_request};
 
 use crate::app::App;
-use crate::k8s::objects::Pod;
+use crate::device::WANTS_CARDS;
+use crate::k8s::objects::{Object, Pod};
 use crate::ledger::ScheduleError;
 use crate::model::PodRef;
 
@@ -90,6 +92,14 @@ fn predicate(app: &App, bytes: &[u8]) -> Result<Value, BadRequest> {
             |pod: &PodRef| tasks.contains_key(&format!("{}/{}", pod.namespace, pod.name));
         app.engine.settle_trials(&node.name, is_there);
     }
+    // Volcano's Binding will carry the annotations of this very copy of the pod.
+    if app.options.annotates_volcano_pods
+        && task.pod.annotation(WANTS_CARDS).is_none()
+        && with_request(app, &task.pod, |_, _| Ok(()))?.is_ok_and(|it| it.is_some())
+    {
+        let status = format!("toposched has yet to give the pod the annotation {WANTS_CARDS}");
+        return Ok(json!({"status": status, "code": CODE_ERROR}));
+    }
     let verdict = with_request(app, &task.pod, |pod, request| {
         app.engine.check_trial(pod, request, &node.name)
     })?;
@@ -158,6 +168,17 @@ fn close(app: &App, _: &[u8]) -> Result<Value, BadRequest> {
     app.engine.end_round();
     app.recorder.journal.note_round();
     Ok(json!({}))
+}
+
+/// A reply that every verb takes for an error.
+pub fn failure(status: StatusCode) -> Value {
+    let why = match status {
+        StatusCode::FORBIDDEN => {
+            "toposched does not accept the secret in Volcano's extender.urlPrefix".into()
+        }
+        _ => format!("toposched cannot answer Volcano's call: {status}"),
+    };
+    json!({"status": why, "code": CODE_ERROR, "errorMessage": why})
 }
 
 /// Empty for success.

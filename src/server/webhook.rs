@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use super::Routes;
 use super::body::{self, BadRequest, MIB};
 use crate::app::App;
-use crate::bind::{ClaimReview, Proposal};
+use crate::bind::{BindError, ClaimReview, Proposal};
 use crate::device::dra::Claim;
 use crate::k8s::api::Binding;
 use crate::k8s::objects::Pod;
@@ -25,13 +25,18 @@ use crate::model::PodRef;
 use crate::text::printable;
 
 /// The API server takes no object over 3 MiB.
-const MAX_BODY: usize = 4 * MIB;
+pub const MAX_BODY: usize = 4 * MIB;
+
+/// Shows the fallback webhook that we have reviewed an allocation. The API server never stores it,
+/// since a write of the status cannot change annotations.
+const REVIEWED: &str = "toposched.io/reviewed";
 
 pub fn routes() -> Routes {
     vec![
         ("/admit/pod", post(admit_pod)),
         ("/admit/binding", post(admit_binding)),
         ("/admit/claim", post(admit_claim)),
+        ("/admit/fallback", post(admit_unreviewed)),
     ]
 }
 
@@ -40,15 +45,22 @@ async fn read(body: Body) -> Result<AdmissionRequest<DynamicObject>, BadRequest>
     review.try_into().map_err(|_| BadRequest::new("the review has no request"))
 }
 
+/// Until then it gives a failure and not a denial, so that the webhook's failurePolicy decides.
+async fn read_when_ready(
+    app: &App,
+    body: Body,
+) -> Result<AdmissionRequest<DynamicObject>, BadRequest> {
+    let request = read(body).await?;
+    app.is_ready()
+        .then_some(request)
+        .ok_or_else(|| BadRequest::unavailable(ScheduleError::NotReady.to_string()))
+}
+
 async fn admit_pod(
     State(app): State<Arc<App>>,
     body: Body,
 ) -> Result<Json<AdmissionReview<DynamicObject>>, BadRequest> {
-    let request = read(body).await?;
-    // A failure and not a denial, so that the webhook's failurePolicy decides.
-    if !app.is_ready() {
-        return Err(BadRequest::unavailable(ScheduleError::NotReady.to_string()));
-    }
+    let request = read_when_ready(&app, body).await?;
     let submitted =
         json!(request.object.as_ref().ok_or_else(|| BadRequest::new("the review has no pod"))?);
     let (mut amended, response) = (submitted.clone(), AdmissionResponse::from(&request));
@@ -57,11 +69,14 @@ async fn admit_pod(
         app.admit_pod(request.namespace.as_deref().unwrap_or_default(), &mut amended)
     }) {
         Err(why) => response.deny(why),
-        Ok(()) if amended == submitted => response,
-        Ok(()) => response
-            .clone()
-            .with_patch(json_patch::diff(&submitted, &amended))
-            .unwrap_or_else(|error| response.deny(error)),
+        Ok(warning) => {
+            let mut response = response;
+            response.warnings = warning.map(|warning| vec![warning]);
+            match json_patch::diff(&submitted, &amended) {
+                patch if patch.is_empty() => response,
+                patch => response.clone().with_patch(patch).unwrap_or_else(|it| response.deny(it)),
+            }
+        }
     };
     Ok(Json(response.into_review()))
 }
@@ -115,14 +130,39 @@ async fn admit_claim(
     let review =
         ClaimReview { claim, revision: old.revision, scheduler_name, dry_run: request.dry_run };
     let response = match app.binder.review_claim(review).await {
-        Ok(patch) if patch.is_empty() => response,
-        Ok(patch) => patched(response.clone(), patch.into()).unwrap_or_else(|it| response.deny(it)),
+        Ok(mut patch) => {
+            let mut annotations =
+                request.object.and_then(|it| it.metadata.annotations).unwrap_or_default();
+            annotations.insert(REVIEWED.into(), request.uid);
+            patch.push(json!({"op": "add", "path": "/metadata/annotations", "value": annotations}));
+            patched(response.clone(), patch.into()).unwrap_or_else(|it| response.deny(it))
+        }
         Err(error) => {
             tracing::info!(claim = %name, cause = ?error.to_string(), "denied an allocation");
             let message = format!("the claim {} is denied: {error}", printable(&name.name));
             pod.iter().for_each(|pod| app.recorder.journal.note(pod, "NotBound", &message));
             response.deny(error)
         }
+    };
+    Ok(Json(response.into_review()))
+}
+
+/// The API server quotes a webhook's URL to the user when a call fails, and the URLs for Bindings
+/// and claims hold a secret. So those webhooks ignore failures, and this one, which has no secret
+/// and grants nothing, is called for whatever they have left unchanged.
+async fn admit_unreviewed(
+    State(app): State<Arc<App>>,
+    body: Body,
+) -> Result<Json<AdmissionReview<DynamicObject>>, BadRequest> {
+    let request = read_when_ready(&app, body).await?;
+    let outcome = match binding(&request) {
+        Some(binding) => app.binder.pass_unreviewed(binding, request.dry_run).await,
+        None => Err(BindError::Unreviewed),
+    };
+    let response = AdmissionResponse::from(&request);
+    let response = match outcome {
+        Ok(()) => response,
+        Err(error) => response.deny(error),
     };
     Ok(Json(response.into_review()))
 }

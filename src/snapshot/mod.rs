@@ -54,7 +54,10 @@ fn other_kinds() -> impl Iterator<Item = &'static str> {
 
 impl Snapshot {
     pub fn options(&self) -> anyhow::Result<Options> {
-        self.settings.options()
+        let options = self.settings.options()?;
+        let is_own =
+            |it: &Installed| it.program == Program::Toposched && it.home() == options.namespace;
+        Ok(Options { yields_to_hami: self.installed().iter().any(is_own), ..options })
     }
 
     pub fn objects(&self, kind: &str) -> &[DynamicObject] {

@@ -4,9 +4,10 @@ use kube::core::DynamicObject;
 use serde::Deserialize;
 
 use super::{DAEMON_SETS, DEPLOYMENTS, Snapshot};
+use crate::device::HAMI_SCHEDULER;
 use crate::device::hardware::Plugin;
-use crate::k8s::objects::{ConfigMap, Container, Object, Pod, is_name};
-use crate::options::USUAL_NAME;
+use crate::k8s::objects::{ConfigMap, Container, LabelSelector, Object, Pod, is_name};
+use crate::options::{Options, USUAL_NAME};
 
 /// The flags that we look at. Others are dropped, since they may hold secrets.
 const FLAGS: [&str; 13] = [
@@ -69,6 +70,25 @@ pub struct Installed {
 }
 
 impl Installed {
+    pub fn of_pod(pod: &Pod) -> Option<Self> {
+        let (program, mut pod) = (Program::of(pod)?, pod.clone());
+        pod.spec.containers_mut().for_each(|it| it.args = known_arguments(it));
+        Some(Self { program, kind: "Pod", pod })
+    }
+
+    /// The name by which pods ask for a hami-scheduler.
+    pub fn hami_name(&self) -> &str {
+        self.flag("scheduler-name").unwrap_or(HAMI_SCHEDULER)
+    }
+
+    /// The nodes that we must leave to a hami-scheduler. Under one name the two would also compete
+    /// for the same pods, and it would write its cards on pods that we have bound, so that is all nodes.
+    pub fn hami_nodes(&self, options: &Options) -> LabelSelector {
+        let own =
+            self.flag("node-label-selector").filter(|_| self.hami_name() != options.scheduler_name);
+        own.unwrap_or_default().parse().unwrap_or_default()
+    }
+
     /// A flag without a value has the empty one. One that refers to a variable counts as not given.
     pub fn flag(&self, name: &str) -> Option<&str> {
         self.written(name).filter(|value| !value.contains("$("))
@@ -117,6 +137,15 @@ impl Installed {
 }
 
 impl Snapshot {
+    /// The Deployments that are scaled to zero.
+    pub fn stopped(&self) -> impl Iterator<Item = Installed> {
+        let stopped =
+            self.objects(DEPLOYMENTS).iter().filter(|it| it.data["spec"]["replicas"] == 0);
+        stopped.filter_map(template).filter_map(|pod| {
+            Some(Installed { program: Program::of(&pod)?, kind: "Deployment", pod })
+        })
+    }
+
     /// Workloads first, then pods. A Deployment that is scaled to zero does not count.
     pub fn installed(&self) -> Vec<Installed> {
         let templates = [("Deployment", DEPLOYMENTS), ("DaemonSet", DAEMON_SETS)]

@@ -148,7 +148,7 @@ fn other(kind: &str, object: &mut DynamicObject) -> Option<()> {
         dra::TEMPLATES => only(&["spec/spec/devices/requests", "spec/spec/devices/constraints"]),
         dra::CLASSES => only(&["spec/selectors", "spec/extendedResourceName"]),
         _ if dra::KINDS.contains(&kind) => only(&["spec"]),
-        QUOTAS => only(&["spec/hard"]),
+        QUOTAS => only(&["spec/hard", "spec/scopes", "spec/scopeSelector"]),
         fabric::HYPER_NODES => only(&["spec"]),
         _ => only(&kinds::FIELDS),
     };
@@ -235,8 +235,15 @@ fn public_part(url: &str) -> String {
     let start = url.find("//").map_or(0, |at| at + 2);
     let (origin, path) =
         url.split_at(url[start..].find(['/', '?']).map_or(url.len(), |at| start + at));
-    let route = ["/volcano", "/cardless", "/admit/pod", "/admit/binding", "/admit/claim"]
-        .into_iter()
-        .find(|route| path.starts_with(route));
+    let route = [
+        "/volcano",
+        "/cardless",
+        "/admit/pod",
+        "/admit/binding",
+        "/admit/claim",
+        "/admit/fallback",
+    ]
+    .into_iter()
+    .find(|route| path.starts_with(route));
     format!("{origin}{}", route.unwrap_or_default())
 }

@@ -4,6 +4,7 @@
 mod config_maps;
 mod dra;
 mod faults;
+mod hami_scheduler;
 mod last_good;
 mod nodes;
 mod optional;
@@ -27,8 +28,8 @@ use crate::app::App;
 use crate::bind::Binder;
 use crate::device::hami::DeviceConfig;
 use crate::engine::Engine;
-use crate::k8s::objects::Resources;
 use crate::k8s::{Api, Recorder};
+use crate::model::Uid;
 use crate::options::Options;
 use crate::tasks::Tasks;
 
@@ -51,9 +52,10 @@ pub struct Syncer {
     /// noted here, and the pods' task is told.
     stale_pods: Mutex<pods::StalePods>,
     pods_outdated: Notify,
-    /// By `namespace/name`, each ResourceQuota's limits.
-    quotas: Mutex<BTreeMap<Arc<str>, Resources>>,
+    /// By `namespace/name`, each ResourceQuota's `spec`.
+    quotas: Mutex<BTreeMap<Arc<str>, serde_json::Value>>,
     nodes: Mutex<nodes::NodeSources>,
+    hami_schedulers: Mutex<BTreeMap<Uid, hami_scheduler::HamiScheduler>>,
 }
 
 impl Syncer {
@@ -75,6 +77,7 @@ impl Syncer {
             pods_outdated: Notify::new(),
             quotas: Mutex::default(),
             nodes: Mutex::default(),
+            hami_schedulers: Mutex::default(),
         });
         let (last_good, writer) =
             last_good::LastGood::new(syncer.api.clone(), &syncer.options.namespace);

@@ -113,17 +113,25 @@ impl Syncer {
         for report in on_node::read(data.node, &mut reading, &config.fault_rules) {
             self.engine.set_faults(name, &report.source.clone(), Some(report));
         }
-        let NodeReading { node, links, mut totals, data_error, matrix } = reading;
-        if let Some(inventory) = node.inventory.as_ref().filter(|_| self.options.millicards) {
-            let cards = inventory.size.max(inventory.cards().len());
-            totals.insert(device::MILLICARDS.into(), (cards * crate::model::WHOLE) as u64);
+        let NodeReading { mut node, links, mut totals, mut data_error, matrix } = reading;
+        if let Some(inventory) = &node.inventory {
+            let amount = (inventory.size.max(inventory.cards().len()) * crate::model::WHOLE) as u64;
+            totals.extend(self.options.millicards.then(|| (device::MILLICARDS.into(), amount)));
+            totals.extend(
+                self.options.placeholders.then(|| (device::PLACEHOLDER_MILLICARDS.into(), amount)),
+            );
+        }
+        if let Some(why) = self.left_to_hami(data.node, node.inventory.as_ref()) {
+            (node.closed, data_error) = (Some(ClosedReason::OtherAllocator), Some(why));
         }
         let in_doubt = matches!(
             node.closed,
             Some(ClosedReason::UnreadableInventory | ClosedReason::Contested)
         );
         // On other nodes the lock is another allocator's business.
-        let (is_ours, was_ours) = (node.inventory.is_some() || in_doubt, self.binder.serves(name));
+        let has_cards =
+            node.inventory.is_some() && node.closed != Some(ClosedReason::OtherAllocator);
+        let (is_ours, was_ours) = (has_cards || in_doubt, self.binder.serves(name));
         // Outside the selector the totals may be another instance's, unless the node has only just left.
         let owns_totals = !in_doubt && (node.closed != Some(ClosedReason::NotManaged) || was_ours);
         let totals = Some(&totals).filter(|_| owns_totals && self.options.publish_capacity);

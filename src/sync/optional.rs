@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kube::core::DynamicObject;
-use serde::Deserialize;
 use tokio::time::timeout;
 
 use super::Syncer;
@@ -14,7 +13,7 @@ use crate::device::dra;
 use crate::device::fabric::{HYPER_NODES, HyperNode, HyperNodes};
 use crate::engine::Dependency;
 use crate::k8s::api::Unavailable;
-use crate::k8s::objects::{Object, Resources};
+use crate::k8s::objects::Object;
 use crate::k8s::{Change, Informer};
 use crate::text::{line, without_secrets};
 use crate::workload::kinds;
@@ -92,11 +91,10 @@ impl Syncer {
         object: Option<&DynamicObject>,
         hyper_nodes: &mut BTreeMap<String, HyperNode>,
     ) -> bool {
-        let limits = |quota: &DynamicObject| {
-            Resources::deserialize(&quota.data["spec"]["hard"]).unwrap_or_default()
-        };
         match kind {
-            QUOTAS => replace(&mut self.quotas.lock(), key, object.map(limits)),
+            QUOTAS => {
+                replace(&mut self.quotas.lock(), key, object.map(|it| it.data["spec"].clone()))
+            }
             HYPER_NODES => replace(
                 hyper_nodes,
                 key.trim_start_matches('/').into(),
@@ -148,8 +146,8 @@ impl Syncer {
     /// Also called after the resource names have changed.
     pub(super) fn apply_quotas(&self) {
         let (quotas, mut limits) = (self.quotas.lock(), imbl::HashMap::<Arc<str>, Vec<_>>::new());
-        for (key, hard) in quotas.iter() {
-            for allowance in self.store.codecs().quotas(hard) {
+        for (key, spec) in quotas.iter() {
+            for allowance in self.store.codecs().quotas(spec) {
                 limits
                     .entry(key.split('/').next().unwrap_or_default().into())
                     .or_default()

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use futures::StreamExt;
 
 use super::{Syncer, rejection};
-use crate::device::{PodReading, volcano_vgpu};
+use crate::device::{PodReading, WANTS_CARDS, volcano_vgpu};
 use crate::engine::PodUpdate;
+use crate::k8s::api::PodPatch;
 use crate::k8s::objects::{Object, Pod};
 use crate::k8s::{Change, Informer};
 use crate::ledger::Departure;
@@ -45,6 +47,7 @@ impl Syncer {
                 };
                 self.note_recovery_labels(change.as_ref());
                 self.note_awaited_plugin(change.as_ref());
+                self.note_hami_scheduler(change.as_ref());
                 match change {
                     Some(Change::Applied(pod)) if pod.has_finished() => {
                         self.remove_pod(&pod.reference().uid, Some(&pod))
@@ -138,6 +141,9 @@ impl Syncer {
         let request = request.ok().filter(|_| !pod.is_leaving());
         let membership =
             request.as_ref().and_then(|_| workload::membership(&pod).ok()).unwrap_or_default();
+        if concerns_us && self.options.annotates_volcano_pods {
+            self.annotate_for_volcano(&pod);
+        }
         if concerns_us || membership.job.is_some() {
             let wants_cards = request.as_ref().is_some_and(|request| !request.cards.is_empty());
             self.engine.set_pending(PodUpdate {
@@ -161,6 +167,16 @@ impl Syncer {
         }
     }
 
+    /// For a pod that admission has not seen.
+    fn annotate_for_volcano(&self, pod: &Pod) {
+        if workload::is_volcanos(pod) && pod.annotation(WANTS_CARDS).is_none() {
+            self.store.found_unannotated.fetch_or(!self.engine.is_ready(), Ordering::Relaxed);
+            let annotations = [(WANTS_CARDS, Some("true".into()))].into();
+            self.recorder
+                .patch_pod(pod.reference(), PodPatch { annotations, ..PodPatch::default() });
+        }
+    }
+
     fn set_bound(
         &self,
         pod: &Pod,
@@ -171,11 +187,17 @@ impl Syncer {
         let membership = membership.unwrap_or_default();
         let set = || self.engine.set_bound(bound, membership, || self.store.request(pod).ok());
         let is_new = self.binder.waking_queue(&node, set);
-        self.store.pending.remove(&reference.uid);
+        if self.store.pending.remove(&reference.uid).is_some()
+            && self.binder.serves(&node)
+            && !self.binder.has_sent(&reference.uid, &node)
+        {
+            self.engine.note_foreign_binding(&reference.uid);
+        }
         self.note_claims(&reference.uid, None);
         self.binder.see_bound(&reference, &node);
         if (is_new || is_labelled_late) && !missing_labels.is_empty() && self.binder.serves(&node) {
-            self.recorder.label_pod(reference, missing_labels);
+            self.recorder
+                .patch_pod(reference, PodPatch { labels: missing_labels, ..PodPatch::default() });
         }
     }
 

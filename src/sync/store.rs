@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use arc_swap::ArcSwap;
 use dashmap::DashMap;
@@ -32,6 +33,9 @@ pub struct Store {
     pub(super) labelled: DashMap<Uid, LabelledPod>,
     /// What each node shows of the things that our controllers write.
     pub node_statuses: DashMap<NodeName, NodeStatus>,
+    /// The first list had a Volcano pod without [`crate::device::WANTS_CARDS`], which an earlier
+    /// release may just have let Volcano bind.
+    pub found_unannotated: AtomicBool,
     pub(super) heartbeats: Mutex<Heartbeats>,
     pub(super) status: Mutex<Status>,
 }

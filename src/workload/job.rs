@@ -35,6 +35,10 @@ struct Marker {
     loose: bool,
 }
 
+pub fn is_volcanos(pod: &Pod) -> bool {
+    pod.spec.scheduler_name == VOLCANO_SCHEDULER || pod.marker(kinds::VOLCANO_GROUP).is_some()
+}
+
 pub fn membership(pod: &Pod) -> Result<Membership, String> {
     let own_size = number(pod, "toposched.io/gang-size", 1, MAX_GANG)?;
     let locality = locality(pod)?;
@@ -58,8 +62,7 @@ pub fn membership(pod: &Pod) -> Result<Membership, String> {
         created: pod.metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
         is_movable: is_movable && controller.is_some() && is_by_node_and_claims(pod),
         controller: controller.map(|it| it.uid.as_str().into()),
-        is_volcanos: pod.spec.scheduler_name == VOLCANO_SCHEDULER
-            || pod.marker(kinds::VOLCANO_GROUP).is_some(),
+        is_volcanos: is_volcanos(pod),
         constraints,
         job: name.map(|name| format!("{}/{name}", pod.namespace_name()).into()),
         size: size.unwrap_or_default(),

@@ -55,6 +55,7 @@ pub fn request(pod: &Pod, mut cards: Vec<CardRequest>) -> Result<Request, String
         one_per_node: is_one_per_node(pod),
         priority: pod.spec.priority,
         never_preempts: pod.spec.preemption_policy == "Never",
+        scopes: super::scopes::of_pod(pod),
     })
 }
 

@@ -134,3 +134,52 @@ fn simulate_overwrites_no_input() {
     assert!(error.contains("would be overwritten"), "{error}");
     assert_eq!(std::fs::read_to_string(path).unwrap(), "cards: spread");
 }
+
+#[tokio::test]
+async fn commands_go_through_the_proxy_that_is_set_unless_no_proxy_says_otherwise() {
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+
+    let plane = control_plane::ControlPlane::lease().await;
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (proxy, tunnels) =
+        (format!("http://{}", listener.local_addr().unwrap()), std::cell::Cell::new(0));
+    let serve = async {
+        let mut open = tokio::task::JoinSet::new();
+        while let Ok((caller, _)) = listener.accept().await {
+            let (mut caller, mut head) = (BufReader::new(caller), String::new());
+            while !head.ends_with("\r\n\r\n") {
+                assert_ne!(caller.read_line(&mut head).await.unwrap(), 0);
+            }
+            assert!(head.starts_with(&format!("CONNECT 127.0.0.1:{} ", plane.port)), "{head}");
+            tunnels.update(|count| count + 1);
+            let mut server =
+                tokio::net::TcpStream::connect(("127.0.0.1", plane.port)).await.unwrap();
+            caller.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
+            open.spawn(
+                async move { tokio::io::copy_bidirectional(&mut caller, &mut server).await },
+            );
+        }
+    };
+    let (plain, with_url) = (plane.kubeconfig_of("admin"), plane.path().join("proxied.kubeconfig"));
+    let mut config: Value = std::fs::read_to_string(&plain).unwrap().parse().unwrap();
+    config["clusters"][0]["cluster"]["proxy-url"] = json!(proxy);
+    std::fs::write(&with_url, config.to_string()).unwrap();
+    let cases = async {
+        for (kubeconfig, variables, is_proxied) in [
+            (&plain, vec![("HTTPS_PROXY", &*proxy)], true),
+            (&plain, vec![("HTTPS_PROXY", &proxy), ("NO_PROXY", "example.com,127.0.0.0/8")], false),
+            (&with_url, vec![], true),
+        ] {
+            let mut status = tokio::process::Command::new(PROGRAM);
+            status.env_clear().envs(variables).args(["status", "--kubeconfig"]).arg(kubeconfig);
+            let output = status.output().await.unwrap();
+            assert!(output.status.success(), "{output:?}");
+            assert_eq!(tunnels.take() > 0, is_proxied);
+        }
+    };
+    tokio::select! {
+        () = serve => unreachable!(),
+        () = cases => {}
+    }
+    plane.give_back().await;
+}

@@ -98,6 +98,14 @@ impl Shell {
             }
             ["cargo", ..] => parse_cargo(&words[1..]),
             ["docker", ..] => self.run(&format!("test -f Dockerfile && bash -n -c '{line}'")),
+            // CI runs the one, and the tests of `install` the others.
+            ["deploy/image.sh"] => self.run(&format!("test -x {line}")),
+            ["skopeo", ..] => {
+                self.run(&format!("grep -q '{}' deploy/image.sh", words[..2].join(" ")))
+            }
+            ["helm", "uninstall", ..] | ["kubectl", _, _, "scale" | "rollout", ..] => {
+                self.run(&format!("{line} --help"))
+            }
             ["helm", "install", ..] => self.run(&format!("{line} --dry-run=client")),
             ["helm", "upgrade", ..] => self.run(&format!("{line} --install --dry-run=client")),
             ["kube-scheduler", ..] => self.run(&format!(
@@ -238,6 +246,8 @@ fn every_flag_that_is_named_exists() {
         .concat();
     let of_others = [
         "--set",
+        "--reuse-values",
+        "--node-label-selector",
         "--percentage-nodes-to-find",
         "--disable-default-scheduler-config",
         "--extender",

@@ -1,10 +1,12 @@
 //! Two replicas and one Lease.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use axum::http::Request;
 
 use crate::harness::*;
+
+const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/toposched/leases/toposched";
 
 #[tokio::test]
 async fn f8_a_standby_relays_and_grants_nothing_until_it_has_caught_up() {
@@ -15,8 +17,7 @@ async fn f8_a_standby_relays_and_grants_nothing_until_it_has_caught_up() {
     second.bind(&pods[0], "oak").await.unwrap();
     assert!(bed.extender.grants().await && !second.grants().await);
 
-    let lease =
-        bed.api.get("/apis/coordination.k8s.io/v1/namespaces/toposched/leases/toposched").await;
+    let lease = bed.api.get(LEASE).await;
     let peer = annotation(&lease, "toposched.io/peer-address").unwrap();
     let stranger = Request::post(format!("http://{peer}/bind")).body("{}".into()).unwrap();
     assert_eq!(http(stranger).await.0, 401);
@@ -61,5 +62,25 @@ async fn a_paused_leader_that_wakes_cannot_give_a_card_away_again() {
     second.process.signal("TERM");
     second.process.exit_code().await;
     eventually("the first to lead again", async || bed.extender.grants().await).await;
+    bed.finish().await;
+}
+
+#[tokio::test]
+async fn a_pause_of_the_api_server_changes_no_leader() {
+    let bed = testbed!([node("oak", 1, 20_000)], Setup::args(&["--leader-elect"]));
+    let second = bed.start_replica(&[]).await;
+    let lease = async || bed.api.get(LEASE).await["spec"].take();
+    let before = lease().await;
+    bed.plane.signal_api_server("STOP");
+    // Longer than the Lease lasts.
+    tokio::time::sleep(Duration::from_secs(20)).await;
+    assert_eq!(bed.extender.admin("/readyz").await.0, 503);
+    bed.plane.signal_api_server("CONT");
+    bed.place(pod("ant", whole(1)), "oak").await;
+    bed.extender.wait_until_ready().await;
+    linger().await;
+    assert_eq!(lease().await["holderIdentity"], before["holderIdentity"]);
+    assert!(!second.grants().await && !bed.extender.process.log().contains("no longer leads"));
+    drop(second);
     bed.finish().await;
 }

@@ -3,8 +3,15 @@
 
 // Which tests are ignored is settled when they are compiled. Reading the variables here makes
 // cargo compile them again when one changes.
-const _: [Option<&str>; 3] =
-    [option_env!("HAMI_PLUGIN_BIN"), option_env!("VGPU_PLUGIN_BIN"), option_env!("VOLCANO_BIN")];
+const _: [Option<&str>; 7] = [
+    option_env!("AUTOSCALER_BIN"),
+    option_env!("HAMI_BIN"),
+    option_env!("HAMI_PLUGIN_BIN"),
+    option_env!("IMAGE_ARCHIVE"),
+    option_env!("RELEASED_BIN"),
+    option_env!("VGPU_PLUGIN_BIN"),
+    option_env!("VOLCANO_BIN"),
+];
 
 #[macro_use]
 mod harness;
@@ -12,7 +19,6 @@ mod harness;
 mod ascend;
 mod bad_input;
 mod chaos;
-mod chart;
 mod commands;
 mod docs;
 mod doctor;
@@ -22,6 +28,7 @@ mod failover;
 mod faults;
 mod gangs;
 mod hand_over;
+mod install;
 mod ledger;
 mod liveness;
 mod make_room;

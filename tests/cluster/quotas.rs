@@ -58,3 +58,42 @@ async fn a_pod_counts_against_its_quota_whatever_becomes_of_its_node() {
     bed.api.create(NODES, &oak).await;
     bed.finish().await;
 }
+
+#[tokio::test]
+async fn a_quota_with_scopes_limits_and_counts_only_their_pods() {
+    let bed = testbed!([node("oak", 4, 20_000)]);
+    let class = json!({"metadata": {"name": "scoped"}, "value": 0});
+    bed.api.create("/apis/scheduling.k8s.io/v1/priorityclasses", &class).await;
+    let by_class = json!({"matchExpressions": [{"scopeName": "PriorityClass", "operator": "In", "values": ["scoped"]}]});
+    let quotas = [
+        quota(5000).with("scopeSelector", by_class),
+        renamed(&quota(3000), "short").with("scopes", json!(["Terminating", "BestEffort"])),
+    ];
+    bed.api.create_all(QUOTAS, quotas).await;
+    let of_class = |name| pod(name, slice(3000)).with("priorityClassName", json!("scoped"));
+    let short = |name, limits| pod(name, limits).with("activeDeadlineSeconds", json!(60));
+    bed.extender
+        .expect_refusal(&bed.create(short("big", slice(4000))).await, "oak", "leaves 3000")
+        .await;
+    for pod in [
+        pod("ant", slice(9000)),
+        of_class("bee"),
+        short("cat", slice(9000).and("cpu", 1)),
+        short("dog", slice(2000)),
+    ] {
+        bed.place(pod, "oak").await;
+    }
+    bed.extender.expect_refusal(&bed.create(of_class("eel")).await, "oak", "leaves 2000").await;
+    bed.extender
+        .expect_refusal(&bed.create(short("fox", slice(2000))).await, "oak", "leaves 1000")
+        .await;
+    let kubeconfig = bed.plane.kubeconfig_of("admin");
+    let snapshot =
+        toposched(&["snapshot", "--kubeconfig", kubeconfig.to_str().unwrap()], "").unwrap();
+    let explained = run(
+        std::process::Command::new(PROGRAM).args(["explain", "eel", "--snapshot=-"]),
+        &snapshot,
+    );
+    assert!(String::from_utf8_lossy(&explained.stdout).contains("leaves 2000"), "{explained:?}");
+    bed.finish().await;
+}

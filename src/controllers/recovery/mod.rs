@@ -94,8 +94,10 @@ fn suspects(
         survey.pods.into_iter().map(|(pod, _)| (pod, (None, true))).collect();
     for LabelledPod { pod, .. } in labelled {
         let (recovery, Some(node)) = (Recovery::of(&pod), pod.node()) else { continue };
-        let is_ours =
-            view.ledger.node(node).is_none_or(|it| it.closed != Some(ClosedReason::NotManaged));
+        let is_ours = view
+            .ledger
+            .node(node)
+            .is_none_or(|it| !it.closed.is_some_and(ClosedReason::is_anothers));
         let is_suspect = (recovery.has_failed && recovery.retries > 0)
             || (!recovery.has_failed && recovery.mark.is_some_and(|mark| mark != Mark::Software))
             || (recovery.exits_on_sub_health() && survey.sub_healthy_nodes.contains(node));

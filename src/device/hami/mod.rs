@@ -23,3 +23,10 @@ pub(super) use devices::{card_id, peak_use};
 pub(super) use handshake::{Handshake, missing_labels};
 pub use lock::NodeLock;
 pub(super) use nvidia::{Nvidia, runs_on, selectors as nvidia_selectors};
+
+/// Whether hami-scheduler would give these cards out with no regard to what we have promised.
+pub fn scheduler_serves(cards: &crate::model::Inventory) -> bool {
+    let plugin = &cards.kind().plugin;
+    (plugin.confines && *plugin != *super::volcano_vgpu::PLUGIN)
+        || (plugin.vendor == super::hardware::METAX && !plugin.is_dra)
+}

@@ -6,6 +6,7 @@ mod moves;
 mod nominate;
 mod plan;
 mod restart;
+mod scale_up;
 mod search;
 #[cfg(test)]
 mod tests;
@@ -18,6 +19,7 @@ use serde::Serialize;
 pub use job::Job;
 pub use moves::CALM_AFTER;
 pub(super) use restart::Restart;
+pub use scale_up::UnplacedPods;
 
 use super::{ClusterState, Statement};
 use crate::ledger::{Hold, Owner, Purpose};

@@ -125,15 +125,11 @@ impl<'a> Planner<'a> {
     fn check_quota<'c>(&self, choices: impl Iterator<Item = &'c Choice> + Clone) -> Option<()> {
         let allowances =
             self.cluster.ledger.allowances(&self.job.pod.namespace, std::iter::empty());
-        let is_within = |Allowance { kind, .. }: &Allowance| {
-            let of_kind =
-                choices.clone().filter(|it| it.request.cards[it.alternative].kind == *kind);
-            let grants: Vec<_> = of_kind
-                .flat_map(|it| grants_of(&it.request, it.alternative, &it.assignment))
-                .collect();
-            grants.is_empty() || Allowance::check(&allowances, kind, amounts_of(&grants)).is_ok()
+        let charge = |Choice { request, alternative, assignment, .. }: &'c Choice| {
+            let amounts = amounts_of(&grants_of(request, *alternative, assignment));
+            (&request.scopes, &request.cards[*alternative].kind, amounts)
         };
-        allowances.iter().all(is_within).then_some(())
+        Allowance::check_all(&allowances, choices.map(charge)).ok()
     }
 
     /// Keeps the nodes that are closest to being free, up to the policy's share of the cluster.

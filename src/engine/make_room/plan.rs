@@ -10,7 +10,7 @@ use super::{Action, Job, Limits, Room};
 use crate::engine::planning::Scheduled;
 use crate::engine::{ClusterState, Offered, Statement};
 use crate::ledger::{Hold, Operation, Trials};
-use crate::model::{Allowance, Amounts, GangRank, Member, NodeName, PodRef, Request, Uid};
+use crate::model::{Allowance, GangRank, Member, NodeName, PodRef, Request, Uid};
 use crate::placement::CycleState;
 use crate::placement::gang::cards_per_pod;
 
@@ -142,7 +142,7 @@ impl<'a> Planner<'a> {
         Some(Self { cluster, job, cycle, victims, demands })
     }
 
-    fn fits_now(&self) -> bool {
+    pub fn fits_now(&self) -> bool {
         let has_room =
             |it: &Demand| it.sites.iter().map(|site| site.room).sum::<usize>() >= it.wanted;
         self.demands.first().is_some_and(has_room) && self.lay_out([]).is_some()
@@ -264,26 +264,29 @@ impl Job {
 
 impl ClusterState {
     /// Room is of no use to a job that would exceed its quota even on the smallest cards.
-    fn is_over_quota(&self, job: &Job) -> bool {
+    pub(super) fn is_over_quota(&self, job: &Job) -> bool {
         let allowances = self.ledger.allowances(&job.pod.namespace, std::iter::empty());
-        let is_exceeded = |Allowance { kind, .. }: &Allowance| {
-            let mut needed: Amounts = [0; 2];
-            for (_, request, pods) in self.missing_pods(job).into_iter().flatten() {
+        if allowances.is_empty() {
+            return false;
+        }
+        let charges =
+            self.missing_pods(job).into_iter().flatten().filter_map(|(_, request, pods)| {
                 let served = |it| Some((it, self.least_amounts(it)?));
-                let ways: Vec<_> = request.cards.iter().filter_map(served).collect();
-                if let [(only, least)] = ways[..]
-                    && only.kind == *kind
-                {
-                    needed = [0, 1].map(|at| needed[at] + least[at] * pods as u64);
-                }
-            }
-            needed != [0; 2] && Allowance::check(&allowances, kind, needed).is_err()
-        };
-        allowances.iter().any(is_exceeded)
+                let [(only, least)] = Vec::from_iter(request.cards.iter().filter_map(served))[..]
+                else {
+                    return None;
+                };
+                let needed = least.map(|each| each * pods as u64);
+                (needed != [0; 2]).then_some((&request.scopes, &only.kind, needed))
+            });
+        Allowance::check_all(&allowances, Vec::from_iter(charges).into_iter()).is_err()
     }
 
     /// The pods without which the job cannot start. For alike ones: one of them, its request, and how many.
-    fn missing_pods<'j>(&self, job: &'j Job) -> Option<Vec<(&'j Uid, &'j Request, usize)>> {
+    pub(super) fn missing_pods<'j>(
+        &self,
+        job: &'j Job,
+    ) -> Option<Vec<(&'j Uid, &'j Request, usize)>> {
         let Some(gang) = &job.gang else { return Some(vec![(&job.pod.uid, job.request(), 1)]) };
         let is_missing = |it: &&Member| self.ledger.node_of_member(it, &job.pod.uid).is_none();
         let mut missing: Vec<&Member> = gang.members.iter().filter(is_missing).collect();

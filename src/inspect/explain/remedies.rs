@@ -213,7 +213,7 @@ impl Search<'_> {
         trial.place_all(self.case.pods).then_some(())?;
         let limits = self.case.simulator.statement.ledger.quotas(namespace).iter();
         let [memory, cores] = limits.fold([0; 2], |most: [u64; 2], limit| {
-            let used = trial.statement.ledger.quota_used(namespace, &limit.kind);
+            let used = trial.statement.ledger.quota_used(namespace, limit);
             [0, 1].map(|at| most[at].max(used[at].saturating_sub(limit.amounts[at])))
         });
         // A limit that is used up also stops a pod that names no cores.

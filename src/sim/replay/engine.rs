@@ -98,6 +98,7 @@ impl Cluster {
             scalars: Default::default(),
             records: vec![(PLUGIN.clone(), Record::Holds(grants))],
             card_type: None,
+            scopes: Default::default(),
             priority: 0,
             reported: false,
             admission: Admission::Admitted,

@@ -230,7 +230,7 @@ pub const DATA: [Break; 19] = [
     }),
 ];
 
-pub const SCHEDULERS: [Break; 31] = [
+pub const SCHEDULERS: [Break; 34] = [
     ("warning NotInstalled", "trial", |all| {
         all.0.retain(|object| {
             !name(object).contains("toposched")
@@ -240,6 +240,25 @@ pub const SCHEDULERS: [Break; 31] = [
     }),
     ("error NotRunning", "no replica", |all| {
         all.patch("Pod", "toposched-1", json!({"status": {"phase": "Pending"}}))
+    }),
+    ("error NotRunning", "scaled to zero, so its webhooks refuse", |all| {
+        all.remove("Pod", "toposched-1");
+        all.patch("Deployment", "toposched", json!({"spec": {"replicas": 0}}))
+    }),
+    ("error NoPodWebhook", "admission.enabled=true", |all| {
+        all.add_workload(
+            "Deployment",
+            "kube-system",
+            "hami-scheduler",
+            &pod("x", json!({}))["spec"],
+        );
+        all.patch("Deployment", "hami-scheduler", json!({"spec": {"replicas": 0}}));
+        all.get(HOOKS, "toposched")["webhooks"].as_array_mut().unwrap().remove(0);
+    }),
+    ("error FailingCalls", "default/waiting", |all| {
+        let message = "failed calling webhook \"binding-fallback.toposched.io\": x509: certificate signed by unknown authority";
+        let condition = json!({"type": "PodScheduled", "status": "False", "message": message});
+        all.patch("Pod", "waiting", json!({"status": {"conditions": [condition]}}));
     }),
     ("error HamiScheduler", "on 3 nodes", |all| add_hami(all, "--v=4")),
     (

@@ -4,8 +4,6 @@
 use std::path::Path;
 use std::process::Command;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use k8s_openapi::jiff::Timestamp;
 
 use crate::harness::*;
@@ -65,7 +63,7 @@ impl Objects {
         self.0.push(node.and("apiVersion", "v1").and("kind", "Node"));
     }
 
-    fn add_workload(&mut self, kind: &str, namespace: &str, name: &str, spec: &Value) {
+    pub fn add_workload(&mut self, kind: &str, namespace: &str, name: &str, spec: &Value) {
         let spec = json!({"selector": {"matchLabels": {"app": name}}, "template": {"metadata": {"labels": {"app": name}}, "spec": spec}});
         self.0.push(json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name, "namespace": namespace}, "spec": spec}));
     }
@@ -76,9 +74,7 @@ pub fn cluster(helm: &Path) -> Objects {
     let rendered = run(Command::new(helm).env_clear().args(args.split(' ')), "").stdout;
     let mut all =
         Objects(serde_saphyr::from_multiple(std::str::from_utf8(&rendered).unwrap()).unwrap());
-    let config = BASE64_STANDARD
-        .decode(text(&all.get("Secret", "toposched-volcano")["data"]["volcano-scheduler.conf"]))
-        .unwrap();
+    let config = text(&all.get("ConfigMap", "toposched-volcano")["data"]["template"]).to_owned();
     all.0.retain(|object| {
         ["Deployment", "ConfigMap", "MutatingWebhookConfiguration"].contains(&text(&object["kind"]))
     });
@@ -93,7 +89,7 @@ pub fn cluster(helm: &Path) -> Objects {
         "mindx-dl",
         "volcano-scheduler-configmap",
         "volcano-scheduler.conf",
-        std::str::from_utf8(&config).unwrap(),
+        &config,
     ));
 
     add_nodes(&mut all);

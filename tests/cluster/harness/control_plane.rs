@@ -33,7 +33,7 @@ pub struct ControlPlane {
     api_server: Process,
     _etcd: Process,
     api_server_args: Vec<String>,
-    port: u16,
+    pub port: u16,
     /// Has exactly the rights in `deploy/rbac.yaml`.
     pub extender_token: String,
     secret: String,

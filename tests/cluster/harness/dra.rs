@@ -105,6 +105,7 @@ pub async fn register_webhooks(api: &Api, origin: &str, authority: &str) {
     let mut manifest: Value =
         shipped.replace(DRIVER, &format!(r#"{DRIVER}\", \"{SHARING_DRIVER}"#)).parse().unwrap();
     let claims = manifest["webhooks"][0].take().and("clientConfig", client("/admit/claim"));
+    let fallback = manifest["webhooks"][1].take().and("clientConfig", client("/admit/fallback"));
     let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]});
     let pods = json!({
         "name": "pod.toposched.io", "clientConfig": client("/admit/pod"), "rules": [rule], "sideEffects": "None", "admissionReviewVersions": ["v1"],
@@ -112,7 +113,7 @@ pub async fn register_webhooks(api: &Api, origin: &str, authority: &str) {
     });
     api.create(
         &format!("{ADMISSION}/mutatingwebhookconfigurations"),
-        &manifest.and("webhooks", json!([claims, pods])),
+        &manifest.and("webhooks", json!([claims, fallback, pods])),
     )
     .await;
     let (dry_run, probe) = (format!("{PODS}?dryRun=All"), pod_with("probe", &["absent"]));

@@ -45,7 +45,7 @@ macro_rules! testbed {
 
 /// Generous, because it only guards against a hang. It is still far below the five minutes after
 /// which the scheduler would retry a pod by itself.
-const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(90);
 
 pub async fn eventually(what: &str, holds: impl AsyncFn() -> bool) {
     let start = Instant::now();

@@ -106,9 +106,11 @@ impl Process {
 
     /// Waits for the program to end by itself.
     pub async fn exit_code(&mut self) -> i32 {
-        let shell = std::cell::RefCell::new(&mut self.shell);
-        super::eventually("an exit", async || shell.borrow_mut().try_wait().unwrap().is_some())
-            .await;
+        let start = std::time::Instant::now();
+        while self.shell.try_wait().unwrap().is_none() {
+            assert!(start.elapsed() < super::PATIENCE, "gave up waiting for an exit");
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
         self.shell.wait().unwrap().code().unwrap()
     }
 

@@ -279,7 +279,7 @@ impl Testbed {
         })
         .await;
         let before = self.extender.ledger().await;
-        // A dead leader's Lease would take 15 s to run out.
+        // This saves the wait for a dead leader's Lease.
         self.extender.respawn();
         self.api.delete_all("/apis/coordination.k8s.io/v1/namespaces/toposched/leases").await;
         eventually("a new leader", async || self.extender.grants().await).await;

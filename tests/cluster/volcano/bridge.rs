@@ -61,13 +61,16 @@ impl Bridge {
     /// Applies the shipped webhook with a URL for its Service, and waits until it is called.
     pub async fn register_webhook(&self, authority: &str, edit: impl FnOnce(&mut Value)) {
         let mut manifest = read_yaml("deploy/volcano/webhook.yaml").remove(1);
-        let hook = &mut manifest["webhooks"][0];
         // A fresh name shows when the API server has picked this version up.
-        let name = format!("v{}.{}", fastrand::u32(..), hook["name"].as_str().unwrap());
-        hook["name"] = json!(name);
-        hook["clientConfig"] =
-            json!({"url": self.webhook_url, "caBundle": BASE64_STANDARD.encode(authority)});
-        edit(hook);
+        let name = format!("v{}.{}", fastrand::u32(..), text(&manifest["webhooks"][0]["name"]));
+        manifest["webhooks"][0]["name"] = json!(name);
+        for (at, route) in ["binding", "fallback"].into_iter().enumerate() {
+            let (hook, url) =
+                (&mut manifest["webhooks"][at], self.webhook_url.replace("binding", route));
+            hook["clientConfig"] =
+                json!({"url": url, "caBundle": BASE64_STANDARD.encode(authority)});
+        }
+        edit(&mut manifest["webhooks"][0]);
         let path = format!("{ADMISSION}/mutatingwebhookconfigurations");
         self.api.delete_all(&path).await;
         self.api.create(&path, &manifest).await;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::bridge::{Bridge, member};
 use super::recording::{self, Recorder};
 use crate::gangs::{groups_of, nodes_of};
+use crate::harness::control_plane::ControlPlane;
 use crate::harness::*;
 
 pub const API: &str = "/apis/scheduling.volcano.sh/v1beta1";
@@ -32,19 +33,22 @@ macro_rules! volcano {
     }};
 }
 
-/// Defines Volcano's kinds with no schema, opens its queues, and waits for the node totals.
-pub async fn prepare(bridge: &Bridge) {
+/// Defines Volcano's kinds with no schema, and opens its queues.
+pub async fn define_kinds(api: &Api) {
     for kind in KINDS {
-        bridge.define(kind).await;
+        Collection::define(api, kind).await;
     }
     for (name, parent) in [("root", ""), ("default", "root")] {
         let spec = json!({"weight": 1, "parent": parent});
-        bridge.api.create(&format!("{API}/queues"), &object("Queue", name, spec)).await;
-        bridge
-            .api
-            .patch(&format!("{API}/queues/{name}/status"), json!({"status": {"state": "Open"}}))
+        api.create(&format!("{API}/queues"), &object("Queue", name, spec)).await;
+        api.patch(&format!("{API}/queues/{name}/status"), json!({"status": {"state": "Open"}}))
             .await;
     }
+}
+
+/// Also waits for the node totals.
+pub async fn prepare(bridge: &Bridge) {
+    define_kinds(&bridge.api).await;
     let published = |node: &Value| {
         annotation(node, REGISTER).is_none()
             || annotation(node, "toposched.io/published-capacity").is_some()
@@ -57,17 +61,17 @@ pub fn object(kind: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": kind, "metadata": {"name": name}, "spec": spec})
 }
 
-fn run(bridge: &mut Bridge, program: &str, args: &[&str]) {
-    let kubeconfig = format!("--kubeconfig={}", bridge.plane.kubeconfig_of(VOLCANO_USER).display());
+pub fn spawn(plane: &ControlPlane, program: &str, args: &[&str]) -> Process {
+    let kubeconfig = format!("--kubeconfig={}", plane.kubeconfig_of(VOLCANO_USER).display());
     let path = PathBuf::from(std::env::var_os("VOLCANO_BIN").unwrap())
         .join(program)
         .canonicalize()
         .unwrap();
-    let process = Process::spawn(
-        bridge.plane.path(),
-        path,
-        [&kubeconfig, "--leader-elect=false"].iter().chain(args),
-    );
+    Process::spawn(plane.path(), path, [&kubeconfig, "--leader-elect=false"].iter().chain(args))
+}
+
+fn run(bridge: &mut Bridge, program: &str, args: &[&str]) {
+    let process = spawn(&bridge.plane, program, args);
     bridge.programs.push(process);
 }
 
