@@ -7,11 +7,16 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations: {summary: "No replica grants cards, so accelerator pods stay Pending."}
+      - alert: ToposchedStaleData
+        expr: toposched_data_age_seconds > 60
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "toposched has had no news from the API server for {{ $value | humanizeDuration }}, so its page and metrics are out of date."}
       - alert: ToposchedNodesClosed
         expr: max by (reason) (toposched_closed_nodes{reason!="NotManaged"}) > 0
         for: 10m
         labels: {severity: warning}
-        annotations: {summary: "{{ $value }} nodes are closed with {{ $labels.reason }}. See their Events."}
+        annotations: {summary: "{{ $value }} node(s) take no new pods, with the reason {{ $labels.reason }}. Their Events say more."}
       - alert: ToposchedInvalidConfigMap
         expr: toposched_invalid_configmap == 1
         for: 5m
@@ -31,7 +36,7 @@ groups:
         expr: toposched_stale_fault_reports > 0
         for: 30m
         labels: {severity: warning}
-        annotations: {summary: "{{ $labels.source }} has fallen silent about {{ $value }} nodes."}
+        annotations: {summary: "{{ $labels.source }} has stopped reporting on {{ $value }} node(s)."}
       - alert: ToposchedFaultyCards
         expr: toposched_unavailable_cards{cause="fault"} > 0
         for: 5m

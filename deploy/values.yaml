@@ -90,6 +90,13 @@ networkPolicy:
   # Who may call the webhooks: the API server's addresses. Anyone, if empty.
   apiServerCidrs: []
 
+metrics:
+  # Export a series for each pod, as hami-scheduler does.
+  perPod: true
+dashboard:
+  # Put the Grafana dashboard in a ConfigMap, with the labels by which Grafana's sidecar finds it.
+  enabled: false
+  labels: {grafana_dashboard: "1"}
 # Both need the Prometheus operator.
 serviceMonitor:
   enabled: false

@@ -1,4 +1,4 @@
-# A quarter of a card's cores and 8000 MiB of its memory.
+# A quarter of a card's cores and 8000 MiB of its memory. It needs HAMi's device plugin.
 apiVersion: v1
 kind: Pod
 metadata:
@@ -15,7 +15,7 @@ spec:
           nvidia.com/gpumem: 8000
           nvidia.com/gpucores: 25
 ---
-# Four whole cards that must form an NVLink ring.
+# Four whole cards that must form an NVLink ring. toposched must know the node's links.
 apiVersion: v1
 kind: Pod
 metadata:

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::model::{NodeName, PodRef, Reason, Refusal};
 use crate::telemetry::TELEMETRY;
-use crate::text::{counted, line, printable};
+use crate::text::{line, printable};
 
 const MAX_ENTRIES: usize = 200;
 /// A scheduler that never closes its round must not fill the memory.
@@ -51,16 +51,17 @@ impl Journal {
             return;
         };
         TELEMETRY.refusals.get_or_create(&[("reason", commonest)]).inc();
-        let telling = |(nodes, reason): &(usize, &Reason)| (is_informative(reason), *nodes);
+        let telling = |(nodes, reason): &(usize, &Reason)| (relevance(reason), *nodes);
         if let Some((nodes, reason)) = by_reason.into_values().max_by_key(telling) {
-            self.note(pod, "Refused", &format!("on {}: {reason}", counted(nodes, "node")));
+            self.note(pod, "Refused", &reason.sentence().about(nodes));
         }
     }
 
     /// One node's answer to Volcano, which asks node by node.
     pub fn note_answer(&self, pod: PodRef, node: &str, refusal: Option<&Reason>) {
         let round = &mut *self.round.lock();
-        let settles = |(_, known): &(_, Reason)| refusal.is_none() || !is_informative(known);
+        let settles =
+            |(_, known): &(_, Reason)| refusal.is_none_or(|new| relevance(new) > relevance(known));
         let is_kept = match round.get(&pod) {
             Some(known) => known.as_ref().is_some_and(settles),
             None => round.len() < MAX_ROUND,
@@ -76,7 +77,7 @@ impl Journal {
         let earlier = std::mem::replace(&mut *self.last_round.lock(), round.clone());
         for (pod, refusal) in &round {
             if let (Some((node, reason)), None | Some(None)) = (refusal, earlier.get(pod)) {
-                self.note(pod, "Refused", &format!("by every node; on {node}: {reason}"));
+                self.note(pod, "Refused", &format!("no node takes it; on {node}, {reason}"));
             }
         }
     }
@@ -102,7 +103,7 @@ impl Journal {
     }
 }
 
-/// Skips `NoSuchCards`, which every node of another vendor reports.
-fn is_informative(reason: &Reason) -> bool {
-    !matches!(reason, Reason::NoSuchCards(_))
+/// Least for nodes of another vendor, and most for those whose hardware would do.
+fn relevance(reason: &Reason) -> u8 {
+    u8::from(!matches!(reason, Reason::NoSuchCards(_))) + u8::from(!reason.is_wrong_hardware())
 }

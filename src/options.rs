@@ -12,9 +12,10 @@ use crate::topology;
 
 /// Of our namespace, and of our scheduler.
 pub const USUAL_NAME: &str = "toposched";
-const POLICY_NAME: &str = "toposched-policy";
-const DEVICE_PLUGINS_NAME: &str = "toposched-device-plugins";
+pub const POLICY_NAME: &str = "toposched-policy";
+pub const DEVICE_PLUGINS_NAME: &str = "toposched-device-plugins";
 pub const TOPOLOGY_NAME: &str = "toposched-topology";
+pub const OWN_NAMES: [&str; 3] = [POLICY_NAME, TOPOLOGY_NAME, DEVICE_PLUGINS_NAME];
 
 #[derive(Clone)]
 pub struct Options {
@@ -26,6 +27,8 @@ pub struct Options {
     pub policies: Policies,
     pub publish_capacity: bool,
     pub millicards: bool,
+    /// The metrics have series for each pod.
+    pub pod_metrics: bool,
     /// Waiting jobs get placeholder pods, for cluster-autoscaler.
     pub placeholders: bool,
     /// No pod with cards passes Volcano's predicate without [`crate::device::WANTS_CARDS`].
@@ -48,6 +51,7 @@ impl Default for Options {
             policies: Policies::default(),
             publish_capacity: false,
             millicards: false,
+            pod_metrics: true,
             placeholders: false,
             annotates_volcano_pods: false,
             yields_to_hami: false,

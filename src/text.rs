@@ -10,7 +10,7 @@ const MAX_CHARS: usize = 64;
 /// Foreign text made safe for an Event, a log line or a terminal: short, on one line, and with no
 /// percent sign, which kube-scheduler takes for a format verb.
 pub fn printable(text: &str) -> String {
-    let safe = |c: char| if c.is_control() || c == '%' { '?' } else { c };
+    let safe = |c: char| if steers(c) || c == '%' { '?' } else { c };
     let mut shown: String = text.chars().take(MAX_CHARS).map(safe).collect();
     if text.chars().nth(MAX_CHARS).is_some() {
         shown.push_str("...");
@@ -18,13 +18,15 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
-/// With nothing that steers a terminal or turns the reading order.
+/// Whether the character steers a terminal, breaks the line or turns the reading order.
+pub fn steers(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// With no character that [`steers`], other than newlines and tabs.
 pub fn inert(text: &str) -> String {
-    let steers = |c: char| {
-        matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-            || (c.is_control() && c != '\n' && c != '\t')
-    };
-    text.replace(steers, "?")
+    text.replace(|c| steers(c) && c != '\n' && c != '\t', "?")
 }
 
 /// Foreign text that is worth showing at length, on one line.
@@ -58,12 +60,37 @@ pub fn some_of(items: impl IntoIterator<Item: AsRef<str>>, most: usize) -> Strin
     }
 }
 
+/// Such as `card 3` or `cards 0,1`.
+pub fn numbered_cards(indices: impl IntoIterator<Item = u32>) -> String {
+    let indices: Vec<String> = indices.into_iter().map(|index| index.to_string()).collect();
+    format!("card{} {}", if indices.len() == 1 { "" } else { "s" }, indices.join(","))
+}
+
 pub fn quoted(text: &str) -> String {
     format!("`{}`", printable(text))
 }
 
 /// Says that `found` is no known `what`, and names the nearest one that is.
 pub fn unknown<'a>(what: &str, found: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
+    let hint = nearest(found, valid).map(|(_, name)| suggestion(name));
+    format!("unknown {what} {}{}", quoted(found), hint.unwrap_or_default())
+}
+
+/// The end of a sentence, which names the nearest valid name. Empty if none is similar.
+pub fn did_you_mean<'a>(found: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
+    similar(found, valid).map(suggestion).unwrap_or_default()
+}
+
+pub fn suggestion(name: &str) -> String {
+    format!("; did you mean {}?", quoted(name))
+}
+
+pub fn similar<'a>(found: &str, valid: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    nearest(found, valid).filter(|&(likeness, _)| likeness >= 0.85).map(|(_, name)| name)
+}
+
+/// With its likeness, from 0 to 1.5.
+fn nearest<'a>(found: &str, valid: impl IntoIterator<Item = &'a str>) -> Option<(f64, &'a str)> {
     let typed = printable(found).to_lowercase();
     // One measure rewards a common start, and the other a similar length.
     let likeness = |name: &str| {
@@ -71,9 +98,8 @@ pub fn unknown<'a>(what: &str, found: &str, valid: impl IntoIterator<Item = &'a 
         strsim::jaro_winkler(&typed, &name)
             + strsim::normalized_damerau_levenshtein(&typed, &name) / 2.0
     };
-    let nearest = valid.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-    let hint = nearest.map(|name| format!("; did you mean {}?", quoted(name)));
-    format!("unknown {what} {}{}", quoted(found), hint.unwrap_or_default())
+    let scored = valid.into_iter().map(|name| (likeness(name), name));
+    scored.max_by(|a, b| a.0.total_cmp(&b.0).then(b.1.cmp(a.1)))
 }
 
 /// The trimmed, non-empty items of a comma list.
@@ -123,7 +149,7 @@ mod tests {
 
     #[test]
     fn foreign_text_stays_short_and_inert() {
-        assert_eq!(quoted("a\n%s\x1b[2J"), "`a??s?[2J`");
+        assert_eq!(quoted("a\n%s\x1b[2J\u{202e}"), "`a??s?[2J?`");
         assert_eq!(printable(&"é".repeat(500)).chars().count(), MAX_CHARS + 3);
     }
 }

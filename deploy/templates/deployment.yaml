@@ -89,6 +89,9 @@ spec:
             {{- if dig "autoscaler" "enabled" false .Values.AsMap }}
             - --placeholders
             {{- end }}
+            {{- if not (dig "metrics" "perPod" true .Values.AsMap) }}
+            - --pod-metrics=false
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}

@@ -21,3 +21,16 @@ metadata:
 spec:
   {{- .Files.Get "alerts.yaml" | nindent 2 }}
 {{- end }}
+{{- if dig "dashboard" "enabled" false .Values.AsMap }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: toposched-dashboard
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "toposched.selector" . | nindent 4 }}
+    {{- include "toposched.texts" (.Values.dashboard.labels | default (dict "grafana_dashboard" "1")) | indent 4 }}
+data:
+  toposched.json: {{ .Files.Get "dashboard.json" | toJson }}
+{{- end }}

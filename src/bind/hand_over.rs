@@ -33,7 +33,7 @@ pub enum BindError {
     #[error("{0}")]
     InvalidAllocation(String),
     #[error(
-        "the node's cards are a DRA driver's, and the scheduler has made no claim for the pod; see its feature gate DRAExtendedResource"
+        "a DRA driver manages the node's cards, but the scheduler has made no claim for the pod; turn on its feature gate DRAExtendedResource"
     )]
     NoClaim,
     #[error("the API server's call to toposched's webhook failed; the scheduler will try again")]
@@ -330,7 +330,7 @@ impl Binder {
                 self.engine.forget(&assumed);
             }
             Err(error) => {
-                tracing::warn!(pod = %assumed.pod, error = ?error.to_string(), "a Binding's fate is unknown")
+                tracing::warn!(pod = %assumed.pod, error = ?error.to_string(), "it is unknown whether a Binding took effect")
             }
         }
         Err(error.into())

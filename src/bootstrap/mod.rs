@@ -21,7 +21,7 @@ use kube::runtime::watcher;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::k8s::{ApiError, Client, call, watch};
+use crate::k8s::{ApiError, Client, call};
 use crate::options::USUAL_NAME;
 use crate::server::{Certificate, Replica, Secret};
 
@@ -41,7 +41,7 @@ pub struct Names {
 }
 
 pub struct Bootstrap {
-    client: kube::Client,
+    client: Client,
     names: Names,
     published_authority: Vec<u8>,
     pub webhook_secret: Secret,
@@ -62,7 +62,7 @@ impl Bootstrap {
     /// Returns once the secrets exist and the webhooks are set up, however long that takes.
     pub async fn start(client: &Client, names: Names) -> Self {
         let (published_authority, webhook_secret, volcano_secret) = Default::default();
-        let client = client.kube.clone();
+        let client = client.clone();
         let mut this = Self {
             client,
             names,
@@ -120,7 +120,7 @@ impl Bootstrap {
     }
 
     fn changes(&self) -> BoxStream<'static, ()> {
-        fn of<K>(api: kube::Api<K>, name: &str) -> BoxStream<'static, ()>
+        fn of<K>(client: &Client, api: kube::Api<K>, name: &str) -> BoxStream<'static, ()>
         where
             K: kube::Resource<DynamicType = ()>
                 + Clone
@@ -130,29 +130,35 @@ impl Bootstrap {
                 + 'static,
         {
             let by_name = watcher::Config::default().fields(&format!("metadata.name={name}"));
-            watch(api, by_name).map(drop).boxed()
+            client.watch(api, by_name).map(drop).boxed()
         }
         let Names { secret, tls_secret, volcano_config, .. } = &self.names;
-        let secrets =
-            tls_secret.iter().chain([secret]).map(|name| of(self.own::<SecretObject>(), name));
-        let volcanos =
-            volcano_config.iter().map(|(namespace, name)| of(self.maps_in(namespace), name));
-        let others = [of(self.webhooks(), USUAL_NAME), of(self.own::<ConfigMap>(), volcano::NAME)];
+        let secrets = tls_secret
+            .iter()
+            .chain([secret])
+            .map(|name| of(&self.client, self.own::<SecretObject>(), name));
+        let volcanos = volcano_config
+            .iter()
+            .map(|(namespace, name)| of(&self.client, self.maps_in(namespace), name));
+        let others = [
+            of(&self.client, self.webhooks(), USUAL_NAME),
+            of(&self.client, self.own::<ConfigMap>(), volcano::NAME),
+        ];
         select_all(secrets.chain(volcanos).chain(others)).ready_chunks(64).map(drop).boxed()
     }
 
     fn own<K: kube::Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
         &self,
     ) -> kube::Api<K> {
-        kube::Api::namespaced(self.client.clone(), &self.names.namespace)
+        kube::Api::namespaced(self.client.kube.clone(), &self.names.namespace)
     }
 
     fn maps_in(&self, namespace: &str) -> kube::Api<ConfigMap> {
-        kube::Api::namespaced(self.client.clone(), namespace)
+        kube::Api::namespaced(self.client.kube.clone(), namespace)
     }
 
     fn webhooks(&self) -> kube::Api<MutatingWebhookConfiguration> {
-        kube::Api::all(self.client.clone())
+        kube::Api::all(self.client.kube.clone())
     }
 }
 

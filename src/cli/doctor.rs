@@ -73,7 +73,10 @@ fn describe(
         counted(nodes, "node")
     );
     if !unread.is_empty() {
-        total += &format!(" Not read, and so not checked: {}.", unread.join(", "));
+        total += &format!(
+            " These kinds could not be read, and were not checked: {}.",
+            unread.join(", ")
+        );
     }
     let migration = migration.as_ref().map(|Migration { step, state, next }| {
         line(&format!("Moving from HAMi, {step} of 3 steps done: {state}."))

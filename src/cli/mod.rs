@@ -37,11 +37,11 @@ enum Command {
     Demo(demo::Args),
     /// Show each card's use and health, and how many pods still fit.
     Status(status::Args),
-    /// Say whether a pod fits, where, why not, and what would help.
+    /// Say where a pod or a job runs, or why it waits and what would help.
     Explain(explain::Args),
-    /// Check the chain from the hardware to the schedulers. Exits 1 on an error.
+    /// Check the nodes, device plugins, webhooks and schedulers for problems. Exits 1 on an error.
     Doctor(doctor::Args),
-    /// Save what the engine knows to a file, with no variables or secrets.
+    /// Save the cluster's state to a file, without environment variables or secrets.
     Snapshot(snapshot::Args),
     /// Replay a workload through the engine, and compare policies.
     Simulate(simulate::Args),
@@ -97,7 +97,12 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         }
         _ => logs.with_ansi(std::io::stderr().is_terminal()).init(),
     }
-    tokio::runtime::Runtime::new()?.block_on(async {
+    let mut runtime = match command {
+        // On one thread, the allocator reuses the memory of the pods that have been read.
+        Command::Status(_) => tokio::runtime::Builder::new_current_thread(),
+        _ => tokio::runtime::Builder::new_multi_thread(),
+    };
+    runtime.enable_all().build()?.block_on(async {
         match command {
             Command::Serve(args) => serve::run(*args).await,
             Command::Demo(args) => demo::run(args).await,
@@ -106,7 +111,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             Command::Doctor(args) => return doctor::run(args).await,
             Command::Snapshot(args) => snapshot::run(args).await,
             Command::Simulate(args) => simulate::run(args).await,
-            Command::Policy(command) => policy::run(command),
+            Command::Policy(command) => policy::run(command).await,
             Command::Topology(command) => topology::run(command).await,
         }
         .map(|()| ExitCode::SUCCESS)

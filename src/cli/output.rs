@@ -32,7 +32,10 @@ impl Output {
 }
 
 pub fn print_json(result: &impl Serialize) -> anyhow::Result<()> {
-    write_out(|out| writeln!(out, "{}", serde_json::to_string_pretty(result)?))
+    write_out(|out| {
+        serde_json::to_writer_pretty(&mut *out, result)?;
+        writeln!(out)
+    })
 }
 
 pub fn print_text(text: &str) -> anyhow::Result<()> {

@@ -5,15 +5,20 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 
 use super::output::{Output, print_json, table};
+use super::source::Source;
 use crate::policy::{self, Policies};
+use crate::sync::unmatched_in_policy;
 use crate::{text, yaml};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Check a policy, and print the policies that it would put in force.
+    /// Check a policy, and print the policies that it would put in force. With a cluster, also check
+    /// its node conditions against the nodes.
     Check {
         /// The bare YAML or the whole ConfigMap; `-` for standard input.
         file: PathBuf,
+        #[command(flatten)]
+        source: Box<Source>,
         #[command(flatten)]
         output: Output,
     },
@@ -21,15 +26,23 @@ pub enum Command {
     Schema,
 }
 
-pub fn run(command: Command) -> anyhow::Result<()> {
+pub async fn run(command: Command) -> anyhow::Result<()> {
     match command {
-        Command::Check { file, output } => check(&file, output),
+        Command::Check { file, source, output } => check(&file, &source, output).await,
         Command::Schema => print_json(&Policies::schema()),
     }
 }
 
-fn check(file: &Path, output: Output) -> anyhow::Result<()> {
-    let policies = load(file)?;
+async fn check(file: &Path, source: &Source, output: Output) -> anyhow::Result<()> {
+    let (policies, text) = read(file)?;
+    if yaml::is_empty(&text) {
+        eprintln!("warning: the file is empty, so the built-in policies would stay in force");
+    } else if source.is_given() {
+        let nodes = source.read().await?.snapshot.nodes;
+        for warning in unmatched_in_policy(&policies.fault_rules(), &Vec::from_iter(&nodes)) {
+            eprintln!("warning: {warning}");
+        }
+    }
     output.print(&policies, || {
         let rows = policies.iter().map(|(name, policy)| {
             let weights = policy.weights;
@@ -52,6 +65,14 @@ fn check(file: &Path, output: Output) -> anyhow::Result<()> {
 }
 
 pub fn load(file: &Path) -> anyhow::Result<Policies> {
-    let load = || anyhow::Ok(Policies::parse(&yaml::read_document(file, policy::KEY)?)?);
-    load().with_context(|| file.display().to_string())
+    Ok(read(file)?.0)
+}
+
+/// The policies and their text.
+fn read(file: &Path) -> anyhow::Result<(Policies, String)> {
+    let read = || {
+        let text = yaml::read_document(file, policy::KEY)?;
+        anyhow::Ok((Policies::parse(&text)?, text))
+    };
+    read().with_context(|| file.display().to_string())
 }

@@ -54,6 +54,10 @@ pub struct Args {
     #[arg(long, env = "TOPOSCHED_PLACEHOLDERS", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true", action = ArgAction::Set, value_name = "BOOL")]
     placeholders: bool,
+    /// Export metrics with a series for each pod. Set it to false to spare Prometheus on a large cluster.
+    #[arg(long, env = "TOPOSCHED_POD_METRICS", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_value = "true", default_missing_value = "true", action = ArgAction::Set, value_name = "BOOL")]
+    pod_metrics: bool,
     /// Share a Lease with other replicas, so that exactly one grants cards.
     #[arg(long, env = "TOPOSCHED_LEADER_ELECT", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true", action = ArgAction::Set, value_name = "BOOL")]
@@ -61,7 +65,7 @@ pub struct Args {
     /// Where other replicas reach this one while it leads. Across hosts, give this host's own address.
     #[arg(long, env = "TOPOSCHED_PEER_LISTEN", default_value = "127.0.0.1:0", value_name = "ADDRESS", value_parser = address)]
     peer_listen: SocketAddr,
-    /// The scheduler that admission names in pods with cards.
+    /// The schedulerName that the admission webhook sets on pods that ask for cards.
     #[arg(long, env = "TOPOSCHED_SCHEDULER_NAME", default_value = USUAL_NAME, value_name = "NAME", value_parser = name)]
     scheduler_name: String,
     /// Choose the devices of this DRA driver's claims, such as gpu.nvidia.com. Repeat it for each
@@ -118,6 +122,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let options = Options {
         namespace: args.namespace,
         publish_capacity: args.publish_capacity || args.millicards || args.placeholders,
+        pod_metrics: args.pod_metrics,
         placeholders: args.placeholders,
         annotates_volcano_pods: args.secret.is_some() && args.volcano_listen.is_some(),
         yields_to_hami: true,

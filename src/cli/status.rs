@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::flags::name;
 use super::output::{Output, paragraphs, section, table};
 use super::source::Source;
-use crate::inspect::{self, CardView, FaultView, ModelTotal, NodeView};
+use crate::inspect::{self, CardView, ModelTotal, NamespaceUsage, NodeView};
 use crate::sim::Sandbox;
 use crate::text::{line, unknown};
 
@@ -16,7 +16,7 @@ use crate::text::{line, unknown};
 pub struct Args {
     /// Only this node, with its links.
     node: Option<String>,
-    /// Name only the pods of this namespace. All pods count.
+    /// List only this namespace's pods. The totals still include all pods.
     #[arg(short, long, value_name = "NAME", value_parser = name)]
     namespace: Option<String>,
     #[command(flatten)]
@@ -29,6 +29,8 @@ pub struct Args {
 struct Status {
     models: Vec<ModelTotal>,
     nodes: Vec<NodeView>,
+    /// Empty where one node is asked for.
+    namespaces: Vec<NamespaceUsage>,
     /// The optional kinds that cannot be listed, each with its error.
     #[serde(rename = "failingKinds", skip_serializing_if = "BTreeMap::is_empty")]
     failing_kinds: BTreeMap<&'static str, String>,
@@ -42,11 +44,9 @@ pub async fn run(Args { node, namespace, output, source }: Args) -> anyhow::Resu
         None => inspect::nodes(engine),
         Some(name) => {
             let missing = || {
-                unknown(
-                    "node",
-                    name,
-                    engine.view().ledger.node_names().iter().map(|known| known.as_str()),
-                )
+                let nodes = engine.view().ledger.node_names();
+                let unknown = unknown("node", name, nodes.iter().map(|known| known.as_str()));
+                format!("{unknown} (for a pod or a job, use `toposched explain`)")
             };
             vec![inspect::node(engine, name).with_context(missing)?]
         }
@@ -54,7 +54,11 @@ pub async fn run(Args { node, namespace, output, source }: Args) -> anyhow::Resu
     if let Some(namespace) = &namespace {
         nodes.iter_mut().for_each(|node| node.name_only(namespace));
     }
+    let mut namespaces = inspect::namespaces(&app);
+    namespaces
+        .retain(|it| only.is_none() && namespace.as_deref().is_none_or(|own| *own == *it.name));
     let status = Status {
+        namespaces,
         models: inspect::models(engine, |name| only.is_none_or(|only| only == name)),
         nodes,
         failing_kinds: app.store.status().failing_kinds,
@@ -62,7 +66,7 @@ pub async fn run(Args { node, namespace, output, source }: Args) -> anyhow::Resu
     output.print(&status, || describe(&status))
 }
 
-fn describe(Status { models, nodes, failing_kinds }: &Status) -> String {
+fn describe(Status { models, nodes, namespaces, failing_kinds }: &Status) -> String {
     let cards = nodes
         .iter()
         .flat_map(|node| node.cards.chunk_by(read_alike).map(|cards| card_row(node, cards)));
@@ -76,18 +80,23 @@ fn describe(Status { models, nodes, failing_kinds }: &Status) -> String {
             "No cards are registered; `toposched doctor` may say why.".into()
         }),
         section("Links:", nodes.iter().flat_map(links)),
-        section("Faults and closures:", nodes.iter().flat_map(troubles)),
+        section("Problems:", nodes.iter().flat_map(troubles)),
         section(
             "Kinds that cannot be listed:",
             failing_kinds.iter().map(|(kind, why)| format!("{kind}: {why}")),
         ),
+        (!namespaces.is_empty()).then(|| usage(namespaces)),
         has_cards.then(|| totals(models)),
     ])
 }
 
-/// A run of idle cards takes one row.
+/// A run of idle cards takes one row, as do the unnamed cards of one pod.
 fn read_alike(a: &CardView, b: &CardView) -> bool {
-    (a.used.slots, b.used.slots) == (0, 0)
+    let holders = |card: &CardView| {
+        Vec::from_iter(card.pods.iter().map(|it| (it.namespace.clone(), it.name.clone())))
+    };
+    let is_one_pods = a.pool.is_some() && a.pool == b.pool && holders(a) == holders(b);
+    ((a.used.slots, b.used.slots) == (0, 0) || is_one_pods)
         && a.index.checked_add(1) == Some(b.index)
         && (&a.model, a.capacity, a.health, &a.outage)
             == (&b.model, b.capacity, b.health, &b.outage)
@@ -117,7 +126,7 @@ fn card_row(node: &NodeView, cards: &[CardView]) -> [String; 8] {
     [
         line(&node.name),
         number,
-        line(&card.model),
+        line(card.pool.as_ref().filter(|_| card.model.is_empty()).unwrap_or(&card.model)),
         part(used.memory.into(), capacity.memory.into()),
         part(used.cores.into(), capacity.cores.into()),
         part(used.slots.into(), capacity.slots.into()),
@@ -140,7 +149,7 @@ fn links(node: &NodeView) -> Vec<String> {
             alike.iter().map(|link| format!("{}-{}", link.a, link.b)).collect();
         format!(
             "{}: {}",
-            alike[0].path,
+            alike[0].name,
             if pairs.len() == all_pairs { "every pair".into() } else { pairs.join(" ") }
         )
     };
@@ -148,12 +157,10 @@ fn links(node: &NodeView) -> Vec<String> {
 }
 
 fn troubles(node: &NodeView) -> Vec<String> {
-    let faults = node.faults.iter().flat_map(|report| {
-        report.faults.iter().map(|fault| format!("{}, from {}", fault_text(fault), report.source))
-    });
+    let faults = node.faults.iter().flat_map(|it| &it.faults).map(|fault| fault.summary.clone());
     let closed =
         node.trouble.clone().filter(|_| node.closed != Some("NotManaged") || node.links.is_some());
-    let cordon = (node.cordoned && !node.cards.is_empty()).then(|| "cordoned".into());
+    let cordon = (node.cordoned && !node.cards.is_empty()).then(|| "the node is cordoned".into());
     closed
         .into_iter()
         .chain(cordon)
@@ -162,13 +169,11 @@ fn troubles(node: &NodeView) -> Vec<String> {
         .collect()
 }
 
-fn fault_text(FaultView { fault, place }: &FaultView) -> String {
-    let words = fault.description.as_ref().map(|words| format!(" ({words})")).unwrap_or_default();
-    match (fault.is_maintenance(), fault.spares_running) {
-        (true, true) => format!("Maintenance{words} on {place}"),
-        (true, false) => format!("Maintenance{words} on {place}, with a drain"),
-        (false, _) => format!("{:?} fault {}{words} on {place}", fault.level, fault.code),
-    }
+fn usage(namespaces: &[NamespaceUsage]) -> String {
+    let row = |it: &NamespaceUsage| {
+        [line(&it.name), it.cards.to_string(), it.pods.to_string(), it.waiting.to_string()]
+    };
+    table(["NAMESPACE", "CARDS", "BOUND PODS", "WAITING PODS"], namespaces.iter().map(row))
 }
 
 pub fn totals(models: &[ModelTotal]) -> String {

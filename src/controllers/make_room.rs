@@ -224,7 +224,7 @@ impl MakeRoom {
         self.recorder.tell_pod(
             &job.pod,
             reason,
-            format!("cards on {} are kept for it{pods}", some_of(&nodes, 4)),
+            format!("cards on {} are kept for this pod{pods}", some_of(&nodes, 4)),
         );
         Ok(())
     }
@@ -259,7 +259,7 @@ impl MakeRoom {
         self.recorder.warn_pod(
             &job.pod,
             "EvictionRefused",
-            format!("pod {victim} cannot be evicted for it: {why}"),
+            format!("pod {victim} cannot be evicted to make room for this pod: {why}"),
         );
         let uid = victim.uid.clone();
         let length =

@@ -58,7 +58,7 @@ impl Warnings {
             }
         }
         for (reason, news) in news.into_iter().filter(|(_, news)| !news.is_empty()) {
-            let message = format!("new pods are kept away from {}", some_of(news, 3));
+            let message = format!("new pods are kept away because of {}", some_of(news, 3));
             self.recorder.warn_about_node(&info.name, reason, message);
         }
         self.faults.extend((!now.is_empty()).then(|| (info.name.clone(), now)));
@@ -85,8 +85,8 @@ impl Controller for Warnings {
             let Some((closed, details)) = info.trouble() else { continue };
             let trouble = closed.ok_or_else(|| details.clone());
             if self.reported.insert(node.clone(), trouble.clone()) != Some(trouble) {
-                let prefix =
-                    closed.map(|closed| format!("closed to new accelerator pods: {closed}: "));
+                let prefix = closed
+                    .map(|it| format!("closed to new accelerator pods, since {}: ", it.sentence()));
                 let reason = closed.map_or("InvalidNodeData", ClosedReason::name);
                 self.recorder.warn_about_node(node, reason, prefix.unwrap_or_default() + &details);
             }

@@ -197,6 +197,8 @@ impl ParsedRequest {
 #[derive(Default)]
 pub struct Recorded {
     pub grants: Vec<Grant>,
+    /// For metrics, each grant with its container's position. Empty if all are the first one's.
+    pub by_container: Vec<(usize, Grant)>,
     /// See [`CardType::variant`]. Only a plugin with quotas needs to set it.
     pub variant: SmolStr,
     /// The grants are the plugin's own report.

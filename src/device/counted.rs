@@ -60,7 +60,7 @@ pub fn refuse_slices(pod: &Pod, slicing: &[(String, u64)]) -> Result<(), String>
         })
     };
     slicing.iter().find(asks_for_part).map_or(Ok(()), |(resource, _)| {
-        Err(format!("node's device plugin gives only whole cards, so it cannot honour {resource}"))
+        Err(format!("the device plugin gives only whole cards, so it cannot honour {resource}"))
     })
 }
 

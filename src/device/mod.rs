@@ -97,6 +97,8 @@ impl NodeReading {
 
 pub struct PodReading {
     pub bound: BoundPod,
+    /// See [`Recorded::by_container`](codec::Recorded::by_container).
+    pub by_container: Vec<(usize, Grant)>,
     pub missing_labels: Strings,
     /// They are due now, though the pod was bound earlier.
     pub is_labelled_late: bool,
@@ -221,7 +223,7 @@ impl Codecs {
             },
         };
         let (mut missing_labels, mut is_labelled_late) = (Strings::new(), false);
-        let of_plugins = dra::without_claimed_resources(pod);
+        let (of_plugins, mut by_container) = (dra::without_claimed_resources(pod), Vec::new());
         for codec in &self.0 {
             let record = match codec.record(&of_plugins) {
                 None => continue,
@@ -239,6 +241,7 @@ impl Codecs {
                         bound.card_type.get_or_insert_with(|| codec.plugin().kind(&found.variant));
                     }
                     bound.reported |= found.reported;
+                    by_container.extend(found.by_container);
                     missing_labels.extend(found.missing_labels);
                     is_labelled_late |= found.is_labelled_late;
                     Record::Holds(found.grants)
@@ -251,7 +254,7 @@ impl Codecs {
         if pod.has_started() {
             bound.admission = Admission::Admitted;
         }
-        Some(PodReading { bound, missing_labels, is_labelled_late, was_served })
+        Some(PodReading { bound, by_container, missing_labels, is_labelled_late, was_served })
     }
 
     /// What is amiss with the record of a pod on these cards.

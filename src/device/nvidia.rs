@@ -68,7 +68,7 @@ impl Nvidia {
         request.selectors = hami::nvidia_selectors(pod)?;
         match request.selectors.iter().all(|selector| matches!(selector, Selector::Model { .. })) {
             true => Ok(request),
-            false => Err("node's device plugin picks the cards itself, so it cannot honour id or mode selectors".into()),
+            false => Err("the device plugin picks the cards itself, so it cannot honour id or mode selectors".into()),
         }
     }
 }
@@ -92,7 +92,7 @@ impl Codec for Nvidia {
             let mut found = Registration::new(inventory);
             if let Some(state @ ("pending" | "rebooting")) = node.label(MIG_STATE) {
                 let why = format!(
-                    "MIG Manager is cutting its cards anew: {MIG_STATE} is {}",
+                    "MIG Manager is reconfiguring the node's cards: {MIG_STATE} is {}",
                     quoted(state)
                 );
                 found.close(ClosedReason::NotReady, why);

@@ -56,7 +56,7 @@ fn webhook(context: &Context, object: &str, hook: &Value, drivers: &[String]) ->
     } else {
         let driver = drivers.iter().find(is_left_out)?;
         (
-            format!("it passes over the claims of the driver {driver}"),
+            format!("it is not called for the claims of the driver {driver}"),
             "add the driver to dra.drivers in the chart",
         )
     };
@@ -84,6 +84,6 @@ fn not_accepted(context: &Context, pod: &Pod) -> Option<Finding> {
     Some(Check::ClaimNotAccepted.error(
         &format!("Pod {}", pod.full_name()),
         &format!("{message}; the scheduler says: {said}"),
-        "see that the webhook answers; if the scheduler rejects the devices that toposched chose, remove the driver from dra.drivers",
+        "check that the webhook answers; if the scheduler rejects the devices that toposched chose, remove the driver from dra.drivers",
     ))
 }

@@ -19,7 +19,7 @@ pub fn check(context: &Context) -> Vec<Finding> {
             Role::Faults(source) => match source.node().filter(|node| !nodes.contains(node)) {
                 Some(node) => {
                     let message = format!(
-                        "it reports on {node}, which is no node; one that takes the name would inherit its faults"
+                        "it reports on the node {node}, which does not exist; a new node of that name would inherit its faults"
                     );
                     return Some(Check::OrphanedFaultReport.warning(
                         &object,
@@ -30,12 +30,13 @@ pub fn check(context: &Context) -> Vec<Finding> {
                 None => (Check::InvalidFaultReport, "restart the component that writes it"),
             },
             Role::Tors => (Check::InvalidTopology, "correct its tor_info, or generate it again"),
-            Role::Policy => {
-                (Check::InvalidPolicy, "correct it; `toposched policy check` tries a file first")
-            }
+            Role::Policy => (
+                Check::InvalidPolicy,
+                "correct it; `toposched policy check` tests a file before you apply it",
+            ),
             Role::Topology => (
                 Check::InvalidTopology,
-                "correct it; `toposched topology check` tries a file first",
+                "correct it; `toposched topology check` tests a file before you apply it",
             ),
             Role::VgpuConfig | Role::DevicePlugins => (Check::InvalidDeviceConfig, "correct it"),
             Role::DeviceConfig => {
@@ -46,7 +47,7 @@ pub fn check(context: &Context) -> Vec<Finding> {
         Some(check.error(&object, &format!("{why}; the last good version stays in force"), fix))
     };
     let silent = app.store.silences(app.api.now()).into_iter().map(|(source, node, since)| {
-        let message = format!("the fault source {source} has been silent since {since:.0}, and its last word still counts");
+        let message = format!("the fault source {source} has been silent since {since:.0}, and its last report is still in force");
         Check::StaleFaultSource.warning(&format!("Node {node}"), &message, "restart the component that writes it, or delete its ConfigMap")
     });
     let failing = snapshot.failing.iter().map(|(kind, why)| {
@@ -57,5 +58,12 @@ pub fn check(context: &Context) -> Vec<Finding> {
             .error(&format!("Kind {kind}"), &message, fix)
             .grave_if(optional_kinds().any(|it| it == *kind))
     });
-    snapshot.config_maps.iter().filter_map(examine).chain(silent).chain(failing).collect()
+    let unmatched = app.store.status().unmatched.into_iter().map(|it| {
+        let object = format!("ConfigMap {}/{}", app.options.namespace, it.config_map);
+        let fix =
+            "correct or remove that entry, unless it is meant for nodes that have yet to join";
+        Check::MatchesNothing.warning(&object, &it.message, fix)
+    });
+    let invalid = snapshot.config_maps.iter().filter_map(examine);
+    invalid.chain(silent).chain(failing).chain(unmatched).collect()
 }

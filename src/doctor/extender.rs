@@ -29,7 +29,7 @@ pub fn calls(
     let ignorable = (*ignorable == true || *ignorable == "true").then(|| {
         Check::ExtenderIgnorable.error(
             object,
-            "when a call fails, the pod is placed without us",
+            "when a call fails, the scheduler places the pod without toposched",
             &format!("set {prefix}ignorable: false"),
         )
     });

@@ -17,7 +17,7 @@ fn own(context: &Context) -> Option<Finding> {
             return Some(finding);
         }
         let (message, fix) = (
-            "no pod or Deployment runs toposched, so verdicts say what it would do",
+            "no pod or Deployment runs toposched, so these commands show what it would do if it ran",
             "install the chart, unless this is a trial or toposched runs elsewhere",
         );
         return Some(Check::NotInstalled.warning("Cluster", message, fix));
@@ -26,7 +26,11 @@ fn own(context: &Context) -> Option<Finding> {
     let fix = first.describe_command();
     let down = || {
         Check::NotRunning
-            .error(&first.title(), "no replica of toposched is ready", &fix)
+            .error(
+                &first.title(),
+                "no replica of toposched is ready, so pods with cards cannot start",
+                &fix,
+            )
             .grave_if(has_pods)
     };
     (!context.own().any(|own| own.pod.is_up())).then(down)
@@ -70,7 +74,7 @@ fn hami(context: &Context) -> Option<Finding> {
         let shared = context.our_nodes().filter(|node| theirs.matches(node) && has_cards(node.name()));
         let shared: Vec<&str> = shared.map(Object::name).collect();
         let message = format!(
-            "hami-scheduler can place pods on {} of toposched's, and never checks again when it binds: {}",
+            "hami-scheduler can also place pods on {} that toposched manages, so a card could be given out twice: {}",
             counted(shared.len(), "node"),
             some_of(&shared, 4)
         );
@@ -103,7 +107,7 @@ fn strays(context: &Context) -> Vec<Finding> {
     let describe = |(scheduler, mut pods): (String, Vec<String>)| {
         pods.sort();
         let message = format!(
-            "it does not call toposched, yet is named by {} with cards: {}",
+            "this scheduler does not call toposched, but is the scheduler of {} with cards: {}",
             counted(pods.len(), "pod"),
             some_of(&pods, 4)
         );

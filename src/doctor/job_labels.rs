@@ -45,7 +45,13 @@ pub fn check(context: &Context) -> Vec<Finding> {
             flaws.map(|(message, fix)| Check::UnservedLabel.warning(&object, &message, fix)),
         )
     };
-    context.snapshot.pods.iter().filter(|pod| !pod.has_finished()).flat_map(examine).collect()
+    context
+        .snapshot
+        .pods
+        .iter()
+        .filter(|pod| !pod.has_finished())
+        .flat_map(|pod| examine(pod))
+        .collect()
 }
 
 /// A recovery label with an unknown value, or one that lacks the opt-in that it needs.

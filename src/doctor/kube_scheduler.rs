@@ -68,7 +68,7 @@ fn examine(context: &Context, object: &str, config: &Value) -> Vec<Finding> {
     if extender["weight"].as_u64() < Some(LEAST_WEIGHT) {
         findings.push(Check::ExtenderWeight.warning(
             object,
-            "at this weight the scheduler's own scores can outvote ours",
+            "at this weight the scheduler's own scores can outweigh toposched's",
             "set weight: 200",
         ));
     }
@@ -77,7 +77,7 @@ fn examine(context: &Context, object: &str, config: &Value) -> Vec<Finding> {
     if !timeout.is_ok_and(|timeout| timeout >= BIND_TIMEOUT) {
         findings.push(Check::ExtenderTimeout.warning(
             object,
-            "the scheduler gives up on a bind that still waits its turn",
+            "the scheduler times out while a bind is still queued for a device plugin",
             "set httpTimeout: 30s",
         ));
     }
@@ -90,7 +90,7 @@ fn examine(context: &Context, object: &str, config: &Value) -> Vec<Finding> {
     if samples {
         let finding = Check::NodeSampling.error(
             object,
-            "above 100 nodes we are offered only a sample, so pods that fit stay Pending",
+            "above 100 nodes the scheduler offers toposched only a sample of them, so pods that fit stay Pending",
             "set percentageOfNodesToScore: 100",
         );
         findings.push(finding.grave_if(context.snapshot.nodes.len() > UNSAMPLED_NODES));
@@ -129,7 +129,7 @@ fn unlisted(context: &Context, object: &str, ignored: &BTreeSet<&str>) -> Option
             && context.our_nodes().all(|node| node.offer(name).is_none())
     });
     let message = format!(
-        "the scheduler refuses pods that request {}, which no node lists, before it asks us",
+        "the scheduler refuses pods that request {}, which no node lists, before it asks toposched",
         some_of(&starved, 6)
     );
     (!starved.is_empty()).then(|| {

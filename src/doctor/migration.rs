@@ -33,7 +33,7 @@ pub(super) fn progress(context: &Context) -> Option<Migration> {
         return at(
             0,
             &state,
-            "do not give toposched its name; run the two side by side, each on its own nodes"
+            "do not give toposched the scheduler name of hami-scheduler; run the two side by side, each on its own nodes"
                 .into(),
         );
     }

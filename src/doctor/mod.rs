@@ -70,6 +70,7 @@ pub enum Check {
     InvalidPolicy,
     InvalidTopology,
     InvalidDeviceConfig,
+    MatchesNothing,
     FailingKind,
     HandOverOverdue,
     PodsRejected,

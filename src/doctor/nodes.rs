@@ -9,6 +9,7 @@ use crate::device::{self, age, hardware};
 use crate::k8s::objects::{Node, Object};
 use crate::ledger::{Mismatch, NodeInfo};
 use crate::model::{ClosedReason, Outage};
+use crate::text::counted;
 
 /// Three times what a whole hand-over may take.
 const LOCK_LIMIT: Duration = Duration::from_secs(60);
@@ -102,7 +103,7 @@ fn closed(object: &str, info: &NodeInfo) -> Option<Finding> {
             return Some(Check::InvalidNodeData.warning(
                 object,
                 &details,
-                "correct that data; until then it is passed over",
+                "correct that data; until then toposched ignores it",
             ));
         }
         Some(ClosedReason::UnreadableInventory) => (
@@ -119,7 +120,7 @@ fn closed(object: &str, info: &NodeInfo) -> Option<Finding> {
         Some(ClosedReason::PluginDown) => (Check::AllocatableMismatch, CHECK_CARDS),
         Some(ClosedReason::UnrecordedPod) => (
             Check::UnrecordedPod,
-            "delete that pod, and have its like placed by a scheduler that calls toposched",
+            "delete that pod, and give its workload a scheduler that calls toposched",
         ),
         Some(ClosedReason::HandOverOverdue) => (
             Check::HandOverOverdue,
@@ -141,19 +142,20 @@ fn closed(object: &str, info: &NodeInfo) -> Option<Finding> {
 }
 
 /// A restarted plugin offers a dead card again, and the log that named it is gone.
-const CHECK_CARDS: &str = "look for a dead card in the device plugin's log and with the vendor's tool; restart the plugin only once the cards are sound or cordoned, since a restart erases the error";
+const CHECK_CARDS: &str = "look for a dead card in the device plugin's log and with the vendor's tool; restart the plugin only once the cards are repaired or cordoned, since a restart erases the error";
 
 fn shortfall(object: &str, info: &NodeInfo) -> Option<Finding> {
     let mismatch @ Mismatch { offered, registered, cards } = info.mismatch()?;
     let resource = &info.inventory()?.advertised.as_ref()?.resource;
     let message = format!(
-        "the kubelet offers {offered} of {resource}, but its {cards} healthy registered cards come to {registered}"
+        "the kubelet offers {offered} of {resource}, but {registered} are registered, on {}",
+        counted(cards as usize, "healthy card")
     );
     let fix = if mismatch.is_whole_cards() { CHECK_CARDS } else { SPLIT_COUNT };
     Some(Check::AllocatableMismatch.error(object, &message, fix))
 }
 
-const SPLIT_COUNT: &str = "see that one device plugin offers the resource there, and that it may update the node; its log says how it splits each card";
+const SPLIT_COUNT: &str = "check that only one device plugin offers the resource there, and that it may update the node; its log says how it splits each card";
 
 /// The kubelet offers more than all registered cards have, or does not list the resource.
 fn excess(object: &str, node: &Node, info: &NodeInfo) -> Option<Finding> {
@@ -166,10 +168,10 @@ fn excess(object: &str, node: &Node, info: &NodeInfo) -> Option<Finding> {
     let unlisted = inventory.size.saturating_sub(inventory.cards().len()) as u64;
     let offered = node.offer(&advertised.resource);
     let message = format!(
-        "the kubelet offers {} of {}, but its {} registered cards come to {listed}",
+        "the kubelet offers {} of {}, but {listed} are registered, on {}",
         offered.unwrap_or(0),
         advertised.resource,
-        named.len()
+        counted(named.len(), "card")
     );
     offered
         .map_or(listed > 0, |offered| offered > listed + unlisted)

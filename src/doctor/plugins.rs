@@ -120,7 +120,7 @@ impl<'a> Plugins<'a> {
                 ));
             };
             is_switched_off |= matches!(&hurdle, Hurdle::NodeSelector(key, _) if matches!(node.label(key), Some("false" | "off")));
-            misses.push(format!("for {}, the {hurdle}", set.title()));
+            misses.push(format!("for {}, {}", set.title(), hurdle.sentence()));
         }
         if !misses.is_empty() {
             let message =

@@ -37,7 +37,7 @@ fn over_promised(node: &str, card: &CardView) -> Option<Finding> {
     Some(Check::OverPromised.error(
         &format!("Node {node}"),
         &message,
-        "delete one of those pods, and see that the node has only one allocator",
+        "delete one of those pods, and check that the node has only one allocator",
     ))
 }
 
@@ -59,7 +59,7 @@ fn audit(context: &Context, pod: &Pod) -> Option<Finding> {
             Check::CardsDiffer.error(
                 &object,
                 &message,
-                "delete the pod, and see that no other scheduler binds to its node",
+                "delete the pod, and check that no other scheduler binds to its node",
             )
         }
         Flaw::RankTable { key, why, is_needed } => {

@@ -108,7 +108,7 @@ fn examine(context: &Context, object: &str, config: &Value, arguments: &Value) -
     let verbs = VERBS.map(|(key, verb)| (format!("extender.{key}Verb"), verb));
     let mut findings = calls(object, &verbs, arguments, "extender.");
     if !text(&arguments["extender.onSessionOpenVerb"]).is_empty() {
-        let message = "when the session-open call fails, Volcano places pods without us";
+        let message = "when the session-open call fails, Volcano places pods without toposched";
         findings.push(Check::SessionOpenVerb.error(
             object,
             message,
@@ -161,7 +161,7 @@ fn sampling(context: &Context, volcano: &Installed) -> Option<Finding> {
     samples.then(|| {
         Check::NodeSampling.warning(
             &volcano.title(),
-            "Volcano stops at a sample of the nodes that fit, and may miss the best",
+            "Volcano scores only some of the nodes that fit, so it may miss the best one",
             "run it with --percentage-nodes-to-find=100",
         )
     })

@@ -132,7 +132,7 @@ fn failing_calls(context: &Context) -> Option<Finding> {
     Some(Check::FailingCalls.error(
         &format!("Pod {}", pod.full_name()),
         &format!("a call to toposched failed while its scheduler was placing it: {said}"),
-        "see that the network policy lets the caller in, and that Volcano's urlPrefix is the one in the Secret toposched-volcano; toposched's log says if it cannot update that or its webhooks",
+        "check that the network policy lets the caller in, and that Volcano's urlPrefix is the one in the Secret toposched-volcano; toposched's log says if it cannot update that or its webhooks",
     ))
 }
 
@@ -157,7 +157,7 @@ fn binding(context: &Context, object: &str, hook: &Value) -> Vec<Finding> {
     if hook["timeoutSeconds"].as_u64() < Some(30) {
         add(
             false,
-            "a Binding has little time to wait its turn, and a denied one splits its gang",
+            "its timeout is too short for a Binding that queues for a device plugin, and a denied Binding leaves its gang partly started",
             "set timeoutSeconds: 30",
         );
     }
@@ -174,7 +174,7 @@ fn binding(context: &Context, object: &str, hook: &Value) -> Vec<Finding> {
         if by_user.clone().any(|rule| !rule.split(['"', '\'']).any(|quoted| quoted == user)) {
             add(
                 true,
-                &format!("it passes over the Bindings of {user}, so their pods get no cards"),
+                &format!("it is not called for the Bindings of {user}, so their pods get no cards"),
                 "set volcano.namespace and volcano.serviceAccount in the chart",
             );
         }

@@ -7,7 +7,7 @@ use crate::model::{
 };
 use crate::placement::{self, CycleState, NodeInfoRef};
 
-const WAITS: &str = "so it will stay Pending until one joins the cluster";
+const WAITS: &str = "so it will stay Pending until a suitable node joins the cluster";
 
 impl ClusterState {
     /// Fails only for a pod that no node could ever take. If only the present nodes are too small,
@@ -33,7 +33,7 @@ impl ClusterState {
             Reason::CardsTooSmall(_) => "ask for less memory on each card".into(),
             // These may pass, as when a card comes back, so they never deny a pod.
             Reason::NotSelected | Reason::NoDirectRing | Reason::NumaSplit => {
-                return Ok(Some(format!("no present node can take this pod: {reason}")));
+                return Ok(Some(format!("no existing node can take this pod: {reason}")));
             }
             _ => {
                 let sizes = placement::allowed_sizes(info.to_ref(), &alone);
@@ -49,7 +49,7 @@ impl ClusterState {
         match is_over_quota || selector.contains_key("kubernetes.io/hostname") {
             true => Err(format!("no node can ever take this pod: {reason}; {fix}")),
             false => {
-                Ok(Some(format!("no present node can take this pod, {WAITS}: {reason}; {fix}")))
+                Ok(Some(format!("no existing node can take this pod, {WAITS}: {reason}; {fix}")))
             }
         }
     }

@@ -242,8 +242,18 @@ impl ClusterState {
         node: &str,
     ) -> Result<Evaluation, Refusal> {
         let info = self.ledger.node(node).ok_or(Reason::UnknownNode.unresolvable())?;
-        let (placement, address) = (info.place(uid, cycle, trials)?, info.to_ref().address);
-        pre_filter.bounds.admit(node, address)?;
+        let address = info.to_ref().address;
+        let admitted = pre_filter.bounds.admit(node, address);
+        let placement = info.place(uid, cycle, trials).map_err(|refusal| match &admitted {
+            // Free cards would not help on a node that lacks the required level.
+            Err(lack @ Refusal { reason: Reason::NoSuchLevel(_), .. })
+                if refusal.eviction_could_help =>
+            {
+                lack.clone()
+            }
+            _ => refusal,
+        })?;
+        admitted?;
         self.ledger.check_claims(uid, cycle, info)?;
         let gang = cycle.member.as_ref().map(|member| &member.gang);
         match gang.filter(|gang| trials == Trials::Counted && gang.declared > Some(1)) {

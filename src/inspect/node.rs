@@ -12,7 +12,8 @@ use crate::model::{
     NodeName, PodRef, Share, Usage,
 };
 use crate::placement::availability::{self, Condition};
-use crate::policy::Policies;
+use crate::policy::{Action, Policies};
+use crate::text::line;
 
 #[derive(Serialize)]
 pub struct NodeView {
@@ -45,6 +46,10 @@ pub struct FaultView {
     pub fault: Fault,
     /// What it hits, in words.
     pub place: String,
+    /// What the default policy does about it.
+    pub action: Action,
+    /// All of that in one sentence.
+    pub summary: String,
 }
 
 #[derive(Serialize)]
@@ -94,7 +99,9 @@ struct HoldView {
 pub struct LinkView {
     pub a: u32,
     pub b: u32,
-    pub path: String,
+    path: String,
+    /// The same path, as the cards' vendor calls it.
+    pub name: String,
     /// 0 for a path over PCIe.
     pub lanes: u16,
 }
@@ -122,8 +129,13 @@ pub fn node(engine: &Engine, name: &str) -> Option<NodeView> {
         let pairs = info.to_ref().links.matrix().pairs();
         let links = pairs.filter_map(|(a, b, link)| {
             let (a, b) = (cards.get(a)?, cards.get(b)?);
-            let link =
-                LinkView { a: a.index, b: b.index, path: link.to_string(), lanes: link.lanes() };
+            let link = LinkView {
+                a: a.index,
+                b: b.index,
+                path: link.to_string(),
+                name: link.name(vendor_of(info)),
+                lanes: link.lanes(),
+            };
             (a.pool.is_none() && b.pool.is_none()).then_some(link)
         });
         NodeView { links: Some(links.collect()), ..view(info, &cluster.policies) }
@@ -132,6 +144,10 @@ pub fn node(engine: &Engine, name: &str) -> Option<NodeView> {
 
 pub(super) fn cards_of(info: &NodeInfo) -> &[Card] {
     info.inventory().map_or(&[], |inventory| inventory.cards())
+}
+
+pub(super) fn vendor_of(info: &NodeInfo) -> &str {
+    info.inventory().map_or("", |inventory| &inventory.kind().plugin.vendor)
 }
 
 pub(super) fn is_cordoned(info: &NodeInfo) -> bool {
@@ -160,8 +176,8 @@ pub(super) fn healths<'a>(
 /// Why the node is closed and the details, as far as there are any.
 pub(super) fn trouble(info: &NodeInfo) -> Option<String> {
     let down =
-        (is_down(info) && info.inventory().is_some()).then(|| "node is not ready".to_owned());
-    let closed = info.closed.map(|closed| closed.to_string());
+        (is_down(info) && info.inventory().is_some()).then(|| "the node is not ready".to_owned());
+    let closed = info.closed.map(|closed| closed.sentence().to_string());
     let parts = [down, closed, info.trouble().map(|(_, details)| details)];
     parts.into_iter().flatten().reduce(|first, details| format!("{first}: {details}"))
 }
@@ -201,15 +217,29 @@ fn view(info: &NodeInfo, policies: &Policies) -> NodeView {
         requested: info.promised().host,
         cards: cards.collect(),
         holds: holds.iter().map(hold_view).collect(),
-        faults: info.faults.iter().map(|report| report_view(report, info)).collect(),
+        faults: info.faults.iter().map(|report| report_view(report, info, policies)).collect(),
         links: None,
     }
 }
 
-fn report_view(report: &FaultReport, info: &NodeInfo) -> ReportView {
-    let view = |fault: &Fault| FaultView {
-        fault: Fault { scope: report.scope_on(fault, info.inventory()), ..fault.clone() },
-        place: report.place_of(fault, info.inventory()),
+fn report_view(report: &FaultReport, info: &NodeInfo, policies: &Policies) -> ReportView {
+    let view = |fault: &Fault| {
+        let action = policies.get(None).map(|it| it.faults.action(fault)).unwrap_or_default();
+        let effect = match action {
+            Action::Isolate if fault.is_maintenance() && !fault.spares_running => {
+                "new pods are kept away, and running pods are drained"
+            }
+            Action::Isolate => "new pods are kept away",
+            Action::Avoid => "new pods go elsewhere if they can",
+            Action::Ignore => "the policy ignores it",
+        };
+        let what = report.describe(fault, info.inventory());
+        FaultView {
+            fault: Fault { scope: report.scope_on(fault, info.inventory()), ..fault.clone() },
+            place: report.place_of(fault, info.inventory()),
+            action,
+            summary: format!("{} reports {what}; {effect}", line(&report.source)),
+        }
     };
     ReportView { source: report.source.clone(), faults: report.faults.iter().map(view).collect() }
 }

@@ -26,13 +26,12 @@ pub struct Waiter {
 }
 
 pub fn pending(app: &App) -> Backlog {
-    let created = |pod: &Pod| pod.metadata.creation_timestamp.as_ref().map(|time| time.0);
     let mut pods = app.store.pending_pods();
-    pods.sort_by_cached_key(|pod| (created(pod), pod.full_name()));
+    pods.sort_by_cached_key(|pod| (pod.created(), pod.full_name()));
     let waiters = pods.iter().take(MAX_LISTED).map(|pod| Waiter {
         namespace: pod.namespace_name().into(),
         name: pod.name().into(),
-        created: created(pod),
+        created: pod.created(),
         asks: asks(pod),
     });
     Backlog { total: pods.len(), pods: waiters.collect() }

@@ -7,9 +7,11 @@ use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 use smol_str::SmolStr;
 
-use super::node::{Health, cards_of, healths, is_cordoned, is_down};
+use super::held::{HeldRoom, held_room};
+use super::node::{Health, cards_of, healths, is_cordoned, is_down, trouble};
+use super::usage::{NamespaceUsage, model_name, namespaces};
 use crate::app::App;
-use crate::engine::{ClusterState, Engine};
+use crate::engine::Engine;
 use crate::ledger::NodeInfo;
 use crate::model::{ClosedReason, NodeName, WHOLE};
 use crate::placement::availability;
@@ -18,8 +20,14 @@ use crate::policy::Policies;
 const POD_SIZES: [usize; 4] = [1, 2, 4, 8];
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Summary {
+    /// When the data was last known to be current.
     time: Timestamp,
+    age_seconds: f64,
+    is_snapshot: bool,
+    namespaces: Vec<NamespaceUsage>,
+    held: Vec<HeldRoom>,
     models: Vec<ModelTotal>,
     /// Those with cards, or with a reason to show none.
     nodes: Vec<NodeLine>,
@@ -57,36 +65,48 @@ struct NodeLine {
     cards: usize,
     /// Cards' worth that is taken, each card by its scarcest dimension.
     used: f32,
-    /// Of its worst card.
+    /// Of its worst card, and at best degraded if some of its data cannot be read.
     health: Health,
+    trouble: Option<String>,
     closed: Option<&'static str>,
     cordoned: bool,
 }
 
 pub fn summary(app: &App) -> Summary {
-    let (ClusterState { ledger, policies, .. }, mut nodes) = (app.engine.view(), Vec::new());
-    ledger.nodes().for_each(|info| {
-        if info.inventory().is_some() || info.trouble().is_some() {
-            let taken: usize = info.promised().cards.iter().map(|load| WHOLE - load.free()).sum();
-            nodes.push(NodeLine {
-                name: info.name.clone(),
-                model: cards_of(info).first().map(|card| card.model.clone()),
-                groups: info
-                    .to_ref()
-                    .address
-                    .iter()
-                    .map(|domain| format!("{} {}", domain.level, domain.name))
-                    .collect(),
-                cards: cards_of(info).len(),
-                used: taken as f32 / WHOLE as f32,
-                health: healths(info, &policies).max().unwrap_or(Health::Unavailable),
-                closed: info.closed.map(ClosedReason::name),
-                cordoned: is_cordoned(info),
-            });
+    let view = app.engine.view();
+    let line = |info: &NodeInfo| {
+        let taken: usize = info.promised().cards.iter().map(|load| WHOLE - load.free()).sum();
+        let has_bad_data = matches!(info.trouble(), Some((None, _)));
+        let healths = healths(info, &view.policies).max().unwrap_or(Health::Unavailable);
+        let groups = info.to_ref().address.iter();
+        NodeLine {
+            name: info.name.clone(),
+            model: cards_of(info).first().map(|card| card.model.clone()),
+            groups: groups.map(|domain| format!("{} {}", domain.level, domain.name)).collect(),
+            cards: cards_of(info).len(),
+            used: taken as f32 / WHOLE as f32,
+            health: if has_bad_data { healths.max(Health::Degraded) } else { healths },
+            trouble: trouble(info),
+            closed: info.closed.map(ClosedReason::name),
+            cordoned: is_cordoned(info),
         }
-    });
+    };
+    let mut nodes = Vec::from_iter(view.ledger.nodes().filter(|it| is_listed(it)).map(line));
     nodes.sort_by(|a, b| a.name.cmp(&b.name));
-    Summary { time: app.api.now(), models: models(&app.engine, |_| true), nodes }
+    let (time, age_seconds) = app.store.data_age().unwrap_or((app.api.now(), 0.0));
+    Summary {
+        time,
+        age_seconds,
+        is_snapshot: app.api.is_snapshot(),
+        namespaces: namespaces(app),
+        held: held_room(app, &view),
+        models: models(&app.engine, |_| true),
+        nodes,
+    }
+}
+
+pub(super) fn is_listed(info: &NodeInfo) -> bool {
+    info.inventory().is_some() || info.trouble().is_some()
 }
 
 pub fn models(engine: &Engine, counts: impl Fn(&str) -> bool) -> Vec<ModelTotal> {
@@ -111,9 +131,7 @@ fn add_node(
     for ((card, load), health) in
         inventory.cards().iter().zip(&promised.cards).zip(healths(info, policies))
     {
-        // Slices that were cut beforehand are no whole cards of their chip's model.
-        let is_slice = !inventory.of_pool(None).is_empty() || card.model.is_empty();
-        let model = card.pool.clone().filter(|_| is_slice).unwrap_or_else(|| card.model.clone());
+        let model = model_name(inventory, card);
         let total =
             totals.entry((inventory.kind().plugin.vendor.clone(), model.clone())).or_default();
         if !seen.contains(&model) {

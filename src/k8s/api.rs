@@ -113,6 +113,16 @@ pub trait Api: Send + Sync {
         Timestamp::now()
     }
 
+    /// In a snapshot, time stands still.
+    fn is_snapshot(&self) -> bool {
+        false
+    }
+
+    /// Whether the API server answers, and no watch of a core kind has broken since the last call.
+    async fn is_in_sync(&self) -> bool {
+        true
+    }
+
     fn watch_nodes(&self) -> Watch<Node>;
 
     /// A pod that succeeds is reported as deleted. One that fails is not, so that we see why.

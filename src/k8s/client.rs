@@ -1,6 +1,8 @@
 //! [`Api`] on a real API server.
 
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -26,7 +28,7 @@ use super::api::{
     AnnotationChanges, Api, ApiError, Binding, Budget, Eviction, NewEvent, OWN_DEVICE_CLASS,
     PodPatch, StatusPatch, Watch, touch,
 };
-use super::watches::{dynamic, resource, watch, watch_optional};
+use super::watches::{dynamic, resource, watch_optional};
 use crate::device::dra;
 use crate::k8s::objects::{ConfigMap, Node, Object, Pod, Strings};
 use crate::model::{ClaimRef, PodRef};
@@ -39,6 +41,8 @@ pub struct Client {
     pub(crate) kube: kube::Client,
     /// The lease's namespace, and the holder that we must still be.
     pub(super) tenure: Option<(String, String)>,
+    /// Set when a watch fails or lists again.
+    pub(super) watch_failed: Arc<AtomicBool>,
 }
 
 impl Client {
@@ -61,7 +65,7 @@ impl Client {
         };
         // Whether a write may be sent twice is for the hand-over to decide.
         config.default_retry = false;
-        Ok(Self { kube: config.try_into()?, tenure: None })
+        Ok(Self { kube: config.try_into()?, tenure: None, watch_failed: Arc::default() })
     }
 
     /// That of the kubeconfig's context.
@@ -146,17 +150,22 @@ impl Client {
 
 #[async_trait]
 impl Api for Client {
+    /// A watch on a server that hangs is silent, as on one with no news. So this reads from etcd.
+    async fn is_in_sync(&self) -> bool {
+        self.node(NAME).await.is_ok() && !self.watch_failed.swap(false, Ordering::Relaxed)
+    }
+
     fn watch_nodes(&self) -> Watch<Node> {
-        watch(self.nodes(), watcher::Config::default())
+        self.watch(self.nodes(), watcher::Config::default())
     }
 
     fn watch_pods(&self) -> Watch<Pod> {
         let config = watcher::Config::default().fields("status.phase!=Succeeded");
-        watch(kube::Api::all(self.kube.clone()), config)
+        self.watch(kube::Api::all(self.kube.clone()), config)
     }
 
     fn watch_config_maps(&self, namespace: &str) -> Watch<ConfigMap> {
-        watch(self.config_maps(namespace), watcher::Config::default())
+        self.watch(self.config_maps(namespace), watcher::Config::default())
     }
 
     fn watch_optional(&self, kind: &'static str) -> Watch<DynamicObject> {

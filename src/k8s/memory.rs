@@ -1,6 +1,7 @@
 //! An API server in memory, with the real one's versions and preconditions.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::StreamExt;
@@ -31,11 +32,13 @@ pub struct MemoryApi {
     failing: BTreeMap<&'static str, String>,
     /// For a snapshot, time stands still.
     frozen_at: Option<Timestamp>,
+    /// Pods will be listed only once, so each is freed as soon as it has been read.
+    pub is_read_once: bool,
 }
 
 struct Store<K> {
-    /// By namespace and name.
-    objects: BTreeMap<(String, String), K>,
+    /// By namespace and name. A list shares them, and copies each only as it is read.
+    objects: BTreeMap<(String, String), Arc<K>>,
     watchers: Vec<mpsc::UnboundedSender<Event<K>>>,
     revision: u64,
 }
@@ -46,22 +49,26 @@ impl<K> Default for Store<K> {
     }
 }
 
-impl<K: Object + Clone + Send + 'static> Store<K> {
+impl<K: Object + Clone + Send + Sync + 'static> Store<K> {
     fn get(&self, namespace: &str, name: &str) -> Option<K> {
-        self.objects.get(&(namespace.into(), name.into())).cloned()
+        self.objects.get(&(namespace.into(), name.into())).map(|it| K::clone(it))
     }
 
     fn put(&mut self, mut object: K) -> K {
         self.revision += 1;
         object.meta_mut().resource_version = Some(self.revision.to_string());
-        self.objects.insert((object.namespace_name().into(), object.name().into()), object.clone());
+        self.insert(Arc::new(object.clone()));
         self.tell(Event::Apply(object.clone()));
         object
     }
 
+    fn insert(&mut self, object: Arc<K>) {
+        self.objects.insert((object.namespace_name().into(), object.name().into()), object);
+    }
+
     fn delete(&mut self, namespace: &str, name: &str) {
         if let Some(object) = self.objects.remove(&(namespace.into(), name.into())) {
-            self.tell(Event::Delete(object));
+            self.tell(Event::Delete(Arc::unwrap_or_clone(object)));
         }
     }
 
@@ -72,7 +79,8 @@ impl<K: Object + Clone + Send + 'static> Store<K> {
     fn watch(&mut self) -> Watch<K> {
         let (watcher, changes) = mpsc::unbounded();
         self.watchers.push(watcher);
-        let list: Vec<_> = self.objects.values().cloned().map(Event::InitApply).collect();
+        let shared = Vec::from_iter(self.objects.values().cloned());
+        let list = shared.into_iter().map(|object| Event::InitApply(Arc::unwrap_or_clone(object)));
         let list = [Event::Init].into_iter().chain(list).chain([Event::InitDone]);
         futures::stream::iter(list).chain(changes).map(Ok).boxed()
     }
@@ -93,7 +101,7 @@ impl From<Snapshot> for MemoryApi {
         nodes.into_iter().for_each(|node| drop(api.nodes.lock().put(node)));
         pods.into_iter()
             .filter(|pod| !pod.has_finished())
-            .for_each(|pod| drop(api.pods.lock().put(pod)));
+            .for_each(|pod| api.pods.lock().insert(pod));
         config_maps.into_iter().for_each(|map| drop(api.config_maps.lock().put(map)));
         api
     }
@@ -154,7 +162,7 @@ impl MemoryApi {
 
     #[cfg(test)]
     pub fn pods(&self) -> Vec<Pod> {
-        self.pods.lock().objects.values().cloned().collect()
+        self.pods.lock().objects.values().map(|it| Pod::clone(it)).collect()
     }
 
     pub fn node_now(&self, name: &str) -> Option<Node> {
@@ -168,12 +176,21 @@ impl Api for MemoryApi {
         self.frozen_at.unwrap_or_else(Timestamp::now)
     }
 
+    fn is_snapshot(&self) -> bool {
+        self.frozen_at.is_some()
+    }
+
     fn watch_nodes(&self) -> Watch<Node> {
         self.nodes.lock().watch()
     }
 
     fn watch_pods(&self) -> Watch<Pod> {
-        self.pods.lock().watch()
+        let mut pods = self.pods.lock();
+        let events = pods.watch();
+        if self.is_read_once {
+            pods.objects.clear();
+        }
+        events
     }
 
     fn watch_config_maps(&self, namespace: &str) -> Watch<ConfigMap> {

@@ -15,4 +15,3 @@ pub use election::{Election, Peer};
 pub use informer::{Change, Informer};
 pub use memory::MemoryApi;
 pub use recorder::Recorder;
-pub use watches::watch;

@@ -13,6 +13,7 @@ use tokio::sync::Semaphore;
 use super::api::{Api, NewEvent, PodPatch, with_retries};
 use crate::journal::Journal;
 use crate::model::PodRef;
+use crate::text::inert;
 
 /// Writes in flight at once, so that they never crowd out a bind.
 const MAX_WRITES: usize = 16;
@@ -112,6 +113,7 @@ impl Recorder {
         reason: &'static str,
         message: String,
     ) {
+        let message = inert(&message);
         if is_warning {
             tracing::warn!(object = about.name.as_deref(), reason, details = ?message);
         }

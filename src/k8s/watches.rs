@@ -1,6 +1,7 @@
 //! Watches that never end, whatever the API server does.
 
 use std::fmt::Debug;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
@@ -11,6 +12,7 @@ use kube::runtime::watcher::{self, Event, watcher};
 use serde::de::DeserializeOwned;
 use tokio::time::sleep;
 
+use super::Client;
 use super::api::{Unavailable, Watch};
 
 /// Short, so that changes count again within two seconds of the API server's return.
@@ -27,25 +29,34 @@ fn backoff(longest: Duration) -> ExponentialBackoff {
         .build()
 }
 
-pub fn watch<K>(api: kube::Api<K>, config: watcher::Config) -> Watch<K>
-where
-    K: kube::Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
-{
-    let start = (watcher(api, config).boxed(), backoff(LONGEST_BACKOFF));
-    let events = futures::stream::unfold(start, |(mut events, mut delays)| async move {
-        loop {
-            match events.next().await? {
-                // Every attempt to list starts with this, so it proves nothing.
-                Ok(Event::Init) => return Some((Ok(Event::Init), (events, delays))),
-                Ok(event) => return Some((Ok(event), (events, backoff(LONGEST_BACKOFF)))),
-                Err(error) => {
-                    tracing::warn!(resource = %K::plural(&()), error = ?error.to_string(), "the watch broke; retrying");
-                    sleep(delays.next()?).await;
+impl Client {
+    pub fn watch<K>(&self, api: kube::Api<K>, config: watcher::Config) -> Watch<K>
+    where
+        K: kube::Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+    {
+        let failed = self.watch_failed.clone();
+        let events = watcher(api, config).inspect(move |event| {
+            // What a new list has shown so far may be only a part of what has changed.
+            if matches!(event, Err(_) | Ok(Event::Init | Event::InitApply(_))) {
+                failed.store(true, Ordering::Relaxed);
+            }
+        });
+        let start = (events.boxed(), backoff(LONGEST_BACKOFF));
+        let events = futures::stream::unfold(start, |(mut events, mut delays)| async move {
+            loop {
+                match events.next().await? {
+                    // Every attempt to list starts with this, so it proves nothing.
+                    Ok(Event::Init) => return Some((Ok(Event::Init), (events, delays))),
+                    Ok(event) => return Some((Ok(event), (events, backoff(LONGEST_BACKOFF)))),
+                    Err(error) => {
+                        tracing::warn!(resource = %K::plural(&()), error = ?error.to_string(), "the watch broke; retrying");
+                        sleep(delays.next()?).await;
+                    }
                 }
             }
-        }
-    });
-    events.boxed()
+        });
+        events.boxed()
+    }
 }
 
 /// After any error it starts again with a new list, whose end shows that the kind works again.

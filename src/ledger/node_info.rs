@@ -207,7 +207,7 @@ impl NodeInfo {
                 }),
             Some(ClosedReason::AllocatableMismatch) => self.known_mismatch().map(|it| {
                 format!(
-                    "its allocatable is {} of {}, so a card may be dead",
+                    "the kubelet offers {} of the {} registered slots, so a card may be dead",
                     it.offered, it.registered
                 )
             }),

@@ -1,5 +1,6 @@
 //! What each namespace holds of each type of card, against its ResourceQuotas.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use imbl::HashMap;
@@ -34,6 +35,17 @@ impl Ledger {
         let used =
             self.quotas.used.get(&(namespace.into(), limit.kind.clone())).into_iter().flatten();
         used.filter(|(pods, _)| limit.covers(pods)).map(|(_, amounts)| *amounts).fold([0; 2], plus)
+    }
+
+    /// Those that have a quota or hold cards.
+    pub fn quota_namespaces(&self) -> BTreeSet<Arc<str>> {
+        let holding = self.quotas.used.keys().map(|(namespace, _)| namespace);
+        self.quotas.limits.keys().chain(holding).cloned().collect()
+    }
+
+    /// What all its pods hold of this type, if they hold any.
+    pub fn namespace_total(&self, namespace: &str, kind: &CardType) -> Option<Amounts> {
+        self.quotas.used.get(&(namespace.into(), kind.clone()))?.values().copied().reduce(plus)
     }
 
     /// For a simulation.

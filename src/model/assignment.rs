@@ -4,6 +4,7 @@ use serde::Serialize;
 use smol_str::SmolStr;
 
 use super::{CardId, CardRequest, Inventory, Lifetime, Link, Share, Sharing};
+use crate::text::{numbered_cards, printable};
 
 /// A part of one card.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -52,28 +53,20 @@ impl fmt::Display for Decision {
                 .filter(|card| grants.iter().any(|grant| grant.card == card.id));
             let mut text = match &self.request.pool {
                 Some(pool) => format!("{} of {pool}, picked by the device plugin", grants.len()),
-                None => format!(
-                    "cards {}",
-                    cards.map(|card| card.index.to_string()).collect::<Vec<_>>().join(",")
-                ),
+                None => numbered_cards(cards.map(|card| card.index)),
             };
             let profile =
                 |grant: &Grant| Some(&*self.inventory.card(&grant.card)?.profile_of(grant)?.name);
             let profiles =
                 Vec::from_iter(grants.iter().filter_map(profile).filter(|it| !it.is_empty()));
             if !profiles.is_empty() {
-                return format!(
-                    "{text} with the instances {}",
-                    crate::text::printable(&profiles.join(","))
-                );
+                return format!("{text} with the instances {}", printable(&profiles.join(",")));
             }
-            let memory = grants.first().map(|grant| grant.share).filter(|share| share.memory > 0);
-            text.extend(
-                memory.map(|share| {
-                    format!(" with {} MiB and {} cores each", share.memory, share.cores)
-                }),
-            );
-            text.extend(ring.map(|ring| format!(" (slowest link of their ring: {ring})")));
+            let (share, each) = (grants.first(), if grants.len() > 1 { "each " } else { "" });
+            let share = share.and_then(|grant| grant.share.describe());
+            text.extend(share.map(|share| format!(", {each}with {share}")));
+            let ring = ring.map(|ring| ring.name(&self.inventory.kind().plugin.vendor));
+            text.extend(ring.map(|ring| format!(" (slowest link between them: {ring})")));
             text
         };
         f.write_str(

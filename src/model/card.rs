@@ -4,6 +4,7 @@ use serde::Serialize;
 use smol_str::SmolStr;
 
 use super::{Device, Grant};
+use crate::text::counted;
 
 pub type CardId = Arc<str>;
 
@@ -40,6 +41,15 @@ impl Share {
 
     pub fn within(self, limit: Self) -> bool {
         self.max(limit) == limit
+    }
+
+    /// Such as `8000 MiB and 25 cores`. `None` for a card whose memory is not counted.
+    pub fn describe(self) -> Option<String> {
+        let cores = match self.cores {
+            0 => "no limit on cores".into(),
+            cores => counted(cores as usize, "core"),
+        };
+        (self.memory > 0).then(|| format!("{} MiB and {cores}", self.memory))
     }
 
     fn zip(self, other: Self, combine: fn(u32, u32) -> u32) -> Self {

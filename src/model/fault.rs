@@ -2,8 +2,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Card, CardId, CardSet, Inventory};
-use crate::text::{printable, some_of};
+use super::{Card, CardId, CardSet, Inventory, MAX_CARDS};
+use crate::text::{numbered_cards, printable};
 
 /// Everything that one source currently says about one node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -174,8 +174,11 @@ impl FaultReport {
                 let names = self.nics.get(nic).into_iter().flatten();
                 let name = names.into_iter().find(|name| !name.is_empty());
                 let name = name.map(|name| format!(" {}", printable(name))).unwrap_or_default();
-                match some_of(cards.iter().map(u32::to_string), 16) {
-                    cards if !cards.is_empty() => format!("the NIC{name} of cards {cards}"),
+                match cards.len() {
+                    1.. => format!(
+                        "the NIC{name} of {}",
+                        numbered_cards(cards.into_iter().take(MAX_CARDS))
+                    ),
                     _ if name.is_empty() => "a NIC".into(),
                     _ => format!("the NIC{name}"),
                 }

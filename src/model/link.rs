@@ -2,6 +2,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::Card;
+use crate::text::counted;
 
 /// The path between two cards, ordered by a planning bandwidth in GB/s.
 ///
@@ -36,6 +37,19 @@ impl Link {
 
     pub fn is_direct(self) -> bool {
         self.lanes() > 0
+    }
+
+    /// What people who run this vendor's cards call the link.
+    pub fn name(self, vendor: &str) -> String {
+        match (vendor, self.lanes()) {
+            (_, 0) => self.to_string(),
+            ("NVIDIA", lanes) => format!("NVLink x{lanes}"),
+            ("MetaX", lanes) => format!("MetaXLink x{lanes}"),
+            ("Ascend", 1) => "HCCS".into(),
+            ("Ascend", 2) => "switched HCCS or UB".into(),
+            ("Ascend", 4) => "SIO".into(),
+            (_, lanes) => format!("a direct link of {}", counted(lanes.into(), "lane")),
+        }
     }
 
     pub fn bandwidth(self) -> u32 {

@@ -21,6 +21,7 @@ mod refusal;
 mod request;
 mod rules;
 mod scalars;
+mod sentence;
 mod usage;
 
 use std::collections::BTreeMap;
@@ -52,6 +53,7 @@ pub use request::{
 };
 pub use rules::{Jobs, Layout, Rule, RuleSet, Rules};
 pub use scalars::{Scalar, Scalars};
+pub use sentence::Sentence;
 pub use usage::{Load, Usage, WHOLE, WasteSummary};
 
 pub type Strings = BTreeMap<String, String>;

@@ -1,11 +1,10 @@
 //! The scheduler's own checks that need only the node: selector, required affinity and taints.
 
-use std::fmt;
-
 use k8s_openapi::api::core::v1::{
     NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, Toleration,
 };
 
+use super::Sentence::{self, DoesNot, Has, Is};
 use super::{Labels, Strings, Taint};
 use crate::text::line;
 
@@ -93,22 +92,25 @@ fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
         && (any_value || toleration.value.as_deref().unwrap_or_default() == taint.value)
 }
 
-impl fmt::Display for Hurdle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl Hurdle {
+    pub fn sentence(&self) -> Sentence {
         match self {
-            Self::Cordoned => f.write_str("node is cordoned"),
-            Self::Taint(taint) => write!(
-                f,
-                "node has the taint {}, which the pod does not tolerate",
-                line(&taint.key)
-            ),
-            Self::NodeSelector(key, value) => {
-                write!(f, "node lacks the label {}={}", line(key), line(value))
+            Self::Cordoned => Is("cordoned".into()),
+            Self::Taint(taint) => {
+                Has(format!("the taint {}, which the pod does not tolerate", line(&taint.key)))
             }
-            Self::NodeAffinity => f.write_str("node does not match the pod's node affinity"),
-            Self::NodeName => f.write_str("node is not the one in the pod's nodeName"),
-            Self::Cpu => f.write_str("node has too little CPU free"),
-            Self::HostMemory => f.write_str("node has too little memory of its own free"),
+            Self::NodeSelector(key, value) => {
+                DoesNot(format!("have the label {}={}", line(key), line(value)))
+            }
+            Self::NodeAffinity => DoesNot("match the pod's node affinity".into()),
+            Self::NodeName => DoesNot("match the pod's nodeName".into()),
+            Self::Cpu => Has("too little CPU free".into()),
+            Self::HostMemory => Has("too little host memory free".into()),
         }
+    }
+
+    /// Whether the pod itself asks to stay off the node.
+    pub fn is_pods_choice(&self) -> bool {
+        matches!(self, Self::NodeSelector(..) | Self::NodeAffinity | Self::NodeName)
     }
 }

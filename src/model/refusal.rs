@@ -3,8 +3,9 @@ use std::sync::Arc;
 
 use smol_str::SmolStr;
 
+use super::Sentence::{self, DoesNot, Has, Is, Whole};
 use super::{ClosedReason, DevicePlugin, Fault, Layout, Memory, Outage};
-use crate::text::{printable, quoted};
+use crate::text::{counted, printable, quoted};
 
 /// Why a pod cannot go to a node.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -103,135 +104,171 @@ impl Reason {
     }
 }
 
+impl Refusal {
+    /// For a scheduler, which puts a number of nodes before it.
+    pub fn after_count(&self) -> String {
+        self.reason.sentence().after_count() + self.caveat()
+    }
+
+    fn caveat(&self) -> &'static str {
+        if self.eviction_could_help { "" } else { " (eviction cannot help)" }
+    }
+}
+
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.reason.fmt(f)?;
-        if !self.eviction_could_help {
-            f.write_str(" (eviction cannot help)")?;
-        }
-        Ok(())
+        write!(f, "{}{}", self.reason, self.caveat())
     }
 }
 
 impl std::error::Error for Refusal {}
 
-// No percent signs: kube-scheduler garbles them in Events.
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.sentence().fmt(f)
+    }
+}
+
+impl Reason {
+    /// Whether the node's hardware rules the pod out, whatever runs there.
+    pub fn is_wrong_hardware(&self) -> bool {
+        matches!(
+            self,
+            Self::NoSuchCards(_)
+                | Self::Unsupported(_)
+                | Self::TooFewCards { .. }
+                | Self::NotSelected
+                | Self::CardsTooSmall(_)
+                | Self::SizeNotAllowed(_)
+        )
+    }
+
+    /// It has no percent sign, since kube-scheduler garbles those in Events.
+    pub fn sentence(&self) -> Sentence {
+        let too_few = |cards: &str| Has(format!("too few {cards}"));
         match self {
-            Self::InvalidRequest(message) => write!(f, "invalid request: {message}"),
-            Self::UnknownNode => f.write_str("node is unknown to toposched"),
-            Self::Closed(closed) => closed.fmt(f),
-            Self::NoSuchCards(plugin) => {
-                write!(f, "node has no {} of the requested kind", plugin.cards)
-            }
-            Self::Unsupported(why) => f.write_str(why),
+            Self::InvalidRequest(why) => Whole(format!("the pod's request is invalid: {why}")),
+            Self::UnknownNode => Is("unknown to toposched".into()),
+            Self::Closed(closed) => closed.sentence(),
+            Self::NoSuchCards(plugin) => Has(format!("no {} that the pod can use", plugin.cards)),
+            Self::Unsupported(why) => Whole(why.to_string()),
             Self::NodeFault(code) if **code == *Fault::MAINTENANCE => {
-                f.write_str("node is under maintenance")
+                Is("under maintenance".into())
             }
             Self::CardFault(code) if **code == *Fault::MAINTENANCE => {
-                f.write_str("cards are under maintenance")
+                Has("cards that are under maintenance".into())
             }
-            Self::NodeFault(code) => write!(f, "node is isolated by fault {code}"),
-            Self::RdmaFault(code) => write!(f, "an RDMA NIC is isolated by fault {code}"),
-            Self::CardFault(code) => write!(f, "cards are isolated by fault {code}"),
-            Self::OutOfService(outage) => write!(f, "cards are {outage}"),
+            Self::NodeFault(code) => Is(format!("isolated by fault {code}")),
+            Self::RdmaFault(code) => Has(format!("an RDMA NIC that is isolated by fault {code}")),
+            Self::CardFault(code) => Has(format!("cards that are isolated by fault {code}")),
+            Self::OutOfService(outage) => Has(format!("cards that are {outage}")),
+            Self::TooFewCards { present: 0, .. } => Has("no cards of the requested kind".into()),
             Self::TooFewCards { needed, present } => {
-                write!(f, "needs {needed} distinct cards but the node has {present}")
+                Has(format!("only {} and the pod needs {needed}", counted(*present, "card")))
             }
-            Self::NotSelected => {
-                f.write_str("too few cards match the pod's type, id or mode selectors")
+            Self::NotSelected => too_few("cards that match the pod's type, id or mode selectors"),
+            Self::CardsTooSmall(memory) => {
+                too_few(&format!("cards that each have at least {memory}"))
             }
-            Self::CardsTooSmall(memory) => write!(f, "too few cards have {memory} even when empty"),
-            Self::Slots => f.write_str("too few cards have a free slot"),
-            Self::Memory(memory) => write!(f, "too few cards have {memory} free"),
-            Self::Cores(0) => f.write_str("too few cards have any cores free"),
+            Self::Slots => too_few("cards that can be shared with one more container"),
+            Self::Memory(memory) => too_few(&format!("cards with {memory} free")),
+            Self::Cores(0) => too_few("cards with any cores free"),
             Self::Cores(cores) => {
-                write!(f, "too few cards have {cores} cores free")
+                too_few(&format!("cards with {} free", counted(*cores as usize, "core")))
             }
-            Self::NotIdle => f.write_str("too few cards are idle for exclusive use"),
-            Self::Taken => f.write_str("too few cards are free"),
+            Self::NotIdle => too_few("idle cards for a pod that does not share"),
+            Self::Taken => too_few("free cards"),
             Self::OtherClass => {
-                f.write_str("the cards with room are shared under another policy or mode")
+                Has("room only on cards that are shared under another policy or mode".into())
             }
             Self::NoPlacement(memory) => {
-                write!(f, "too few cards have a free place for an instance with {memory}")
+                too_few(&format!("cards with room for a MIG instance with {memory}"))
             }
             Self::SizeNotAllowed(count) => {
-                write!(f, "the machine does not allow {count} cards for a pod of this job")
+                DoesNot(format!("allow {} for a pod of this job", counted(*count, "card")))
             }
-            Self::Layout(layout) => write!(f, "too few free cards are {layout}"),
-            Self::NumaSplit => f.write_str("no NUMA node has enough free cards"),
-            Self::NoDirectRing => f.write_str("no free cards form a ring of direct links"),
+            Self::Layout(layout) => too_few(&format!("free cards {layout}")),
+            Self::NumaSplit => Has("no NUMA node with enough free cards".into()),
+            Self::NoDirectRing => Has("no free cards that form a ring of direct links".into()),
             Self::NoMatchingCards(attribute) => {
-                write!(f, "too few free cards have the same {}", printable(attribute))
+                too_few(&format!("free cards with the same {}", printable(attribute)))
             }
-            Self::ClaimElsewhere => f.write_str("node is not where the pod's claim is allocated"),
-            Self::ClaimDenied => f.write_str("node was just denied to one of the pod's claims"),
-            Self::ContainersClash => f.write_str("the containers fit one by one but not together"),
-            Self::NotAllocatable(resource) => {
-                write!(f, "the kubelet has too few allocatable {resource} left")
+            Self::ClaimElsewhere => Is("not where the pod's claim is allocated".into()),
+            Self::ClaimDenied => Has("recently failed to allocate one of the pod's claims".into()),
+            Self::ContainersClash => {
+                Has("room for each of the pod's containers but not for all of them together".into())
             }
-            Self::PluginBusy => f.write_str("node's device plugin is busy with earlier pods"),
+            Self::NotAllocatable(resource) => too_few(&format!("allocatable {resource} left")),
+            Self::PluginBusy => Has("a device plugin that is busy with earlier pods".into()),
             Self::KeptForGang(gang) => {
-                write!(f, "the node's free room is kept for a gang, {}", quoted(gang))
+                Has(format!("free room that is kept for the gang {}", quoted(gang)))
             }
-            Self::KeptForPod(pod) => write!(f, "the node's free room is kept for pod {pod}"),
-            Self::NoSuchLevel(level) => {
-                write!(f, "node is in no group of the level {}", quoted(level))
-            }
+            Self::KeptForPod(pod) => Has(format!("free room that is kept for pod {pod}")),
+            Self::NoSuchLevel(level) => Is(format!("in no group of the level {}", quoted(level))),
             Self::OutsideGroup(level) => {
                 let level = level.as_deref().map_or("group".into(), printable);
-                write!(f, "node is outside the {level} in which the pod must join its gang")
+                Is(format!("outside the {level} in which the pod must join its gang"))
             }
             Self::GangDoesNotFit { pods, level, run, kept_for } => {
-                write!(f, "the {pods} pods of the gang that need a place do not all fit")?;
-                level.iter().try_for_each(|level| write!(f, " in one {}", printable(level)))?;
-                if *run > 1 {
-                    write!(f, " with each {run} ranks in one group")?;
-                }
-                kept_for.iter().try_for_each(|gang| {
-                    write!(f, " while room is kept for the gang {}", quoted(gang))
-                })
+                let mut text = match pods {
+                    1 => "the one unplaced pod of the gang does not fit".into(),
+                    _ => format!("the {pods} unplaced pods of the gang do not all fit"),
+                };
+                text.extend(level.as_ref().map(|level| format!(" in one {}", printable(level))));
+                text.extend(
+                    (*run > 1).then(|| format!(" with each block of {run} ranks in one group")),
+                );
+                let rival = |gang| format!(" while room is kept for the gang {}", quoted(gang));
+                text.extend(kept_for.as_deref().map(rival));
+                Whole(text)
             }
             Self::GangIncomplete { present, needed } => {
-                write!(f, "only {present} of the {needed} pods that the gang needs exist")
+                Whole(format!("the gang has only {present} of the {needed} pods that it needs"))
             }
-            Self::GangWaiting(pod) => write!(
-                f,
+            Self::GangWaiting(pod) => Whole(format!(
                 "the gang waits for the scheduler to find nodes for its pod {}",
                 printable(pod)
-            ),
-            Self::Quota { needed, left, unit } => {
-                write!(f, "needs {needed} {unit}, but the namespace's quota leaves {left}")
+            )),
+            Self::Quota { needed: 0, unit, .. } => {
+                Whole(format!("the namespace's quota leaves no {unit}"))
             }
+            Self::Quota { needed, left, unit } => Whole(format!(
+                "the namespace's quota leaves {left} {unit}, and the pod needs {needed}"
+            )),
             Self::UnreadableKind(kind) => {
-                write!(f, "toposched cannot list {kind}, which this pod depends on")
+                Whole(format!("toposched cannot list {kind}, which this pod depends on"))
             }
             Self::GangRestarting => {
-                f.write_str("the gang is restarting, and its earlier pods have not all ended")
+                Whole("the gang is restarting, and its earlier pods have not all ended".into())
             }
-            Self::GangSizeUnknown => f.write_str("the gang's PodGroup does not exist"),
+            Self::GangSizeUnknown => Whole("the gang's PodGroup does not exist".into()),
         }
     }
 }
 
-impl fmt::Display for ClosedReason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::NotManaged => "node is outside toposched's node selector",
-            Self::UnreadableInventory => "node's card inventory is unreadable",
-            Self::PluginDown => "node's device plugin offers no healthy card",
-            Self::Contested => "two device plugins claim the node's cards",
-            Self::NotReady => "node's driver or runtime is not ready",
-            Self::MigGeometries => "node cuts MIG instances from fixed geometries, as HAMi did before v2.10, which toposched does not serve",
-            Self::OtherAllocator => "another scheduler is giving out the node's cards",
-            Self::UnrecordedPod => "node runs a pod with no readable record of its cards",
-            Self::StuckLock => "node has a stale lock that cannot be cleared",
-            Self::AllocatableMismatch => "node's kubelet offers fewer cards than are registered",
-            Self::PodsRejected => "node's kubelet is rejecting pods",
-            Self::HandOverOverdue => "node's device plugin is overdue with an earlier pod",
-        })
+impl ClosedReason {
+    pub fn sentence(self) -> Sentence {
+        let has = |what: &str| Has(what.into());
+        match self {
+            Self::NotManaged => Is("outside toposched's node selector".into()),
+            Self::UnreadableInventory => has("a card inventory that is unreadable"),
+            Self::PluginDown => has("a device plugin that offers no healthy card"),
+            Self::Contested => has("two device plugins that claim the same cards"),
+            Self::NotReady => has("a driver or runtime that is not ready"),
+            Self::MigGeometries => has(
+                "a device plugin that cuts MIG instances from fixed geometries, which toposched does not support",
+            ),
+            Self::OtherAllocator => has("cards that another scheduler is giving out"),
+            Self::UnrecordedPod => has("a running pod with no readable record of its cards"),
+            Self::StuckLock => has("a stale lock that cannot be cleared"),
+            Self::AllocatableMismatch => {
+                has("a kubelet that offers fewer cards than are registered")
+            }
+            Self::PodsRejected => has("a kubelet that is rejecting pods"),
+            Self::HandOverOverdue => {
+                has("a device plugin that has not finished giving cards to an earlier pod")
+            }
+        }
     }
 }
 
@@ -266,5 +303,24 @@ impl fmt::Display for Layout {
             Self::EvenlyAcross(size) => write!(f, "split evenly over groups of {size}"),
             Self::PairedAcross(size) => write!(f, "in pairs across groups of {size}"),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reason_reads_right_after_any_number_of_nodes() {
+        let sick = Reason::OutOfService(Outage::Unhealthy).sentence();
+        assert_eq!(sick.after_count(), "node(s) have cards that are unhealthy");
+        assert_eq!(sick.about(1), "1 node has cards that are unhealthy");
+        assert_eq!(sick.about(8), "8 nodes have cards that are unhealthy");
+        let quota = Reason::Quota { needed: 0, left: 0, unit: "cores" }.sentence();
+        assert_eq!(
+            quota.after_count(),
+            "node(s) cannot take the pod because the namespace's quota leaves no cores"
+        );
+        assert_eq!(quota.about(8), "the namespace's quota leaves no cores");
     }
 }

@@ -53,8 +53,8 @@ impl LargePod {
 }
 
 impl WasteModel {
-    /// `worth` is by the thousandths that a card has free. Where pods come and go, stranding and
-    /// scatter undo themselves, and whole nodes matter more.
+    /// `worth` is by the thousandths that a card has free. The more often pods end (`turnover`), the
+    /// sooner leftover parts of cards come free by themselves, so keeping whole nodes matters more.
     pub fn new(worth: &[f32], turnover: f32) -> Self {
         let remainder = |free: usize| {
             let lost = worth.get(free).map_or(0.0, |worth| free as f32 - worth);

@@ -139,6 +139,14 @@ impl FaultRules {
         self.action(fault) == Action::Isolate
     }
 
+    pub fn codes(&self) -> impl Iterator<Item = &str> {
+        self.codes.keys().map(|code| &**code)
+    }
+
+    pub fn condition_patterns(&self) -> impl Iterator<Item = &str> {
+        self.conditions.keys().map(String::as_str)
+    }
+
     /// The most specific rule for node conditions of this type.
     pub fn condition(&self, kind: &str) -> Option<&ConditionRule> {
         let matching = self.conditions.iter().filter(|(pattern, _)| text::glob(pattern, kind));

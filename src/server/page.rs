@@ -18,7 +18,10 @@ macro_rules! files {
 
 pub fn routes() -> Router {
     let index = [("/", "text/html", include_str!("../web/index.html"))];
-    let scripts = files!("text/javascript": "api.js", "dom.js", "graph.js", "main.js", "map.js", "node.js", "pending.js", "tables.js");
+    let scripts = files!("text/javascript":
+        "age.js", "api.js", "dom.js", "explanation.js", "graph.js", "jobs.js", "lists.js", "main.js", "map.js",
+        "navigation.js", "node.js", "pending.js", "search.js", "tables.js", "words.js"
+    );
     let files = index.into_iter().chain(scripts).chain(files!("text/css": "page.css"));
     files.fold(Router::new(), |routes, (path, kind, text)| {
         let headers = [

@@ -64,7 +64,7 @@ impl<'a> Texts<'a> {
         let position =
             self.0.iter().position(|(known, _)| *known == refusal).unwrap_or_else(|| {
                 let mut text = Vec::new();
-                string(&mut text, &refusal.to_string());
+                string(&mut text, &refusal.after_count());
                 self.0.truncate(Self::KEPT - 1);
                 self.0.push((refusal, text));
                 self.0.len() - 1

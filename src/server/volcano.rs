@@ -116,7 +116,11 @@ fn predicate(app: &App, bytes: &[u8]) -> Result<Value, BadRequest> {
         Err(ScheduleError::Refused(_)) => CODE_UNRESOLVABLE,
         Err(_) => CODE_ERROR,
     };
-    Ok(json!({"status": message(verdict), "code": code}))
+    let status = match verdict {
+        Err(ScheduleError::Refused(refusal)) => refusal.after_count(),
+        other => message(other),
+    };
+    Ok(json!({"status": status, "code": code}))
 }
 
 fn prioritize(app: &App, bytes: &[u8]) -> Result<Value, BadRequest> {

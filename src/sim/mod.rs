@@ -43,19 +43,17 @@ impl Sandbox {
 
     /// Runs the engine on the copy. Whatever it writes stays in memory.
     pub(crate) async fn open(snapshot: Snapshot) -> anyhow::Result<Self> {
-        Ok(Self::load(snapshot).await?.with_kubelets())
+        let options = snapshot.options()?;
+        Ok(Self::over(Arc::new(snapshot.into()), options).await?.with_kubelets())
     }
 
     /// The ledger that the snapshot comes to, with nothing at work that could change it.
     pub(crate) async fn still(snapshot: Snapshot) -> anyhow::Result<Arc<App>> {
-        let Self { app, tasks, .. } = Self::load(snapshot).await?;
+        let (options, mut api) = (snapshot.options()?, MemoryApi::from(snapshot));
+        api.is_read_once = true;
+        let Self { app, tasks, .. } = Self::over(Arc::new(api), options).await?;
         tasks.stop().await;
         Ok(app)
-    }
-
-    async fn load(snapshot: Snapshot) -> anyhow::Result<Self> {
-        let options = snapshot.options()?;
-        Self::over(Arc::new(snapshot.into()), options).await
     }
 
     fn with_kubelets(mut self) -> Self {

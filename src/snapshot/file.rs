@@ -1,7 +1,8 @@
 //! The snapshot file, and the output of `kubectl get`, which can stand in for one.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Write;
+use std::fs::File;
+use std::io::{BufReader, Write};
 use std::path::Path;
 
 use anyhow::{bail, ensure};
@@ -10,8 +11,9 @@ use kube::core::{ApiResource, DynamicObject, GroupVersionKind};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::redact::RedactedPod;
 use super::{Settings, Snapshot, other_kinds};
-use crate::k8s::objects::{ConfigMap, Node, Object, Pod, check_kind};
+use crate::k8s::objects::{ConfigMap, Node, check_kind};
 use crate::text::quoted;
 use crate::{files, yaml};
 
@@ -31,7 +33,7 @@ struct Document {
     taken_at: Option<Timestamp>,
     settings: Settings,
     nodes: Vec<Node>,
-    pods: Vec<Pod>,
+    pods: Vec<RedactedPod>,
     config_maps: Vec<ConfigMap>,
     others: BTreeMap<String, Vec<DynamicObject>>,
     unread: BTreeSet<String>,
@@ -60,7 +62,7 @@ type Resource = &'static str;
 enum Item {
     /// With the time of its last heartbeat.
     Node(Box<Node>, Option<Timestamp>),
-    Pod(Box<Pod>),
+    Pod(RedactedPod),
     ConfigMap(Box<ConfigMap>),
     Other(Resource, Box<DynamicObject>),
     Unwanted,
@@ -111,19 +113,11 @@ impl TryFrom<Value> for Item {
 impl Snapshot {
     /// `given` wins over the settings in the file.
     pub fn read(path: &Path, given: Settings) -> anyhow::Result<Self> {
-        let text = files::read_up_to(path, MAX_BYTES)?;
-        let documents = yaml::documents::<Document>(&text).or_else(|error| {
-            // A later version need not have this one's fields.
-            match yaml::documents::<Header>(&text) {
-                Ok(headers) => headers
-                    .iter()
-                    .try_for_each(|header| check_version(&header.kind, &header.version))?,
-                Err(_) => bail!("{error} ({NEITHER})"),
-            }
-            bail!(error)
-        })?;
+        let documents = match Document::stream(path) {
+            Some(document) => vec![document],
+            None => Document::parse(&files::read_up_to(path, MAX_BYTES)?)?,
+        };
         let mut snapshot = Self::assemble(documents)?;
-        snapshot.name_the_nameless();
         snapshot.redact_objects();
         snapshot.settings = given.or(snapshot.settings.clone()).completed(&snapshot.installed());
         snapshot.redact_config_maps(&snapshot.options()?);
@@ -145,7 +139,7 @@ impl Snapshot {
                         last_beat = last_beat.max(beat);
                         snapshot.nodes.push(*node);
                     }
-                    Item::Pod(pod) => snapshot.pods.push(*pod),
+                    Item::Pod(RedactedPod(pod)) => snapshot.pods.push(pod),
                     Item::ConfigMap(map) => snapshot.config_maps.push(*map),
                     Item::Other(kind, object) => {
                         snapshot.others.entry(kind).or_default().push(*object)
@@ -161,22 +155,10 @@ impl Snapshot {
         snapshot.unread =
             other_kinds().filter(|kind| !snapshot.others.contains_key(kind)).collect();
         // A dump does not say when it was made, and by today's date all of it would seem stale.
-        let births = snapshot
-            .pods
-            .iter()
-            .filter_map(|pod| Some(pod.metadata.creation_timestamp.as_ref()?.0));
+        let births = snapshot.pods.iter().filter_map(|pod| pod.created());
         snapshot.taken_at =
             last_beat.map_or_else(Timestamp::now, |beat| births.fold(beat, Ord::max));
         Ok(snapshot)
-    }
-
-    /// A file that was written by hand lacks what the API server would add.
-    fn name_the_nameless(&mut self) {
-        for pod in &mut self.pods {
-            pod.metadata.namespace.get_or_insert_with(|| "default".into());
-            let name = pod.full_name();
-            pod.metadata.uid.get_or_insert(name);
-        }
     }
 
     /// JSON, with an object on each line.
@@ -205,6 +187,26 @@ impl Snapshot {
 }
 
 impl Document {
+    /// A large dump is nearly always one JSON document, which is read without holding its text.
+    /// `None` for anything else, such as YAML, a pipe or a file with a mistake.
+    fn stream(path: &Path) -> Option<Self> {
+        path.metadata().ok().filter(|it| it.is_file() && it.len() <= MAX_BYTES as u64)?;
+        serde_json::from_reader(BufReader::new(File::open(path).ok()?)).ok()
+    }
+
+    fn parse(text: &str) -> anyhow::Result<Vec<Self>> {
+        yaml::documents(text).or_else(|error| {
+            // A later version need not have this one's fields.
+            match yaml::documents::<Header>(text) {
+                Ok(headers) => headers
+                    .iter()
+                    .try_for_each(|header| check_version(&header.kind, &header.version))?,
+                Err(_) => bail!("{error} ({NEITHER})"),
+            }
+            bail!(error)
+        })
+    }
+
     fn into_snapshot(self) -> anyhow::Result<Snapshot> {
         let Self {
             taken_at: Some(taken_at),
@@ -224,6 +226,7 @@ impl Document {
         let unread = other_kinds().filter(|&kind| unread.contains(kind)).collect();
         let failing =
             other_kinds().filter_map(|kind| Some((kind, failing.remove(kind)?))).collect();
+        let pods = pods.into_iter().map(|RedactedPod(pod)| pod).collect();
         Ok(Snapshot { taken_at, settings, nodes, pods, config_maps, others, unread, failing })
     }
 

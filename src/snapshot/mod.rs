@@ -7,6 +7,7 @@ mod settings;
 mod take;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
 use kube::core::DynamicObject;
@@ -30,7 +31,8 @@ pub struct Snapshot {
     pub taken_at: Timestamp,
     pub settings: Settings,
     pub nodes: Vec<Node>,
-    pub pods: Vec<Pod>,
+    /// They are most of its memory, so a clone shares them.
+    pub pods: Vec<Arc<Pod>>,
     pub config_maps: Vec<ConfigMap>,
     /// The other kinds that the cluster has, with their objects.
     pub others: BTreeMap<&'static str, Vec<DynamicObject>>,

@@ -158,7 +158,7 @@ impl Snapshot {
                 wanted.filter_map(template).map(move |pod| (kind, pod))
             });
         let pods = self.pods.iter().filter(|pod| !pod.has_finished() && Program::of(pod).is_some());
-        let found = templates.chain(pods.map(|pod| ("Pod", pod.clone())));
+        let found = templates.chain(pods.map(|pod| ("Pod", Pod::clone(pod))));
         found
             .filter_map(|(kind, pod)| Some(Installed { program: Program::of(&pod)?, kind, pod }))
             .collect()

@@ -1,5 +1,8 @@
 //! Keeps what is known to be needed, so that a snapshot can be passed on. All else is dropped.
 
+use std::mem::take;
+use std::sync::Arc;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::DynamicObject;
 use serde::Deserialize;
@@ -13,7 +16,7 @@ use crate::k8s::objects::{ConfigMap, Node, Object, Pod, annotations};
 use crate::options::Options;
 use crate::sync::{QUOTAS, original_of};
 use crate::text::{glob, without_secrets};
-use crate::workload::{self, kinds, train_job};
+use crate::workload::{self, JobObject, VolcanoGroup, kinds, train_job};
 use crate::yaml;
 
 const WEBHOOK_FIELDS: [&str; 8] = [
@@ -52,11 +55,27 @@ const SCHEDULER_FIELDS: [&str; 15] = [
     "tiers/*/plugins/*/arguments/extender.managedResources",
 ];
 
+/// A pod that is redacted as it is read, so that the whole ones are never all in memory.
+#[derive(Deserialize)]
+#[serde(from = "Pod")]
+pub(super) struct RedactedPod(pub Arc<Pod>);
+
+impl From<Pod> for RedactedPod {
+    fn from(mut whole: Pod) -> Self {
+        // A file that was written by hand lacks what the API server would add.
+        whole.metadata.namespace.get_or_insert_with(|| "default".into());
+        let name = whole.full_name();
+        whole.metadata.uid.get_or_insert(name);
+        pod(&mut whole);
+        // A clone has no spare capacity.
+        Self(Arc::new(whole.clone()))
+    }
+}
+
 impl Snapshot {
     /// Needs no settings, and leaves the programs' flags in the form in which they are read.
     pub(super) fn redact_objects(&mut self) {
         self.nodes.iter_mut().for_each(node);
-        self.pods.iter_mut().for_each(pod);
         for (&kind, objects) in &mut self.others {
             objects.retain_mut(|object| other(kind, object).is_some());
         }
@@ -108,10 +127,11 @@ fn pod(pod: &mut Pod) {
         .conditions
         .retain(|condition| condition.status != "True" || condition.is_infeasible_resize());
     // The statuses say something only while the pod is being resized.
-    let (requested, mut plain) = (workload::requested(pod), pod.clone());
-    (plain.status.init_container_statuses, plain.status.container_statuses) = Default::default();
-    if workload::requested(&plain) == requested {
-        *pod = plain;
+    let (requested, status) = (workload::requested(pod), &mut pod.status);
+    let statuses =
+        (take(&mut status.init_container_statuses), take(&mut status.container_statuses));
+    if workload::requested(pod) != requested {
+        (pod.status.init_container_statuses, pod.status.container_statuses) = statuses;
     }
     for condition in &mut pod.status.conditions {
         let is_shown = condition.r#type == "PodScheduled";
@@ -150,7 +170,8 @@ fn other(kind: &str, object: &mut DynamicObject) -> Option<()> {
         _ if dra::KINDS.contains(&kind) => only(&["spec"]),
         QUOTAS => only(&["spec/hard", "spec/scopes", "spec/scopeSelector"]),
         fabric::HYPER_NODES => only(&["spec"]),
-        _ => only(&kinds::FIELDS),
+        kinds::VOLCANO => only(&[&kinds::FIELDS[..], &VolcanoGroup::FIELDS].concat()),
+        _ => only(&[&kinds::FIELDS[..], &JobObject::FIELDS].concat()),
     };
     object.types = None;
     let finalizers = object.metadata.finalizers.take().filter(|_| kind == dra::CLAIMS);

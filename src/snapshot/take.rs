@@ -6,6 +6,7 @@ use anyhow::Context;
 use futures::future::join_all;
 use k8s_openapi::jiff::Timestamp;
 
+use super::redact::RedactedPod;
 use super::{Program, Settings, Snapshot, other_kinds};
 use crate::k8s::Client;
 use crate::k8s::api::ApiError;
@@ -20,9 +21,10 @@ impl Snapshot {
         let mut snapshot = Self {
             taken_at: Timestamp::now(),
             nodes: client.list("/api/v1/nodes").await.context("cannot list the nodes")?,
-            pods: client.list("/api/v1/pods").await.context("cannot list the pods")?,
             ..Self::default()
         };
+        let pods = client.list("/api/v1/pods").await.context("cannot list the pods")?;
+        snapshot.pods = pods.into_iter().map(|RedactedPod(pod)| pod).collect();
         let list = async |kind| (kind, client.list_optional(kind).await);
         for (kind, listed) in join_all(other_kinds().map(list)).await {
             match listed {

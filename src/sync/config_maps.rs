@@ -7,6 +7,7 @@ use futures::StreamExt;
 use kube::Resource;
 
 use super::last_good::LastGood;
+use super::unmatched::OwnConfigMap;
 use super::{Syncer, TopologyConfig};
 use crate::device::Tors;
 use crate::device::declared::{self, Declarations};
@@ -16,7 +17,7 @@ use crate::device::volcano_vgpu::VgpuConfig;
 use crate::k8s::objects::{ConfigMap, Object, Strings};
 use crate::k8s::{Change, Informer, api};
 use crate::model::NodeName;
-use crate::options::Role;
+use crate::options::{OWN_NAMES, Role};
 use crate::policy::{self, Policies};
 use crate::topology::{self, Topology};
 use crate::yaml;
@@ -111,7 +112,7 @@ impl<'a> Settings<'a> {
             return;
         }
         let document = |reason| Document { namespace, name, map, reason };
-        let syncer = self.syncer;
+        let (syncer, key) = (self.syncer, role.key());
         match role {
             Role::Policy => {
                 let (policies, _) =
@@ -176,6 +177,14 @@ impl<'a> Settings<'a> {
                 syncer.apply_reports(source, reports, is_readable, &mut nodes);
                 self.reported_nodes.extend(map.map(|_| (name.to_owned(), nodes)));
             }
+        }
+        if let Some(name) = OWN_NAMES.into_iter().find(|&own| own == name) {
+            let text = map.zip(key).and_then(|(map, key)| map.data.get(key));
+            let is_empty = text.is_some_and(|text| yaml::is_empty(text));
+            let own = map.map(|map| OwnConfigMap { reference: map.object_ref(&()), is_empty });
+            let mut known = syncer.own_config_maps.lock();
+            known.remove(name);
+            known.extend(own.map(|own| (name, own)));
         }
     }
 

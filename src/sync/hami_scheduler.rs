@@ -45,7 +45,8 @@ impl Syncer {
     pub(super) fn left_to_hami(&self, node: &Node, cards: Option<&Inventory>) -> Option<String> {
         let schedulers = self.hami_schedulers.lock();
         let HamiScheduler { pod, .. } = schedulers.values().find(|it| it.nodes.matches(node))?;
-        hami::scheduler_serves(cards?)
-            .then(|| format!("hami-scheduler serves it for as long as its pod {pod} exists"))
+        hami::scheduler_serves(cards?).then(|| {
+            format!("toposched leaves the node to hami-scheduler while the pod {pod} exists")
+        })
     }
 }

@@ -4,6 +4,7 @@
 mod config_maps;
 mod dra;
 mod faults;
+mod freshness;
 mod hami_scheduler;
 mod last_good;
 mod nodes;
@@ -12,6 +13,7 @@ mod pods;
 mod rejection;
 mod store;
 mod topology_config;
+mod unmatched;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -21,8 +23,9 @@ use tokio::sync::{Notify, watch};
 
 pub use last_good::original_of;
 pub use optional::{QUOTAS, optional_kinds};
-pub use store::Store;
+pub use store::{ListedPod, Store};
 pub use topology_config::TopologyConfig;
+pub use unmatched::{Unmatched, unmatched_in_policy};
 
 use crate::app::App;
 use crate::bind::Binder;
@@ -54,6 +57,8 @@ pub struct Syncer {
     pods_outdated: Notify,
     /// By `namespace/name`, each ResourceQuota's `spec`.
     quotas: Mutex<BTreeMap<Arc<str>, serde_json::Value>>,
+    /// By name.
+    own_config_maps: Mutex<BTreeMap<&'static str, unmatched::OwnConfigMap>>,
     nodes: Mutex<nodes::NodeSources>,
     hami_schedulers: Mutex<BTreeMap<Uid, hami_scheduler::HamiScheduler>>,
 }
@@ -76,6 +81,7 @@ impl Syncer {
             stale_pods: Mutex::default(),
             pods_outdated: Notify::new(),
             quotas: Mutex::default(),
+            own_config_maps: Mutex::default(),
             nodes: Mutex::default(),
             hami_schedulers: Mutex::default(),
         });
@@ -87,6 +93,8 @@ impl Syncer {
             .for_each(|kind| tasks.spawn(kind, syncer.clone().follow_kind(kind)));
         tasks.spawn("dra", syncer.clone().follow_dra());
         tasks.spawn("nodes", syncer.clone().follow_nodes());
+        tasks.spawn("freshness", syncer.clone().follow_freshness());
+        tasks.spawn("unmatched", syncer.clone().follow_unmatched());
         tasks.spawn("pods", syncer.follow_pods());
     }
 }

@@ -77,6 +77,10 @@ impl Syncer {
         }
     }
 
+    pub(super) fn with_nodes<T>(&self, read: impl FnOnce(&[&Node]) -> T) -> T {
+        read(&Vec::from_iter(self.nodes.lock().objects.values()))
+    }
+
     pub(super) fn set_device_info(&self, name: &NodeName, info: Option<DeviceInfo>) {
         let mut sources = self.nodes.lock();
         if sources.device_infos.get(name) != info.as_ref() {
@@ -142,8 +146,8 @@ impl Syncer {
         self.binder.set_node(name, is_ours.then(|| NodeLock::of(data.node)));
 
         let mismatch = matrix.and_then(|fit| fit.mismatch);
-        let mismatch =
-            mismatch.map(|error| format!("{KEY}: {error}; the matrix is passed over there"));
+        let mismatch = mismatch
+            .map(|error| format!("{KEY}: {error}; toposched ignores the matrix for that node"));
         let is_changed = self.engine.set_node(name, node, links, data_error.or(mismatch.clone()));
         // An operator removes the annotation to say that the cards are gone for good.
         if was_missing && data.node.annotation(MISSING_CARDS).is_none() {

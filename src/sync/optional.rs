@@ -16,7 +16,7 @@ use crate::k8s::api::Unavailable;
 use crate::k8s::objects::Object;
 use crate::k8s::{Change, Informer};
 use crate::text::{line, without_secrets};
-use crate::workload::kinds;
+use crate::workload::{JobObject, VolcanoGroup, kinds};
 
 pub const QUOTAS: &str = "resourcequotas./v1";
 
@@ -101,6 +101,17 @@ impl Syncer {
                 object.map(HyperNode::read),
             ),
             _ => {
+                if kind == kinds::VOLCANO {
+                    let groups = &self.store.volcano_groups;
+                    match object {
+                        Some(group) => drop(groups.insert(key.clone(), VolcanoGroup::read(group))),
+                        None => drop(groups.remove(&key)),
+                    }
+                }
+                match object.and_then(|object| JobObject::read(kind, object)) {
+                    Some(job) => drop(self.store.job_objects.insert((kind, key.clone()), job)),
+                    None => drop(self.store.job_objects.remove(&(kind, key.clone()))),
+                }
                 let labels = object.filter(|_| kind == kinds::VOLCANO).map(kinds::inherited_labels);
                 let known = &self.store.inherited_labels;
                 let is_changed = match labels.filter(|labels| !labels.is_empty()) {

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 
 use futures::StreamExt;
 
-use super::{Syncer, rejection};
+use super::{ListedPod, Syncer, rejection};
 use crate::device::{PodReading, WANTS_CARDS, volcano_vgpu};
 use crate::engine::PodUpdate;
 use crate::k8s::api::PodPatch;
@@ -14,6 +14,7 @@ use crate::k8s::objects::{Object, Pod};
 use crate::k8s::{Change, Informer};
 use crate::ledger::Departure;
 use crate::model::Uid;
+use crate::telemetry::TELEMETRY;
 use crate::workload::recovery::{self, LabelledPod};
 use crate::workload::{self, kinds};
 
@@ -62,10 +63,11 @@ impl Syncer {
                     Some(_) if self.engine.is_ready() => {}
                     Some(_) => {
                         crate::tasks::blocking(|| self.engine.finish_rebuild());
+                        crate::tasks::blocking(|| self.review_unmatched());
                         // While this is borrowed, the codecs cannot change.
                         let synced = nodes_synced.borrow();
                         self.engine.set_ready(!synced.has_changed());
-                        tracing::info!("the ledger is rebuilt; ready");
+                        tracing::info!("all nodes and pods have been read; ready");
                     }
                     None => return,
                 }
@@ -161,9 +163,15 @@ impl Syncer {
         } else {
             self.engine.remove_pod(&reference.uid, Departure::Ended);
         }
-        match concerns_us {
-            true => drop(self.store.pending.insert(reference.uid, pod)),
-            false => drop(self.store.pending.remove(&reference.uid)),
+        let uid = reference.uid.clone();
+        if concerns_us {
+            self.store
+                .listed
+                .insert(uid.clone(), ListedPod::new(&pod, reference, None, Vec::new()));
+            self.store.pending.insert(uid, pod);
+        } else {
+            self.store.listed.remove(&uid);
+            self.store.pending.remove(&uid);
         }
     }
 
@@ -180,16 +188,25 @@ impl Syncer {
     fn set_bound(
         &self,
         pod: &Pod,
-        PodReading { bound, missing_labels, is_labelled_late, .. }: PodReading,
+        PodReading { bound, by_container, missing_labels, is_labelled_late, .. }: PodReading,
     ) {
         let (reference, node) = (bound.pod.clone(), bound.node.clone());
         let membership = workload::membership(pod).ok().filter(|_| !recovery::has_backup(pod));
         let membership = membership.unwrap_or_default();
+        let has_cards = !bound.records.is_empty()
+            || pod.claims().next().is_some()
+            || pod.status.extended_resource_claim_status.is_some();
         let set = || self.engine.set_bound(bound, membership, || self.store.request(pod).ok());
         let is_new = self.binder.waking_queue(&node, set);
-        if self.store.pending.remove(&reference.uid).is_some()
-            && self.binder.serves(&node)
-            && !self.binder.has_sent(&reference.uid, &node)
+        let was_pending = self.store.pending.remove(&reference.uid).is_some();
+        if has_cards || was_pending {
+            let listed = ListedPod::new(pod, reference.clone(), Some(node.clone()), by_container);
+            self.store.listed.insert(reference.uid.clone(), listed);
+        }
+        if was_pending {
+            TELEMETRY.pod_waits.observe(pod.age(self.api.now()).as_secs_f64());
+        }
+        if was_pending && self.binder.serves(&node) && !self.binder.has_sent(&reference.uid, &node)
         {
             self.engine.note_foreign_binding(&reference.uid);
         }
@@ -212,6 +229,7 @@ impl Syncer {
             _ => Departure::Deleted,
         };
         self.store.pending.remove(uid);
+        self.store.listed.remove(uid);
         self.note_claims(uid, None);
         self.binder.see_gone(uid);
         let node = last.and_then(Pod::node).unwrap_or_default();

@@ -7,16 +7,18 @@ use std::sync::atomic::AtomicBool;
 
 use arc_swap::ArcSwap;
 use dashmap::DashMap;
+use k8s_openapi::jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
 
+use super::Unmatched;
 use super::faults::Heartbeats;
 use crate::controllers::NodeStatus;
 use crate::device::Codecs;
 use crate::device::dra::Dra;
 use crate::k8s::objects::{Object, Pod, Strings};
-use crate::model::{NodeName, PodRef, Refusal, Request, Uid};
-use crate::workload::kinds;
+use crate::model::{Grant, NodeName, PodRef, Refusal, Request, Uid};
 use crate::workload::recovery::{LabelledPod, PROCESS_RECOVERY};
+use crate::workload::{JobName, JobObject, VolcanoGroup, job_names, kinds};
 
 #[derive(Default)]
 pub struct Store {
@@ -27,6 +29,12 @@ pub struct Store {
     pub awaiting_vgpu: DashMap<Uid, (PodRef, NodeName)>,
     /// The unbound pods that want something of us, so that a bind need not fetch its pod.
     pub(super) pending: DashMap<Uid, Arc<Pod>>,
+    /// Every pod that has cards or waits for them, for people to look up.
+    pub listed: DashMap<Uid, Arc<ListedPod>>,
+    /// By `namespace/name`.
+    pub volcano_groups: DashMap<Arc<str>, VolcanoGroup>,
+    /// By kind and `namespace/name`, the workloads whose pods ask for devices.
+    pub job_objects: DashMap<(&'static str, Arc<str>), JobObject>,
     /// By Volcano PodGroup, the labels that count as its pods' own.
     pub(super) inherited_labels: DashMap<Arc<str>, Strings>,
     /// Pending, running or failed.
@@ -40,8 +48,36 @@ pub struct Store {
     pub(super) status: Mutex<Status>,
 }
 
+/// What people need to know of a pod beyond its hold.
+pub struct ListedPod {
+    pub pod: PodRef,
+    pub jobs: Box<[JobName]>,
+    /// `None` while it waits.
+    pub node: Option<NodeName>,
+    pub has_started: bool,
+    /// Each grant with its container's position. Empty if all are the first one's.
+    pub containers: Box<[(usize, Grant)]>,
+}
+
+impl ListedPod {
+    /// `reference` and `node` are the pod's own, and are passed in so that their texts are shared.
+    pub(super) fn new(
+        pod: &Pod,
+        reference: PodRef,
+        node: Option<NodeName>,
+        by_container: Vec<(usize, Grant)>,
+    ) -> Arc<Self> {
+        let (jobs, containers) = (job_names(pod).into(), by_container.into());
+        Arc::new(Self { pod: reference, jobs, node, has_started: pod.has_started(), containers })
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Status {
+    /// When the watches were last known to be up to date.
+    pub(super) synced_at: Option<Timestamp>,
+    /// What our ConfigMaps name and the cluster does not have.
+    pub unmatched: Vec<Unmatched>,
     /// By namespace and name, what is wrong with each.
     pub invalid_config_maps: BTreeMap<(String, String), String>,
     /// The optional kinds that the API server fails to list, each with its error.
@@ -90,6 +126,10 @@ impl Store {
             job: it.job.clone(),
         };
         self.labelled.iter().map(|it| copy(&it)).collect()
+    }
+
+    pub fn listed_pods(&self) -> Vec<Arc<ListedPod>> {
+        self.listed.iter().map(|pod| pod.clone()).collect()
     }
 
     pub fn pending_pod(&self, uid: &str) -> Option<Arc<Pod>> {

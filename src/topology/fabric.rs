@@ -74,7 +74,7 @@ impl Fabric {
             if name.is_empty() || fabric.levels.iter().any(|level| level.name == name) {
                 return Err(Error::at(
                     &written,
-                    format!("a level needs a name of its own, not {}", quoted(&name)),
+                    format!("a level needs a unique name, not {}", quoted(&name)),
                 ));
             }
             if fabric.levels.len() == MAX_LEVELS {
@@ -88,7 +88,7 @@ impl Fabric {
             if name.is_empty() || by_name.insert(name.to_lowercase(), group).is_some() {
                 return Err(Error::at(
                     &group.name,
-                    format!("a group needs a name of its own, not {}", quoted(name)),
+                    format!("a group needs a unique name, not {}", quoted(name)),
                 ));
             }
         }
@@ -222,6 +222,11 @@ impl Fabric {
 
     pub fn level_names(&self) -> Vec<&str> {
         self.levels.iter().map(|level| level.name.as_str()).collect()
+    }
+
+    /// Each level's name and its `nodeLabel`.
+    pub fn node_labels(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
+        self.levels.iter().map(|level| (&*level.name, level.node_label.as_deref()))
     }
 
     pub fn groups(&self) -> impl ExactSizeIterator<Item = Address> {

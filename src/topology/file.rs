@@ -11,7 +11,7 @@ use super::hostlist::Hostlists;
 use super::machine::{Machine, Outages, WrittenDown, WrittenMachine};
 use super::profile::{self, BUILT_IN, Profile};
 use crate::model::{Inventory, LinkMatrix, Strings};
-use crate::text::quoted;
+use crate::text::{counted, quoted};
 use crate::yaml::{self, AnyCase, Error};
 
 /// The key that holds the topology in its ConfigMap.
@@ -21,9 +21,9 @@ pub const KEY: &str = "topology.yaml";
 pub struct Topology {
     pub fabric: Fabric,
     /// The first that matches a node decides.
-    machines: Vec<Machine>,
-    profiles: Vec<Arc<Profile>>,
-    outages: Outages,
+    pub(super) machines: Vec<Machine>,
+    pub(super) profiles: Vec<Arc<Profile>>,
+    pub(super) outages: Outages,
 }
 
 /// The key topology.yaml of the ConfigMap toposched-topology.
@@ -80,7 +80,7 @@ impl Topology {
                 || topology.profiles.iter().any(|other| other.name == profile.name)
             {
                 let message =
-                    format!("a profile needs a name of its own, not {}", quoted(&profile.name));
+                    format!("a profile needs a unique name, not {}", quoted(&profile.name));
                 return Err(Error { place, message });
             }
             topology.profiles.push(Arc::new(profile));
@@ -150,7 +150,10 @@ impl Topology {
                 inventory.amend(|card| card.numa = numas.next().flatten().unwrap_or(card.numa));
                 *links = matrix.links(inventory.cards());
             }
-            let message = format!("the matrix has {pasted} cards, but node {name} has {present}");
+            let message = format!(
+                "the matrix has {}, but node {name} has {present}",
+                counted(pasted, "card")
+            );
             MatrixFit {
                 place: *place,
                 mismatch: (pasted != present).then_some(Error { place: Some(*place), message }),

@@ -1,6 +1,6 @@
 //! What the operator says of the inside of particular nodes.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -16,8 +16,8 @@ use crate::yaml::{self, AnyCase, Error, Texts};
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Machine {
-    nodes: HashSet<NodeName>,
-    selector: Strings,
+    pub nodes: HashSet<NodeName>,
+    pub selector: Strings,
     pub profile: Option<Arc<Profile>>,
     /// With its line and column.
     pub matrix: Option<(Matrix, (u64, u64))>,
@@ -138,6 +138,17 @@ impl Outages {
             }
         }
         Ok(outages)
+    }
+
+    /// By node, every card that an entry names, alone or as the end of a link.
+    pub fn cards(&self) -> BTreeMap<&NodeName, BTreeSet<u32>> {
+        let named = |all: &[Arc<Marks>]| {
+            all.iter()
+                .flat_map(|it| it.cards.iter().chain(it.links.iter().flatten()))
+                .copied()
+                .collect()
+        };
+        self.0.iter().map(|(node, marks)| (node, named(marks))).collect()
     }
 
     pub fn apply(&self, node: &str, inventory: &mut Inventory, links: LinkMatrix) -> LinkMatrix {

@@ -7,7 +7,7 @@ use regex::Regex;
 use serde::Serialize;
 
 use crate::model::{Card, Link, LinkMatrix, MAX_CARDS};
-use crate::text::{pattern, quoted};
+use crate::text::{counted, pattern, quoted};
 use crate::yaml::{self, Error};
 
 /// A card's label, a cell, a NIC's label or an affinity. Wrapping fuses neighbours into one word.
@@ -75,8 +75,10 @@ impl Matrix {
                 .error(format!("the header must list up to {MAX_CARDS} cards in rising order")));
         }
         if let Some(extra) = rows.get(ids.len()) {
-            return Err(extra
-                .error(format!("the header has {} cards, and this is one row more", ids.len())));
+            return Err(extra.error(format!(
+                "the header has {}, but the table has more rows",
+                counted(ids.len(), "card")
+            )));
         }
         let columns = Columns::of(&header.tokens[ids.len()..]);
         let mut matrix = Self { ids, rows: Vec::new() };
@@ -101,7 +103,7 @@ impl Matrix {
                 Some(Token::Other(word)) if word == "N/A" => "NA".into(),
                 Some(Token::Other(word)) => {
                     return Err(format!(
-                        "{} is no link, in the column of card {other}",
+                        "{} is not a kind of link, in the column of card {other}",
                         quoted(word)
                     ));
                 }

@@ -13,12 +13,14 @@ mod tables;
 #[cfg(test)]
 mod tests;
 mod tiers;
+mod unmatched;
 
 pub use file::{KEY, MatrixFit, Topology};
 pub use hostlist::Hostlists;
 pub use matrix::Matrix;
 pub use profile::rules_named;
 pub use shapes::Shapes;
+pub use unmatched::NodeFacts;
 
 use crate::model::{CardSet, Link, LinkMatrix};
 use tables::Tables;

@@ -213,7 +213,9 @@ fn rule(written: WrittenRule) -> Result<Rule, Error> {
     let layout = match (given.next(), given.next()) {
         (None, _) => Layout::Any,
         (Some((size, layout)), None) => layout(group_size(&size)?),
-        (_, Some((second, _))) => return Err(Error::at(&second, "a rule has one layout".into())),
+        (_, Some((second, _))) => {
+            return Err(Error::at(&second, "a rule may have only one layout".into()));
+        }
     };
     Ok(Rule { sizes: sizes.into_iter().collect(), layout })
 }

@@ -62,7 +62,7 @@ fn mistakes_are_named_with_their_place() {
             "profiles:\n- {name: a, rules: [{allow: [{sizes: [2], within: 0}]}]}".into(),
             "a group has 1 to 128 cards",
         ),
-        ("profiles: [{name: a}, {name: A}]".to_owned(), "a name of its own"),
+        ("profiles: [{name: a}, {name: A}]".to_owned(), "a unique name"),
     ] {
         let error = Topology::parse(&text).unwrap_err().to_string();
         assert!(error.contains(expected), "{error}");
@@ -157,10 +157,10 @@ fn a_damaged_matrix_is_refused_not_guessed_at() {
         ("GPU0 CPU Affinity\nGPU0 X NV4 0-15", "more links than the header has cards"),
         ("GPU0 GPU1\nGPU0 X NV1", "the row of card 1 is missing"),
         ("GPU0 GPU1\nGPU0 X\nGPU1 NV1 X", "line 2, column 1: card 0: the row has 1 of its 2 links"),
-        ("GPU0 GPU1\nGPU0 X NVL\nGPU1 NVL X", "`NVL` is no link"),
+        ("GPU0 GPU1\nGPU0 X NVL\nGPU1 NVL X", "`NVL` is not a kind of link"),
         ("GPU0 GPU1\nGPU0 X NV0\nGPU1 NV0 X", "unknown link `NV0`"),
         ("GPU0 GPU1\nGPU0 NV1 X\nGPU1 X NV1", "X belongs in its own column"),
-        ("GPU0\nGPU0 X\nGPU0\nGPU0 X", "this is one row more"),
+        ("GPU0\nGPU0 X\nGPU0\nGPU0 X", "1 card, but the table has more rows"),
     ] {
         let error = Matrix::parse(text).unwrap_err().to_string();
         assert!(error.contains(expected), "{error}");

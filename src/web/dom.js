@@ -2,6 +2,9 @@
 
 /** @typedef {Node | string | null | false} Child */
 
+/** These would turn the reading order of the words around them. */
+const BIDI_CONTROLS = /\p{Bidi_Control}/gu;
+
 /**
  * @template {Element} E
  * @param {E} element
@@ -11,7 +14,7 @@
  */
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, String(value));
-  for (const child of children) if (child) element.append(child);
+  for (const child of children) if (child) element.append(typeof child === "string" ? child.replace(BIDI_CONTROLS, "?") : child);
   return element;
 }
 
@@ -39,33 +42,63 @@ export function svg(tag, attributes = {}, ...children) {
 /** @type {(id: string) => HTMLElement} */
 export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 
-/** @type {WeakMap<Element, string>} */
-const shown = new WeakMap();
+/**
+ * Changes only what differs, so that a refresh keeps the focus, the scroll positions and what is unfolded.
+ * @type {(parent: Element, ...children: Child[]) => void}
+ */
+export function show(parent, ...children) {
+  const focused = document.activeElement;
+  patch(parent, fill(document.createElement("div"), {}, children));
+  if (focused !== document.activeElement && focused instanceof HTMLElement) focused.focus({ preventScroll: true });
+}
+
+/** @type {(node: Node) => string} */
+function identity(node) {
+  const key = node instanceof Element ? (node.getAttribute("data-key") ?? node.getAttribute("href")) : null;
+  return `${node.nodeName} ${key}`;
+}
+
+/** @type {(parent: Node, model: Node) => void} */
+function patch(parent, model) {
+  const spare = Map.groupBy(parent.childNodes, identity);
+  const wanted = [...model.childNodes].map((node) => update(spare.get(identity(node))?.shift(), node));
+  for (const node of [...spare.values()].flat()) node.remove();
+  let next = parent.firstChild;
+  for (const node of wanted) {
+    if (node === next) next = next.nextSibling;
+    else parent.insertBefore(node, next);
+  }
+}
+
+/** @type {(old: Node | undefined, model: Node) => Node} */
+function update(old, model) {
+  if (!old || old.isEqualNode(model)) return old ?? model;
+  if (!(old instanceof Element && model instanceof Element)) return Object.assign(old, { nodeValue: model.nodeValue });
+  for (const name of new Set([...old.getAttributeNames(), ...model.getAttributeNames()])) {
+    const value = model.getAttribute(name);
+    if (name === "open" || value === old.getAttribute(name)) continue;
+    if (value === null) old.removeAttribute(name);
+    // The page's security policy forbids the style attribute, but not the property.
+    else if (name === "style" && old instanceof HTMLElement) old.style.cssText = value;
+    else old.setAttribute(name, value);
+  }
+  patch(old, model);
+  return old;
+}
 
 /**
- * Redraws only if the data has changed, so that a refresh keeps the selection and the focus.
- * @param {Element} parent
- * @param {unknown} data
- * @param {() => Child[]} draw
- * @returns {void}
+ * On a narrow screen each cell shows its own column's name.
+ * @type {(header: string[], rows: Child[][]) => HTMLElement}
  */
-export function show(parent, data, draw) {
-  const text = JSON.stringify(data);
-  if (shown.get(parent) === text) return;
-  shown.set(parent, text);
-  parent.replaceChildren();
-  fill(parent, {}, draw());
-}
-
-/** @type {(header: string[], rows: Child[][]) => HTMLElement} */
 export function table(header, rows) {
   const head = html("thead", {}, html("tr", {}, ...header.map((name) => html("th", {}, name))));
-  const body = rows.map((cells) => html("tr", {}, ...cells.map((cell) => html("td", {}, cell))));
-  return html("div", { class: "scrolls" }, html("table", {}, head, html("tbody", {}, ...body)));
+  const body = rows.map((cells) => {
+    const row = html("tr", {}, ...cells.map((cell, at) => html("td", { "data-label": header[at] ?? "" }, cell)));
+    row.dataset.key = row.cells[0]?.textContent ?? "";
+    return row;
+  });
+  return html("table", { class: "rows" }, head, html("tbody", {}, ...body));
 }
 
-/** @type {(count: number, noun: string) => string} */
-export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
-
-/** @type {(name: string) => string} */
-export const nodeAddress = (name) => `#node/${encodeURIComponent(name)}`;
+/** @type {(text: string) => HTMLElement} */
+export const quiet = (text) => html("p", { class: "quiet" }, text);

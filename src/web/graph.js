@@ -1,11 +1,14 @@
 // A node's cards on a ring, with their links between them and their slices inside.
 
-import { svg } from "./dom.js";
+import { html, svg } from "./dom.js";
+import { counted } from "./words.js";
 
 const CARD = { width: 64, height: 40 };
 /** More would not be legible, and the table lists them anyway. */
 const MAX_CARDS = 32;
 const COLOURS = 6;
+/** Fastest first. Each has a line style of its own. */
+const PCIE_PATHS = ["one board", "one PCIe switch", "several PCIe switches", "one PCIe host bridge", "PCIe within a NUMA node", "PCIe across NUMA nodes"];
 
 /** @typedef {{x: number, y: number}} Point */
 
@@ -18,7 +21,7 @@ export function colours(node) {
   return (pod) => `pod-${pods.indexOf(`${pod.namespace}/${pod.name}`) % COLOURS}`;
 }
 
-/** @type {(node: NodeView) => SVGElement | null} */
+/** @type {(node: NodeView) => HTMLElement | null} */
 export function graph(node) {
   const cards = node.cards.filter((card) => card.pool === null);
   if (cards.length < 2 || cards.length > MAX_CARDS) return null;
@@ -32,44 +35,60 @@ export function graph(node) {
   const [width, height] = [2 * radius.x + CARD.width + 8, 2 * radius.y + CARD.height + 8];
   const view = { viewBox: `${-width / 2} ${-height / 2} ${width} ${height}`, role: "img", "aria-label": "Cards and links" };
   const colour = colours(node);
-  return svg("svg", view, ...wiring(cards, node.links, at), ...cards.map((card) => box(card, at(card.index), colour)));
+  const links = node.links.toSorted((a, b) => speed(a) - speed(b));
+  const kinds = [...Map.groupBy(links, (link) => link.name).values()].reverse();
+  const wires = kinds.length === 1 && cards.length > 4 ? hub(cards.map((card) => at(card.index)), links) : links.map((link) => wire(at(link.a), at(link.b), link));
+  const drawing = svg("svg", view, ...wires, ...cards.map((card) => box(card, at(card.index), colour)));
+  return html("div", { class: "graph", "data-key": "graph" }, drawing, legend(kinds), kinds.length > 1 && linkList(cards, links));
 }
 
-/** @type {(cards: Card[], links: Link[], at: (index: number) => Point) => SVGElement[]} */
-function wiring(cards, links, at) {
-  const direct = links.filter((link) => link.lanes > 0);
-  const [first] = direct;
-  if (!first) {
-    const numas = [...new Set(cards.map((card) => card.numa))];
-    return numas.flatMap((numa) => {
-      const members = cards.filter((card) => card.numa === numa).map((card) => at(card.index));
-      return hub(members, `PCIe, NUMA ${numa}`, 0);
-    });
-  }
-  if (cards.length > 4 && direct.length === links.length && direct.every((link) => link.lanes === first.lanes)) {
-    return hub(cards.map((card) => at(card.index)), `every pair: ${first.path}`, first.lanes);
-  }
-  return direct.map((link) => wire(at(link.a), at(link.b), link.lanes, `${link.a} to ${link.b}: ${link.path}`));
+/** @type {(link: Link) => number} */
+const speed = (link) => link.lanes || -1 - PCIE_PATHS.indexOf(link.path);
+
+/** @type {(link: Link) => Record<string, string | number>} */
+function look(link) {
+  if (link.lanes) return { class: "link direct", "stroke-width": (1.6 * link.lanes ** 0.65).toFixed(1) };
+  return { class: `link pcie pcie-${PCIE_PATHS.indexOf(link.path)}`, "stroke-width": 1.2 };
 }
 
-/** @type {(members: Point[], label: string, lanes: number) => SVGElement[]} */
-function hub(members, label, lanes) {
-  /** @type {(axis: "x" | "y") => number} */
-  const mean = (axis) => members.reduce((sum, member) => sum + member[axis], 0) / members.length;
-  const centre = { x: 0.5 * mean("x"), y: 0.5 * mean("y") };
+/** @type {(from: Point, to: Point, link: Link, title?: string) => SVGElement} */
+function wire(from, to, link, title = `${link.a} to ${link.b}: ${link.name}`) {
+  return svg("line", { x1: from.x, y1: from.y, x2: to.x, y2: to.y, ...look(link) }, svg("title", {}, title));
+}
+
+/**
+ * For cards of which every pair has the same link.
+ * @type {(members: Point[], links: Link[]) => SVGElement[]}
+ */
+function hub(members, [link]) {
+  if (!link) return [];
+  const label = `every pair: ${link.name}`;
   const width = 6.4 * label.length + 16;
   return [
-    ...members.map((member) => wire(member, centre, lanes, label)),
-    svg("rect", { class: "hub", x: centre.x - width / 2, y: centre.y - 12, width, height: 24, rx: 12 }),
-    svg("text", { x: centre.x, y: centre.y + 4 }, label),
+    ...members.map((member) => wire(member, { x: 0, y: 0 }, link, label)),
+    svg("rect", { class: "hub", x: -width / 2, y: -12, width, height: 24, rx: 12 }),
+    svg("text", { x: 0, y: 4 }, label),
   ];
 }
 
-/** @type {(from: Point, to: Point, lanes: number, label: string) => SVGElement} */
-function wire(from, to, lanes, label) {
-  const ends = { x1: from.x, y1: from.y, x2: to.x, y2: to.y };
-  const look = { class: lanes ? "link" : "link pcie", "stroke-width": Math.min(1.5 * lanes || 1, 4) };
-  return svg("line", { ...ends, ...look }, svg("title", {}, label));
+/** @type {(kinds: Link[][]) => HTMLElement} */
+function legend(kinds) {
+  const entries = kinds.map(([link, ...others]) => {
+    if (!link) return null;
+    const sample = svg("svg", { viewBox: "0 -7 36 14", "aria-hidden": "true" }, svg("line", { x2: 36, ...look(link) }));
+    return html("span", {}, sample, `${link.name} (${counted(others.length + 1, "pair")})`);
+  });
+  return html("p", { class: "legend" }, ...entries, html("span", {}, "A bar shows how much of a card its pods have."));
+}
+
+/** @type {(cards: Card[], links: Link[]) => HTMLElement} */
+function linkList(cards, links) {
+  const rows = cards.map(({ index }) => {
+    const own = Map.groupBy(links.filter((link) => link.a === index || link.b === index).reverse(), (link) => link.name);
+    const parts = [...own].map(([name, alike]) => `${name} to ${alike.map((link) => link.a + link.b - index).sort((a, b) => a - b).join(", ")}`);
+    return html("li", {}, `Card ${index}: ${parts.join("; ")}`);
+  });
+  return html("details", {}, html("summary", {}, "The links of each card"), html("ul", {}, ...rows));
 }
 
 /** @type {(card: Card, place: Point, colour: ReturnType<typeof colours>) => SVGElement} */

@@ -1,6 +1,8 @@
-// The fabric as nested groups, with a cell for each node.
+// The fabric as nested groups, with a cell for each node. The arrow keys move between cells.
 
-import { byId, counted, html, nodeAddress, show } from "./dom.js";
+import { byId, html, quiet, show } from "./dom.js";
+import { address } from "./navigation.js";
+import { counted, inOrder, number } from "./words.js";
 
 /** With more nodes than this, cells are too small for names. */
 const MAX_NAMED = 120;
@@ -9,22 +11,29 @@ const MAX_BLOCK = 256;
 
 /** @typedef {{groups: Map<string, Group>, nodes: NodeLine[]}} Group */
 
-/** @type {Map<string, HTMLElement>} */
-const cells = new Map();
-const inOrder = new Intl.Collator("en", { numeric: true }).compare;
+/** @type {(nodes: NodeLine[], selected: string[], whyEmpty: string) => void} */
+export function showMap(nodes, selected, whyEmpty) {
+  show(byId("map"), ...(nodes.length ? fabric(nodes, (node) => node.model ?? "no cards", new Set(selected)) : [quiet(whyEmpty)]));
+}
 
-/**
- * The cells stay from one refresh to the next, and are only painted again.
- * @type {(nodes: NodeLine[], selected: string | undefined) => void}
- */
-export function showMap(nodes, selected) {
-  const named = nodes.length <= MAX_NAMED;
-  byId("map").className = named ? "named" : "dense";
-  show(byId("map"), nodes.map((node) => [node.name, node.model, node.groups]), () => {
-    cells.clear();
-    return nodes.length ? draw(tree(nodes), named) : [html("p", { class: "quiet" }, "No node with cards to show.")];
-  });
-  for (const node of nodes) paint(node, node.name === selected);
+/** @type {(nodes: NodeLine[], caption: (node: NodeLine) => string, selected?: Set<string>) => HTMLElement[]} */
+export function fabric(nodes, caption, selected = new Set()) {
+  const isNamed = nodes.length <= MAX_NAMED;
+  const byHost = Map.groupBy(nodes, (node) => node.name.split(".")[0]);
+  /** @type {(node: NodeLine) => HTMLElement} */
+  const drawNode = (node) => {
+    // The domain says nothing, unless it is all that tells two nodes apart.
+    const [host = ""] = node.name.split(".");
+    const name = byHost.get(host)?.length === 1 && !/^\d+$/.test(host) ? host : node.name;
+    return cell(node, selected.has(node.name), isNamed ? [html("b", {}, name), html("small", {}, caption(node))] : []);
+  };
+  const drawing = html("div", { class: isNamed ? "groups named" : "groups dense" }, ...draw(tree(nodes), drawNode));
+  // Only one cell is a Tab stop.
+  const focused = document.activeElement?.getAttribute("href");
+  const cells = [...drawing.querySelectorAll("a")];
+  const stop = cells.find((it) => it.getAttribute("href") === focused) ?? drawing.querySelector(".selected") ?? cells[0];
+  stop?.setAttribute("tabindex", "0");
+  return [drawing];
 }
 
 /** @type {(nodes: NodeLine[]) => Group} */
@@ -43,27 +52,57 @@ function tree(nodes) {
   return root;
 }
 
-/** @type {(group: Group, named: boolean) => HTMLElement[]} */
-function draw(group, named) {
+/** @type {(group: Group, drawNode: (node: NodeLine) => HTMLElement) => HTMLElement[]} */
+function draw(group, drawNode) {
   const inner = [...group.groups].sort(([a], [b]) => inOrder(a, b));
-  const boxes = inner.map(([name, child]) => html("div", { class: "group" }, html("h3", {}, name), ...draw(child, named)));
-  const own = group.nodes.sort((a, b) => inOrder(a.name, b.name)).map((node) => {
-    const label = named ? [html("b", {}, node.name), html("small", {}, node.model ?? "no cards")] : [];
-    const cell = html("a", { href: nodeAddress(node.name) }, ...label);
-    cells.set(node.name, cell);
-    return cell;
-  });
+  const boxes = inner.map(([name, child]) =>
+    html("div", { class: "group", "data-key": name }, html("h3", {}, name), html("div", { class: "groups" }, ...draw(child, drawNode))),
+  );
+  const own = group.nodes.sort((a, b) => inOrder(a.name, b.name)).map(drawNode);
   return own.length ? [...boxes, html("div", { class: own.length > MAX_BLOCK ? "cells" : "cells few" }, ...own)] : boxes;
 }
 
-/** @type {(node: NodeLine, isSelected: boolean) => void} */
-function paint(node, isSelected) {
-  const cell = cells.get(node.name);
-  const closure = node.closed ?? (node.cordoned ? "cordoned" : null);
-  const title = `${node.name}: ${+node.used.toFixed(1)} of ${counted(node.cards, "card")} in use, ${closure ?? node.health}`;
+/** @type {(node: NodeLine, isSelected: boolean, label: HTMLElement[]) => HTMLElement} */
+function cell(node, isSelected, label) {
+  const isClosed = node.closed !== null || node.cordoned;
+  const condition = node.trouble ?? (node.cordoned ? "cordoned" : { healthy: "healthy", degraded: "degraded", unavailable: "some cards are unavailable" }[node.health]);
+  const title = `${node.name}: ${number(node.used)} of ${counted(node.cards, "card")} in use; ${condition}`;
   const use = node.used / Math.max(node.cards, 1);
-  const classes = `cell ${closure ? "closed" : node.health}${use > 0.6 ? " busy" : ""}${isSelected ? " selected" : ""}`;
-  if (!cell || (cell.title === title && cell.className === classes)) return;
-  Object.assign(cell, { title, className: classes });
-  cell.style.setProperty("--use", `${Math.round(100 * use)}%`);
+  const look = `cell ${isClosed ? "closed" : node.health}${use > 0.6 ? " busy" : ""}${isSelected ? " selected" : ""}`;
+  const element = html("a", { href: address("node", node.name), title, class: look, tabindex: -1 }, ...label);
+  element.style.setProperty("--use", `${Math.round(100 * use)}%`);
+  return element;
 }
+
+/** @type {(cells: HTMLElement[], from: HTMLElement, direction: number) => HTMLElement | undefined} */
+function nearestVertically(cells, from, direction) {
+  const start = from.getBoundingClientRect();
+  const distances = cells.map((cell) => {
+    const { left, top } = cell.getBoundingClientRect();
+    const down = direction * (top - start.top);
+    return down > start.height / 2 ? down + 2 * Math.abs(left - start.left) : Infinity;
+  });
+  const least = Math.min(...distances);
+  return least < Infinity ? cells[distances.indexOf(least)] : undefined;
+}
+
+addEventListener("keydown", (event) => {
+  const from = event.target;
+  if (!(from instanceof HTMLAnchorElement && from.matches(".cell")) || event.altKey || event.metaKey) return;
+  const cells = [...(from.closest(".fabric")?.querySelectorAll("a") ?? [])];
+  /** @type {Record<string, () => HTMLElement | undefined>} */
+  const moves = {
+    ArrowLeft: () => cells[cells.indexOf(from) - 1],
+    ArrowRight: () => cells[cells.indexOf(from) + 1],
+    ArrowUp: () => nearestVertically(cells, from, -1),
+    ArrowDown: () => nearestVertically(cells, from, 1),
+    Home: () => cells[0],
+    End: () => cells.at(-1),
+  };
+  const to = moves[event.key]?.();
+  if (!to) return;
+  event.preventDefault();
+  for (const cell of cells) if (cell.tabIndex === 0) cell.tabIndex = -1;
+  to.tabIndex = 0;
+  to.focus();
+});

@@ -10,6 +10,10 @@ interface Share {
 
 interface Summary {
   time: string;
+  ageSeconds: number;
+  isSnapshot: boolean;
+  namespaces: NamespaceUsage[];
+  held: HeldRoom[];
   models: ModelTotal[];
   nodes: NodeLine[];
 }
@@ -31,12 +35,14 @@ interface NodeLine {
   cards: number;
   used: number;
   health: Health;
+  trouble: string | null;
   closed: string | null;
   cordoned: boolean;
 }
 
 interface NodeView {
   name: string;
+  closed: string | null;
   trouble: string | null;
   cordoned: boolean;
   groups: { level: string; name: string }[];
@@ -55,21 +61,27 @@ interface Card {
   health: Health;
   capacity: Share;
   used: Share;
-  pods: (Share & { namespace: string; name: string; stage: string })[];
+  pods: Slice[];
 }
+
+interface PodName {
+  namespace: string;
+  name: string;
+}
+
+type Slice = Share & PodName & { stage: string };
 
 interface Link {
   a: number;
   b: number;
   path: string;
+  name: string;
   lanes: number;
 }
 
 interface Fault {
-  code: string;
-  level: string;
-  description: string | null;
-  place: string;
+  action: "isolate" | "avoid" | "ignore";
+  summary: string;
 }
 
 interface Backlog {
@@ -84,20 +96,76 @@ interface Waiter {
   asks: string;
 }
 
-interface Explanation {
+interface NamespaceUsage {
+  name: string;
+  pods: number;
+  cards: number;
+  models: Record<string, number>;
+  waiting: number;
+  longestWaitSeconds: number;
+}
+
+interface HeldRoom extends PodName {
+  kind: string;
+  cards: number;
+  nodes: string[];
+  why: string;
+}
+
+interface Jobs {
+  total: number;
+  jobs: JobLine[];
+}
+
+interface JobLine extends PodName {
+  kind: string;
+  gang: boolean;
+  queued: boolean;
+  pods: number;
+  bound: number;
+  cards: number;
+}
+
+interface Found {
+  nodes: string[];
+  jobs: Jobs;
+  pods: Jobs;
+  namespaces: string[];
+}
+
+interface Explanation extends PodName {
+  kind: string;
+  verdict: string;
   summary: string;
+  job?: { kind: string; name: string };
+  members?: Member[];
   best: Candidate[];
-  refusals: { message: string; detail: string | null; nodes: string[] }[];
-  remedies: { change: string }[];
-  makeRoom: { summary: string }[];
+  refusals: Refusal[];
+  remedies: { change: string; pods?: PodName[] }[];
+  makeRoom: { action: string; summary: string; pods: PodName[] }[];
   notes: string[];
   notEvaluated: string[];
+}
+
+interface Member {
+  name: string;
+  rank: number | null;
+  bound: boolean;
+  node: string | null;
+  cards: string | null;
+}
+
+interface Refusal {
+  message: string;
+  sentence: string;
+  detail: string | null;
+  nodes: string[];
 }
 
 interface Candidate {
   node: string;
   score: number;
-  containers: { pooled: boolean; cards: { index: number }[]; ring: string | null }[];
+  containers: { pooled: boolean; cards: { index: number }[]; ringName: string | null }[];
   terms: { name: string; value: number; weight: number }[];
 }
 
@@ -114,4 +182,6 @@ interface Config {
   policies: Record<string, { weights: Record<string, number>; cards: string }>;
   topology: string | null;
   invalid: Record<string, string>;
+  failingKinds: Record<string, string>;
+  unmatched: { configMap: string; message: string }[];
 }

@@ -59,7 +59,7 @@ pub fn membership(pod: &Pod) -> Result<Membership, String> {
     let needs_constraints = name.is_some() || pod.node().is_none() || is_movable;
     let constraints = if needs_constraints { constraints(pod) } else { Default::default() };
     Ok(Membership {
-        created: pod.metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
+        created: pod.created().unwrap_or_default(),
         is_movable: is_movable && controller.is_some() && is_by_node_and_claims(pod),
         controller: controller.map(|it| it.uid.as_str().into()),
         is_volcanos: is_volcanos(pod),
@@ -364,6 +364,6 @@ pub fn is_in_volcano_gang(pod: &Pod) -> bool {
 }
 
 /// Volcano makes such a group for any pod that has none.
-fn is_made_up(group: &str) -> bool {
+pub fn is_made_up(group: &str) -> bool {
     group.starts_with("podgroup-")
 }

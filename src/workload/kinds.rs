@@ -189,8 +189,10 @@ pub fn inherited_labels(group: &DynamicObject) -> Strings {
 }
 
 fn wants_devices(replica: &Value) -> bool {
-    let containers = replica["template"]["spec"]["containers"].as_array().into_iter().flatten();
-    let mut limits =
-        containers.filter_map(|container| container["resources"]["limits"].as_object()).flatten();
+    replica["template"]["spec"]["containers"].as_array().into_iter().flatten().any(limits_devices)
+}
+
+pub(super) fn limits_devices(container: &Value) -> bool {
+    let mut limits = container["resources"]["limits"].as_object().into_iter().flatten();
     limits.any(|(resource, amount)| resource.contains('/') && *amount != 0 && *amount != "0")
 }

@@ -42,16 +42,17 @@ impl std::error::Error for Error {}
 
 impl From<serde_saphyr::Error> for Error {
     fn from(error: serde_saphyr::Error) -> Self {
-        use serde_saphyr::Error::SerdeUnknownField;
+        use serde_saphyr::Error::{InvalidScalar, SerdeUnknownField};
         let place = error.location().map(|at| (at.line(), at.column()));
         let message = match error.without_snippet() {
             SerdeUnknownField { field, expected, .. } => {
                 text::unknown("key", field, expected.iter().copied())
             }
+            InvalidScalar { ty, .. } => in_plain_words(&format!("expected {ty}")),
             other => {
                 let message = other.render_with_formatter(&serde_saphyr::UserMessageFormatter);
                 let bare = message.rsplit_once(" at line ").map_or(&*message, |(bare, _)| bare);
-                bare.chars().filter(|c| !c.is_control()).take(300).collect()
+                in_plain_words(bare).chars().filter(|&c| !text::steers(c)).take(300).collect()
             }
         };
         Self { place, message }
@@ -64,9 +65,29 @@ impl From<serde_json::Error> for Error {
         let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
         Self {
             place: Some((error.line() as u64, error.column() as u64)),
-            message: text::line(cause),
+            message: text::line(&in_plain_words(cause)),
         }
     }
+}
+
+/// The parsers end a message with the name of a Rust type.
+fn in_plain_words(message: &str) -> String {
+    let Some((start, expected)) = message.rsplit_once("expected ") else { return message.into() };
+    let expected = match expected {
+        "u8" => "a whole number from 0 to 255",
+        "u16" => "a whole number from 0 to 65535",
+        "u32" | "u64" | "usize" => "a whole number, 0 or more",
+        "i32" | "i64" => "a whole number",
+        "f32" | "f64" => "a number",
+        "a sequence" | "sequence" | "sequence start" => "a list",
+        "string scalar" | "a string" => "text",
+        "boolean" | "a boolean" => "true or false",
+        "an array of length 2" => "a list of 2 items",
+        "mapping" | "mapping start" => "keys with values",
+        other if other.starts_with("struct ") => "an object",
+        other => other,
+    };
+    format!("{start}expected {expected}")
 }
 
 /// An empty document gives the default.
@@ -76,6 +97,14 @@ pub fn parse<T: DeserializeOwned + Default>(text: &str) -> Result<T, Error> {
     }
     let parsed = tidy::read_tidied(text, |text| serde_saphyr::from_str::<Option<T>>(text));
     Ok(parsed?.unwrap_or_default())
+}
+
+/// Whether the text has nothing but comments and blank lines.
+pub fn is_empty(text: &str) -> bool {
+    tidy(text)
+        .lines()
+        .map(str::trim)
+        .all(|line| matches!(line, "" | "---" | "{}") || line.starts_with('#'))
 }
 
 /// As [`read_text`]; but of a whole ConfigMap, only its `key`.

@@ -120,7 +120,7 @@ async fn f19_every_source_isolates_and_none_clears_anothers_fault() {
         .put_config_map("mindx-dl", "mindx-dl-nodeinfo-oak", "NodeInfo", &noded.to_string())
         .await;
     bed.api.put_config_map("mindx-dl", shard, shard, "").await;
-    bed.extender.expect_refusal(&both, "oak", "node is isolated by fault 2800001F").await;
+    bed.extender.expect_refusal(&both, "oak", "isolated by fault 2800001F").await;
     bed.api.delete_all("/api/v1/namespaces/mindx-dl/configmaps").await;
     bed.extender.expect_fit(&both, "oak").await;
     bed.finish().await;
@@ -148,10 +148,10 @@ async fn f22_the_inventory_follows_the_annotation_else_the_config_map_and_one_pl
     let bed = testbed!([chips("oak", A910, 8, "module-910b-8")]);
     let five = bed.create(npus("five", 5)).await;
     bed.api.annotate_node("oak", "baseDeviceInfos", chip_infos(A910, 4)).await;
-    bed.extender.expect_refusal(&five, "oak", "the node has 4").await;
+    bed.extender.expect_refusal(&five, "oak", "only 4 cards").await;
     bed.api.annotate_node("oak", "baseDeviceInfos", Value::Null).await;
     report_devices(&bed, "oak", &[("", "Ascend910-6,Ascend910-3")], 0).await;
-    bed.extender.expect_refusal(&five, "oak", "the node has 2").await;
+    bed.extender.expect_refusal(&five, "oak", "only 2 cards").await;
     assert_eq!(bed.place(npus("ant", 2), "oak").await, "Ascend910-3,Ascend910-6");
     bed.delete("ant").await;
 
@@ -208,7 +208,7 @@ async fn f16_f19_f22_hami_books_the_template_on_healthy_registered_chips() {
         .annotate_node("oak", "hami.io/node-register-Ascend910B3", json!(chips).to_string())
         .await;
     bed.extender
-        .expect_refusal(&bed.create(pod("three", json!({B3: 3}))).await, "oak", "the node has 2")
+        .expect_refusal(&bed.create(pod("three", json!({B3: 3}))).await, "oak", "only 2 cards")
         .await;
     for name in ["a", "b", "c", "d"] {
         assert_eq!(bed.place(pod(name, b3_slice(9000)), "oak").await, "oak-1,Ascend910B3,16384,0:");
@@ -244,7 +244,9 @@ async fn f16_mindclusters_templates_count_cores_cpus_and_groups() {
         "0-vir04_3c",
         "only three of seven CPUs are left"
     );
-    bed.extender.expect_refusal(&bed.create(template_pod("cat", 1)).await, "oak", "cores").await;
+    bed.extender
+        .expect_refusal(&bed.create(template_pod("cat", 1)).await, "oak", "core free")
+        .await;
     bed.delete("ant").await;
     bed.delete("bee").await;
     assert_eq!(bed.place(template_pod("whole", 16), "elm").await, "0,1");
@@ -272,7 +274,7 @@ async fn soft_share_fills_one_chip_under_one_policy() {
     for (pod, reason) in [
         (soft_pod("dog", 10, 1, "elastic"), "another policy"),
         (soft_pod("eel", 10, 1, "fixed-share").labelled(CORE_QUOTA, "20"), "must equal the label"),
-        (npus("whole", 1), "of the requested kind"),
+        (npus("whole", 1), "that the pod can use"),
     ] {
         bed.extender.expect_refusal(&bed.create(pod).await, "oak", reason).await;
     }
@@ -283,7 +285,7 @@ async fn soft_share_fills_one_chip_under_one_policy() {
 async fn slices_escape_the_rules_for_whole_chips_and_take_their_labels_from_the_pod_group() {
     let a3 = soft_share("oak", 16).labelled("servertype", "Ascend910A3-24");
     let bed = testbed!([a3, chips("elm", A910, 8, "").labelled("servertype", "Ascend910A3-24")]);
-    bed.extender.expect_refusal(&bed.create(npus("odd", 3)).await, "elm", "does not allow 3").await;
+    bed.extender.expect_refusal(&bed.create(npus("odd", 3)).await, "elm", "not allow 3").await;
 
     let groups = bed.define(VOLCANO_GROUPS).await;
     let labels =

@@ -63,8 +63,8 @@ async fn junk_on_one_node_or_pod_stays_there() {
         |reason: &str| Verdict::Unresolvable(format!("{reason} (eviction cannot help)"));
     let expected = [
         Verdict::Fits,
-        unresolvable("node's card inventory is unreadable"),
-        unresolvable("node is unknown to toposched"),
+        unresolvable("node(s) have a card inventory that is unreadable"),
+        unresolvable("node(s) are unknown to toposched"),
     ];
     assert_eq!(bed.extender.filter(&ant, &["oak", "elm", "\"\n\u{e9}"]).await, expected);
     bed.api.expect_event("elm", "UnreadableInventory").await;

@@ -108,10 +108,12 @@ impl Shell {
             }
             ["helm", "install", ..] => self.run(&format!("{line} --dry-run=client")),
             ["helm", "upgrade", ..] => self.run(&format!("{line} --install --dry-run=client")),
-            ["kube-scheduler", ..] => self.run(&format!(
-                "{line} --master=http://127.0.0.1:1 --secure-port=0 --write-config-to=parsed.yaml"
-            )),
-            ["kubectl", "apply", ..] => self.run(&format!("{line} --dry-run=server")),
+            ["kube-scheduler", ..] => self
+                .run(&format!("{line} --master=http://127.0.0.1:1 --write-config-to=parsed.yaml")),
+            ["kubectl", "apply", "-f", "examples/gang.yaml" | "examples/one-card.yaml"] => {
+                self.run(&line)
+            }
+            ["kubectl", "apply" | "delete", ..] => self.run(&format!("{line} --dry-run=server")),
             ["kubectl", _, _, "port-forward", ..] => self.run(&format!("{line} --help")),
             _ => self.run(&line),
         }
@@ -179,7 +181,9 @@ async fn every_command_and_example_works_on_a_cluster() {
         shell.run(&format!("helm template toposched deploy {settings}"));
     }
 
-    shell.run("kubectl delete -f examples/pods.yaml && kubectl -n toposched delete secret toposched-volcano");
+    shell.run("kubectl delete -f examples/pods.yaml -f examples/one-card.yaml && kubectl -n toposched delete secret toposched-volcano");
+    shell.run("kubectl delete --cascade=background -f examples/gang.yaml");
+    shell.run("kubectl -n toposched delete configmap toposched-topology");
     let nodes =
         fleet::nodes().into_iter().chain([dgx_1("a"), dgx_1("b"), bare_node("c", json!({}))]);
     let of_driver = [
@@ -292,8 +296,14 @@ async fn the_api_has_each_documented_route_and_field() {
     )
     .unwrap();
     for route in documented("docs/page.md", "Routes") {
-        let path =
-            route.replace("{namespace}/{name}", "default/pretrain-2").replace("{name}", "hgx-2");
+        let name = if route.contains("/jobs/") {
+            "default/llm"
+        } else if route.contains("/pods/") {
+            "default/llm-0"
+        } else {
+            "default/pretrain-2"
+        };
+        let path = route.replace("{namespace}/{name}", name).replace("{name}", "hgx-2");
         answers += &demo.api(path.strip_prefix("/api/v1/").unwrap()).await.to_string();
         let write = axum::http::Request::post(format!("{}{path}", demo.admin_url)).body("".into());
         assert_eq!(http(write.unwrap()).await.0, 405);

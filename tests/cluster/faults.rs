@@ -9,7 +9,7 @@ async fn a_fault_keeps_a_pod_pending_with_its_code_until_it_clears() {
     bed.start_scheduler();
     bed.create(pod("ant", whole(2)).with("nodeSelector", json!({"kubernetes.io/hostname": "oak"})))
         .await;
-    bed.api.expect_event("ant", "cards are isolated by fault 21000024").await;
+    bed.api.expect_event("ant", "cards that are isolated by fault 21000024").await;
 
     // Nobody is woken by a change that does not help, or by room on a node that was not offered.
     bed.report_faults("oak", &node_fault("22000026")).await;

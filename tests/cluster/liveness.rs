@@ -155,7 +155,8 @@ async fn a_gang_that_waits_for_quota_is_not_planned_when_other_pods_end() {
             eventually(words, async || verdict().await.contains(words)).await;
         }
     };
-    ask_for_all("needs 240000 MiB of card memory, but the namespace's quota leaves 80000").await;
+    ask_for_all("the namespace's quota leaves 80000 MiB of card memory, and the pod needs 240000")
+        .await;
     bed.delete("other").await;
     ask_for_all("quota leaves 100000").await;
     assert_eq!(bed.extender.metric("toposched_gang_plans_total").await, 0);

@@ -61,7 +61,7 @@ async fn f19_f24_linked_healthy_cards_are_chosen_and_required_links_are_kept() {
             json!({"metadata": {"labels": {"metax-tech.com/driver.ready": "false"}}}),
         )
         .await;
-    bed.extender.expect_refusal(&linked, "oak", "driver or runtime is not ready").await;
+    bed.extender.expect_refusal(&linked, "oak", "driver or runtime that is not ready").await;
     bed.finish().await;
 }
 
@@ -80,7 +80,7 @@ async fn f22_a_node_that_switches_mode_offers_only_its_new_cards_once_its_old_po
         .expect_refusal(
             &bed.create(pod("slice", sgpu(8, 25))).await,
             "oak",
-            "no MetaX cards of the requested kind",
+            "no MetaX cards that the pod can use",
         )
         .await;
     bed.extender.expect_fit(&both, "oak").await;

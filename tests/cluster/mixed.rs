@@ -60,7 +60,7 @@ async fn count_only_nodes_are_counted_ranked_and_refuse_slices() {
     )
     .await;
     assert!(bed.api.pod("ant").await["metadata"]["annotations"].is_null());
-    bed.extender.expect_refusal(&two, "oak", "too few cards are free").await;
+    bed.extender.expect_refusal(&two, "oak", "too few free cards").await;
 
     // F19 and F22: the plugin withdraws sick or removed cards from the kubelet.
     bed.api
@@ -69,7 +69,7 @@ async fn count_only_nodes_are_counted_ranked_and_refuse_slices() {
             json!({"status": {"allocatable": {"nvidia.com/gpu": 1}}}),
         )
         .await;
-    bed.extender.expect_refusal(&two, "elm", "cards are unhealthy").await;
+    bed.extender.expect_refusal(&two, "elm", "cards that are unhealthy").await;
     bed.finish().await;
 }
 

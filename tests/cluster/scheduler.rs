@@ -63,7 +63,7 @@ async fn the_examples_run_with_whole_nodes_in_the_calls() {
     bed.running("slice").await;
     assert!(bed.node_of("ring").await.starts_with("dgx"));
     bed.create(pod("too-big", whole(9))).await;
-    bed.api.expect_event("too-big", "needs 9 distinct cards").await;
+    bed.api.expect_event("too-big", "the pod needs 9").await;
     bed.finish().await;
 }
 
@@ -137,9 +137,7 @@ async fn f10_an_impossible_count_is_explained() {
     let mut bed = testbed!([node("oak", 8, 20_000)]);
     bed.start_scheduler();
     bed.create(pod("ant", whole(12))).await;
-    bed.api
-        .expect_event("ant", "needs 12 distinct cards but the node has 8 (eviction cannot help)")
-        .await;
+    bed.api.expect_event("ant", "only 8 cards and the pod needs 12 (eviction cannot help)").await;
     bed.finish().await;
 }
 
@@ -150,7 +148,7 @@ async fn f11_a_refused_pod_is_retried_even_if_the_scheduler_outruns_our_watch() 
     bed.create(pod("ant", whole(1))).await;
     bed.running("ant").await;
     bed.create(pod("bee", whole(1))).await;
-    bed.api.expect_event("bee", "too few cards have all their memory free").await;
+    bed.api.expect_event("bee", "too few cards with all their memory free").await;
 
     bed.proxy.cause(|trouble| trouble.watches_stalled = true);
     bed.delete("ant").await;

@@ -85,11 +85,7 @@ async fn a_sites_resource_names_apply_live_but_a_tenants_do_not() {
     bed.api.patch(&format!("{NODES}/oak/status"), offer).await;
     let probe = json!({"Pod": bed.create(pod("probe", json!({"nvidia.com/gpualloc": 3}))).await, "NodeNames": ["oak"]});
     eventually("the new name", async || {
-        bed.extender
-            .call("filter", probe.clone())
-            .await
-            .to_string()
-            .contains("needs 3 distinct cards")
+        bed.extender.call("filter", probe.clone()).await.to_string().contains("the pod needs 3")
     })
     .await;
     assert_eq!(

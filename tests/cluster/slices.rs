@@ -90,7 +90,7 @@ async fn f20_f22_only_the_current_inventory_is_offered_and_holds_outlast_it() {
     bed.place(pod("ant", whole(8)), "oak").await;
     bed.api.annotate_node("oak", REGISTER, json!(cards("oak", 8, 20_000)[2..]).to_string()).await;
     let pods = bed.create_all([pod("seven", whole(7)), pod("six", whole(6))]).await;
-    bed.extender.expect_refusal(&pods[0], "oak", "the node has 6").await;
+    bed.extender.expect_refusal(&pods[0], "oak", "only 6 cards").await;
     bed.extender.expect_refusal(&pods[1], "oak", "memory").await;
     bed.delete("ant").await;
     let record = bed.place(pod("bee", whole(6)), "oak").await;
@@ -140,7 +140,7 @@ async fn hamis_annotations_steer_on_old_registrations_too() {
         pod("numa", slice(1).and("nvidia.com/gpu", 3)).annotated("nvidia.com/numa-bind", "True");
     bed.extender.expect_refusal(&bed.create(bound).await, "oak", "NUMA").await;
     bed.extender
-        .expect_refusal(&bed.create(pod("mig", whole(1))).await, "elm", "before v2.10")
+        .expect_refusal(&bed.create(pod("mig", whole(1))).await, "elm", "from fixed geometries")
         .await;
     bed.finish().await;
 }

@@ -176,7 +176,7 @@ async fn compare_with_fresh_engine(world: &World, Process { app, .. }: &Process)
     let snapshot = Snapshot {
         taken_at: world.now(),
         nodes: list(truth.watch_nodes()).await,
-        pods: pods.clone(),
+        pods: pods.iter().cloned().map(Into::into).collect(),
         config_maps: list(truth.watch_config_maps("kube-system")).await,
         others: [(QUOTAS, list(truth.watch_optional(QUOTAS)).await)].into(),
         ..Snapshot::default()

@@ -169,7 +169,7 @@ fn reasons(explanation: &Explanation) -> Vec<String> {
         let refusals = explanation
             .refusals
             .iter()
-            .map(|group| format!("{}: {}", some_of(&group.nodes, 2), group.message));
+            .map(|group| format!("{} ({})", group.sentence, some_of(&group.nodes, 2)));
         return refusals
             .chain(explanation.remedies.first().map(|remedy| format!("to fit: {}", remedy.change)))
             .collect();
@@ -183,9 +183,9 @@ fn reasons(explanation: &Explanation) -> Vec<String> {
             some_of(terms.map(|term| format!("{} {:.2}", term.name, term.value)), 5)
         ),
     };
-    let rings = best.containers.iter().filter_map(|cards| cards.ring.as_ref());
+    let rings = best.containers.iter().filter_map(|cards| cards.ring_name.as_ref());
     [standing]
         .into_iter()
-        .chain(rings.map(|ring| format!("slowest link of the ring: {ring}")))
+        .chain(rings.map(|ring| format!("slowest link between its cards: {ring}")))
         .collect()
 }

@@ -11,13 +11,16 @@ use serde_json::json;
 use super::output::{self, Output};
 use super::source::Source;
 use crate::device::Codecs;
+use crate::options::TOPOLOGY_NAME;
+use crate::sim::Sandbox;
 use crate::sync::TopologyConfig;
+use crate::text::counted;
 use crate::topology::{self, Hostlists, Matrix, Topology};
 use crate::{files, yaml};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Check a topology file. With a cluster, also check its matrices against the nodes.
+    /// Check a topology file. With a cluster, also check its names, labels and matrices against the nodes.
     Check {
         /// The bare YAML or the whole ConfigMap; `-` for standard input.
         file: PathBuf,
@@ -60,12 +63,19 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
 }
 
 async fn check(file: &Path, source: &Source, output: Output) -> anyhow::Result<()> {
-    let config = TopologyConfig { topology: Arc::new(load(file)?.0), ..TopologyConfig::default() };
-    if source.is_given() {
-        let nodes = source.read().await?.snapshot.nodes;
+    let (topology, text) = load(file)?;
+    let config = TopologyConfig { topology: Arc::new(topology), ..TopologyConfig::default() };
+    let mut warnings = Vec::new();
+    if yaml::is_empty(&text) {
+        warnings.push("the file is empty, so toposched would use only what it discovers".into());
+    } else if source.is_given() {
+        let mut snapshot = source.read().await?.snapshot;
         config
-            .check_matrices(&Codecs::default(), &nodes)
+            .check_matrices(&Codecs::default(), &snapshot.nodes)
             .with_context(|| file.display().to_string())?;
+        snapshot.set_topology(text)?;
+        let unmatched = Sandbox::still(snapshot).await?.store.status().unmatched.into_iter();
+        warnings.extend(unmatched.filter(|it| it.config_map == TOPOLOGY_NAME).map(|it| it.message));
     }
     let (topology, fabric) = (&config.topology, &config.topology.fabric);
     let mut groups: Vec<_> = fabric.groups().collect();
@@ -80,10 +90,22 @@ async fn check(file: &Path, source: &Source, output: Output) -> anyhow::Result<(
         .into_iter()
         .map(|path| path.into_iter().map(|domain| domain.name).collect())
         .collect();
-    let summary = json!({"levels": levels, "groups": groups, "nodesInGroups": nodes, "machines": machines, "profiles": profiles});
+    let summary = json!({"levels": levels, "groups": groups, "nodesInGroups": nodes, "machines": machines, "profiles": profiles, "warnings": warnings});
     output.print(&summary, || {
-        let [levels, groups, machines, profiles] = [levels.len(), groups.len(), machines.len(), profiles.len()];
-        format!("valid; levels: {levels}, groups: {groups}, nodes in groups: {nodes}, machines: {machines}, profiles: {profiles}")
+        let parts = [
+            (levels.len(), "level"),
+            (groups.len(), "group"),
+            (nodes, "listed node"),
+            (machines.len(), "machine"),
+            (profiles.len(), "profile"),
+        ];
+        let parts = parts.map(|(count, noun)| counted(count, noun)).join(", ");
+        let verdict = match warnings.len() {
+            0 => "is valid".into(),
+            count => format!("can be read, with {}", counted(count, "warning")),
+        };
+        let warnings: String = warnings.iter().map(|it| format!("warning: {it}\n")).collect();
+        format!("{warnings}The file {verdict}. It has {parts}.")
     })
 }
 

@@ -62,8 +62,9 @@ pub async fn run(Args { file, source, output }: Args) -> anyhow::Result<()> {
     }
     tree.sort();
     match output {
-        Format::Text if tree.groups.is_empty() && tree.nodes.is_empty() => {
-            output::print_text("no groups")
+        Format::Text if tree.groups.is_empty() => {
+            let hint = "There are no groups, since no level is defined or discovered.".to_owned();
+            output::print_text(&[tree.lines(), vec![hint]].concat().join("\n"))
         }
         Format::Text => output::print_text(&tree.lines().join("\n")),
         Format::Json => output::print_json(&tree.view(None)),

@@ -40,7 +40,7 @@ impl Recoverer {
         let (view, mut faulty, mut retry) = (self.app.engine.view(), vec![cause.pod.clone()], None);
         if cause.kind == Kind::Failed {
             let Some(key) = retry_counts::key_if_any_left(api, &cause.pod).await? else {
-                let message = "it stays, since no retry is left on record for its job";
+                let message = "the pod is not evicted, since its job has no retries left";
                 self.app.recorder.warn_pod(&pod, "NoRetryLeft", message.into());
                 return Ok(None);
             };
@@ -170,7 +170,7 @@ impl Recoverer {
             may_go = may_go && self.app.api.evict(pod, Eviction::DryRun).await.is_ok();
         }
         if !may_go {
-            let message = "nobody is evicted yet, since a disruption budget or the API server keeps this pod or one that must go with it";
+            let message = "no pod is evicted yet, since a disruption budget or the API server blocks the eviction of this pod or of another in its gang";
             self.app.recorder.warn_pod(first, "EvictionRefused", message.into());
         }
         Ok(may_go)

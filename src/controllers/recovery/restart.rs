@@ -69,7 +69,7 @@ impl Recoverer {
             .all(|victim| consenting.iter().any(|pod| pod.reference() == victim.pod))
         {
             let message = format!(
-                "it fits nowhere beside the running pods of its gang, but the whole gang would fit on {}; \
+                "no node near the running pods of its gang has room for this pod, but the whole gang would fit on {}; \
                 delete those pods, or label them fault-scheduling=grace to have toposched restart the gang",
                 some_of(&first.nodes, 4)
             );

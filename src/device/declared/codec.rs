@@ -94,7 +94,7 @@ impl Declared {
             }
             (Some(it), Some(..=99), _) if is_whole => {
                 return Err(format!(
-                    "a slice is of one card; ask for one, or leave out {}",
+                    "a slice cannot span several cards; ask for one, or leave out {}",
                     it.resource
                 ));
             }

@@ -72,6 +72,11 @@ fn one() -> u32 {
 }
 
 impl Declarations {
+    /// The resource by which a pod asks each plugin for cards.
+    pub fn counts(&self) -> Vec<String> {
+        self.0.iter().map(|it| it.count.clone()).collect()
+    }
+
     #[expect(clippy::expect_used, reason = "no input reaches it, and every test reads the file")]
     pub fn built_in() -> &'static Self {
         static BUILT_IN: LazyLock<Declarations> = LazyLock::new(|| {

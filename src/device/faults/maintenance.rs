@@ -30,8 +30,9 @@ pub fn read(node: &Node, inventory: &Inventory) -> (Vec<Fault>, Option<String>) 
         return (vec![fault(FaultScope::Node)], mistake);
     }
     if inventory.of_pool(None).is_empty() {
-        let why =
-            format!("{CARDS}: the device plugin picks the cards itself, so the whole node is out");
+        let why = format!(
+            "{CARDS}: the device plugin picks the cards itself, so the whole node is under maintenance"
+        );
         return (vec![fault(FaultScope::Node)], Some(why));
     }
     let named = inventory.cards().iter().filter(|card| names.iter().any(|it| card.is_called(it)));

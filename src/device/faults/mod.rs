@@ -170,3 +170,19 @@ fn document<'a, T: serde::Deserialize<'a>>(data: &'a Strings, key: &str) -> Resu
     let text = data.get(key).ok_or_else(|| format!("the key {key} is missing"))?;
     crate::k8s::objects::json(text).map_err(|why| format!("{key}: {why}"))
 }
+
+/// The codes that toposched gives to faults whose source has none.
+pub const OWN_CODES: [&str; 12] = [
+    "AwaitingRelease",
+    "CardMissing",
+    "CardUnhealthy",
+    "DevicePluginStarting",
+    "DriverUpgrade",
+    "DriverUpgradeFailed",
+    "NetworkUnhealthy",
+    "NodeHealthyStatus",
+    "NodeNotReady",
+    "OperandsRemoved",
+    "Recovering",
+    "Unhealthy",
+];

@@ -112,7 +112,10 @@ impl Chip {
             _ if soft => Memory::MiB(mib),
             // In a super-pod, admission has made one chip a module of two.
             Some(_) if whole.count > 1 + usize::from(model.super_pod) => {
-                return Err("a hard slice is of one chip; ask for one, or for whole chips".into());
+                return Err(
+                    "a hard slice cannot span several chips; ask for one, or for whole chips"
+                        .into(),
+                );
             }
             Some(template) => Memory::MiB(template.memory),
             None if mib <= model.memory_capacity => Memory::Percent(100),

@@ -31,10 +31,26 @@ pub fn held(text: &str, lifetimes: &[Lifetime]) -> Result<Vec<Grant>, String> {
 
 /// One for each container that has cards.
 pub fn entries(text: &str) -> Result<Vec<Vec<Grant>>, String> {
-    let entry = |entry: &str| {
-        entry.split(':').map(str::trim).filter(|card| !card.is_empty()).map(grant).collect()
-    };
-    text.split(';').filter(|entry| !entry.replace(':', "").trim().is_empty()).map(entry).collect()
+    text.split(';').filter(|entry| has_cards(entry)).map(entry).collect()
+}
+
+/// Each grant of `entries` with its container's position in `text`, as hami-scheduler's metrics have
+/// them. Empty if only the first container has cards, since the pod's hold then says the same.
+pub fn by_container(text: &str, entries: &[Vec<Grant>]) -> Vec<(usize, Grant)> {
+    let positions = text.split(';').enumerate().filter(|(_, entry)| has_cards(entry));
+    let grants = positions
+        .zip(entries)
+        .flat_map(|((at, _), grants)| grants.iter().map(move |grant| (at, grant.clone())));
+    let is_plain = entries.len() == 1 && text.split(';').next().is_some_and(has_cards);
+    grants.take(if is_plain { 0 } else { MAX_GRANTS }).collect()
+}
+
+fn has_cards(entry: &str) -> bool {
+    !entry.replace(':', "").trim().is_empty()
+}
+
+fn entry(text: &str) -> Result<Vec<Grant>, String> {
+    text.split(':').map(str::trim).filter(|card| !card.is_empty()).map(grant).collect()
 }
 
 /// What a pod with these entries holds, given the lifetimes of its containers that request cards.

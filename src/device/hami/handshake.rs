@@ -66,15 +66,16 @@ impl Handshake {
         lifetimes: &[Lifetime],
         convert: impl Fn(usize, &mut Grant),
     ) -> Result<Recorded, String> {
-        let list = pod.annotation(&self.allocated).ok_or("is missing".into());
-        let grants = list.and_then(devices::entries).and_then(|mut entries| {
-            for (number, grants) in entries.iter_mut().enumerate() {
-                grants.iter_mut().for_each(|grant| convert(number, grant));
-            }
-            devices::peak_use(entries, lifetimes)
-        });
+        let unreadable = |why: String| format!("{} {why}", self.allocated);
+        let list =
+            pod.annotation(&self.allocated).ok_or_else(|| unreadable("is missing".into()))?;
+        let mut entries = devices::entries(list).map_err(unreadable)?;
+        for (number, grants) in entries.iter_mut().enumerate() {
+            grants.iter_mut().for_each(|grant| convert(number, grant));
+        }
         Ok(Recorded {
-            grants: grants.map_err(|why| format!("{} {why}", self.allocated))?,
+            by_container: devices::by_container(list, &entries),
+            grants: devices::peak_use(entries, lifetimes).map_err(unreadable)?,
             answer: self.answer(pod, lifetimes.len()),
             missing_labels: missing_labels(pod),
             ..Recorded::default()

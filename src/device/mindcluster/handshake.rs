@@ -42,7 +42,7 @@ pub fn complete(pod: &Pod, mut request: CardRequest) -> Result<CardRequest, Stri
 /// Where we cannot write the plugin's report ourselves: it never replaces one.
 pub fn refuse_copied_report(pod: &Pod) -> Result<(), String> {
     pod.annotation(REAL).map_or(Ok(()), |_| {
-        Err(format!("remove the annotation {REAL}, which is the device plugin's to write"))
+        Err(format!("remove the annotation {REAL}, which only the device plugin may set"))
     })
 }
 

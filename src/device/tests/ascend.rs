@@ -17,7 +17,7 @@ fn hard_slices_round_up_to_the_models_own_templates() {
         assert_eq!(asks(word, 1, mib), Ok(Some((1, booked, 0))), "{word}");
     }
     assert!(asks("Ascend310P", 1, "24577").unwrap_err().contains("the chip has 24576"));
-    assert!(asks("Ascend910B3", 2, "9000").unwrap_err().contains("one chip"));
+    assert!(asks("Ascend910B3", 2, "9000").unwrap_err().contains("cannot span several chips"));
     assert!(asks("Ascend910B3", 1, "16Gi").unwrap_err().contains("already MiB"));
 }
 

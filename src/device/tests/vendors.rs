@@ -64,7 +64,7 @@ fn amd_is_told_compute_units_and_adopted_in_percent() {
         &[slice(33), slice(67), slice(1)],
         "hami.io/amd-devices-allocated",
     );
-    expect(found, &["c0,AMD,100,100:;", "c0,AMD,100,203:;", "1 cores free"]);
+    expect(found, &["c0,AMD,100,100:;", "c0,AMD,100,203:;", "1 core free"]);
 }
 
 #[test]

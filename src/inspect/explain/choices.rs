@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::engine::Evaluation;
-use crate::inspect::node::cards_of;
+use crate::inspect::node::{cards_of, vendor_of};
 use crate::ledger::NodeInfo;
 use crate::model::{CardId, Grant, NodeName, Share};
 use crate::placement::{CycleState, QUEUE_WEIGHT};
@@ -25,7 +25,10 @@ pub struct Cards {
     pub pooled: bool,
     pub cards: Vec<Part>,
     /// The slowest link of the best ring through them.
-    pub ring: Option<String>,
+    ring: Option<String>,
+    /// The same link, as the cards' vendor calls it.
+    #[serde(rename = "ringName")]
+    pub ring_name: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -61,6 +64,7 @@ impl Candidate {
             pooled: alternative.is_some_and(|alternative| alternative.pool.is_some()),
             cards: grants.into_iter().filter_map(part).collect(),
             ring: choice.quality.map(|quality| quality.ring.to_string()),
+            ring_name: choice.quality.map(|quality| quality.ring.name(vendor_of(info))),
         });
         let (terms, weights) = (placement.terms, cycle.weights);
         let terms = [

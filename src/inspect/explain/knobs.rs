@@ -107,7 +107,7 @@ impl Knob {
                     .map(|echo| format!(", and {echo} too"))
                     .collect();
                 format!(
-                    "set {key} to {value}{unit} in place of {now}{unit}{}{also}",
+                    "set {key} to {value}{unit} instead of {now}{unit}{}{also}",
                     place.unwrap_or_default()
                 )
             }

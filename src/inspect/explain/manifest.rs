@@ -104,7 +104,7 @@ fn explain_objects(
         subjects.extend(Some(subject).filter(|subject| !subject.pods.is_empty()));
     }
     let caveat = (!left_out.is_empty()).then(|| {
-        format!("Left out, as of an unknown kind or with no replicas: {}.", some_of(left_out, 4))
+        format!("These objects were left out, because their kind is unknown or they have no replicas: {}.", some_of(left_out, 4))
     });
     if subjects.is_empty() {
         let caveat = caveat.map(|caveat| format!(". {caveat}")).unwrap_or_default();
@@ -308,7 +308,7 @@ impl Simulator<'_> {
             Verdict::DoesNotFit if fitting == 0 => {}
             _ => {
                 let summary = format!(
-                    "has room for {fitting} of its {wanted} pods; another {}",
+                    "has room for {fitting} of its {wanted} pods; the next pod {}",
                     explanation.summary
                 );
                 explanation = Explanation { verdict: Verdict::DoesNotFit, summary, ..explanation };

@@ -1,6 +1,8 @@
 //! Says whether a pod fits, where, why not elsewhere, and what would help. It reserves nothing.
 
 mod choices;
+mod held_back;
+mod job;
 mod knobs;
 mod manifest;
 mod refusals;
@@ -10,17 +12,21 @@ mod several;
 mod simulator;
 mod steps;
 
+use std::sync::Arc;
+
 use serde::Serialize;
 
 pub use choices::{Candidate, Cards};
+pub use job::{Member, job, listed_pod};
 pub use manifest::manifest;
 
 use crate::app::App;
 use crate::k8s::objects::{Object, Pod};
 use crate::ledger::{Awaiting, NodeInfo, Stage};
-use crate::model::{NodeName, Reason, Refusal, Request};
+use crate::model::{NodeName, PodRef, Reason, Refusal, Request};
 use crate::placement::CycleState;
 use crate::text::{counted, line, some_of, without_secrets};
+use crate::workload::JobName;
 use crate::{device, workload};
 use refusals::Group;
 use remedies::{Case, Misfit, Remedy};
@@ -57,6 +63,12 @@ pub struct Explanation {
     pub make_room: Vec<RoomStep>,
     /// For a workload: each pod that fits, with its node.
     pub plan: Vec<Placed>,
+    /// For a job or a pod that was looked up by its name.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub members: Vec<Member>,
+    /// The job that the pod belongs to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<JobName>,
     pub notes: Vec<String>,
     /// The scheduler's own checks that were left out.
     pub not_evaluated: &'static [&'static str],
@@ -67,6 +79,8 @@ pub struct Explanation {
 pub enum Verdict {
     Fits,
     DoesNotFit,
+    /// Its cards are free, but a scheduling gate or Volcano keeps it Pending.
+    HeldBack,
     /// It can run nowhere as it is written.
     Invalid,
     /// Admission would not let it be created.
@@ -82,11 +96,12 @@ pub fn pod(app: &App, pod: &Pod) -> Explanation {
         return Explanation::new(
             pod,
             Verdict::Finished,
-            format!("has finished, as {}, and holds no cards", pod.status.phase),
+            format!("has finished with the phase {}, and holds no cards", pod.status.phase),
         );
     }
     if let Some(node) = pod.node() {
-        let held = app.engine.node(node).map(|info| holding(&info, pod)).unwrap_or_default();
+        let held = |info: Arc<NodeInfo>| holding(&info, &pod.reference(), pod.has_started());
+        let held = app.engine.node(node).map(held).unwrap_or_default();
         return Explanation::new(pod, Verdict::Bound, format!("is bound to {node}{held}"));
     }
     let mut explanation = Simulator::run(app, |mut simulator| {
@@ -96,6 +111,20 @@ pub fn pod(app: &App, pod: &Pod) -> Explanation {
         let (pods, unbound) = (std::slice::from_ref(pod), &app.store.pending_pods());
         simulator.explain(pod, &Case { simulator: &simulator, pods, fitting: 0, unbound })
     });
+    if explanation.verdict == Verdict::Fits {
+        let room = format!(
+            "There are enough free cards for it on {}",
+            counted(explanation.fitting_nodes, "node")
+        );
+        if let Some(cause) = held_back::cause(app, pod) {
+            (explanation.verdict, explanation.summary) =
+                (Verdict::HeldBack, format!("{cause}. {room}"));
+        } else if is_for_other_scheduler(app, pod) {
+            explanation.summary += ". It names another scheduler, though; see the notes";
+        } else if pod.is_unschedulable() {
+            explanation.summary += ". The scheduler refused it when it last tried; see the notes";
+        }
+    }
     explanation.notes.extend(notes(app, pod, explanation.verdict));
     explanation
 }
@@ -115,6 +144,8 @@ impl Explanation {
             remedies: Vec::new(),
             make_room: Vec::new(),
             plan: Vec::new(),
+            members: Vec::new(),
+            job: workload::job_names(pod).into_iter().next().filter(|_| pod.created().is_some()),
             notes: Vec::new(),
             not_evaluated: &NOT_EVALUATED,
         }
@@ -153,21 +184,23 @@ impl Simulator<'_> {
         let refusals =
             refusals::group(self, pod, cycle.request.host, Some(cycle), &diagnosis.refused);
         let Some((winner, _)) = diagnosis.fitting.first() else {
-            let cause = refusals.first().map_or("the cluster has no nodes", |group| &group.message);
+            let cause =
+                refusals.first().map_or("the cluster has no nodes", |group| &group.sentence);
             let verdict =
                 Explanation::new(pod, Verdict::DoesNotFit, format!("does not fit: {cause}"));
             let remedies = remedies::find(
                 case,
                 &Misfit { simulator: self, pod, cycle, refused: &diagnosis.refused },
             );
-            let notes = remedies
+            let hopeless = remedies
                 .is_empty()
                 .then(|| "No small change was found that would make it fit.".into());
+            let notes = [refusals::missing_level(self, pod, cycle, &refusals), hopeless];
             return Explanation {
                 refusals,
                 remedies,
                 make_room: room::steps(self, pod),
-                notes: notes.into_iter().collect(),
+                notes: notes.into_iter().flatten().collect(),
                 ..verdict
             };
         };
@@ -193,7 +226,7 @@ impl Simulator<'_> {
                 .push("The cards planned for the rest of its gang count as taken.".into());
         }
         if cycle.request.soft_preferences {
-            explanation.notes.push("It has soft preferences, so the scheduler chooses among the nodes that are as good on links and health.".into());
+            explanation.notes.push("The pod has preferred affinity or spread rules, so the scheduler uses those to choose among the nodes with the best links and health.".into());
         }
         explanation
     }
@@ -219,8 +252,9 @@ impl Simulator<'_> {
         let refused: Vec<_> =
             barred.into_iter().map(|(node, hurdle)| (node, Obstacle::Scheduler(hurdle))).collect();
         let outcome = if offered.is_empty() { ", and no node passes them" } else { "" };
-        let summary =
-            format!("asks for no cards of ours, so only the scheduler's own checks apply{outcome}");
+        let summary = format!(
+            "asks for no cards that toposched places, so only the scheduler's own checks apply{outcome}"
+        );
         let others = workload::containers(pod)
             .flat_map(|(_, container)| container.extended_resources())
             .filter(|(_, amount)| amount.whole() != Ok(0));
@@ -228,12 +262,14 @@ impl Simulator<'_> {
             "Its claims need no new card of a DRA driver that toposched knows, so the scheduler alone judges them.".into()
         });
         let unknown = others.map(|(name, _)| {
-if let Some(vendor) = crate::device::hardware::unserved_vendor(name) {
-    return format!("toposched does not serve {name} of {vendor}. Keep such pods on their present scheduler.");
-}
-            line(&format!(
-                "toposched does not place {name}. Check its spelling, and that a node offers it."
-            ))
+            line(&match device::hardware::unserved_vendor(name) {
+                Some(vendor) => format!(
+                    "toposched does not serve {name} of {vendor}. Keep such pods on their present scheduler."
+                ),
+                None => format!(
+                    "toposched does not place {name}. Check its spelling, and that a node offers it."
+                ),
+            })
         });
         Explanation {
             fitting_nodes: offered.len(),
@@ -245,17 +281,14 @@ if let Some(vendor) = crate::device::hardware::unserved_vendor(name) {
 }
 
 /// What a bound pod has, to follow its node's name.
-fn holding(info: &NodeInfo, pod: &Pod) -> String {
-    let Some(hold) = info.holds.iter().find(|hold| hold.pod == pod.reference()) else {
-        return String::new();
-    };
-    let cards =
-        info.inventory().map(|cards| refusals::card_names(info, cards.granted(&hold.grants)));
+fn holding(info: &NodeInfo, pod: &PodRef, has_started: bool) -> String {
+    let Some(hold) = info.holds.iter().find(|hold| hold.pod == *pod) else { return String::new() };
+    let cards = refusals::held_cards(info, hold).map(|cards| format!(" with {cards}"));
     let wait = match hold.stage {
         Stage::Bound { awaiting: Awaiting::Plugin { .. }, .. } => {
             ", and waits for the device plugin there"
         }
-        _ if !pod.has_started() => ", and waits for the kubelet there",
+        _ if !has_started => ", and waits for the kubelet there",
         _ => "",
     };
     format!("{}{wait}", cards.unwrap_or_default())
@@ -264,20 +297,24 @@ fn holding(info: &NodeInfo, pod: &Pod) -> String {
 /// What else may keep an existing pod Pending.
 fn notes(app: &App, pod: &Pod, verdict: Verdict) -> impl Iterator<Item = String> {
     let gates = &pod.spec.scheduling_gates;
-    let gated = (!gates.is_empty()).then(|| {
+    let gated = (!gates.is_empty() && verdict != Verdict::HeldBack).then(|| {
         format!(
-            "No scheduler looks at it until its gates are removed: {}.",
+            "No scheduler looks at the pod until its scheduling gates are removed: {}.",
             some_of(gates.iter().map(|gate| &gate.name), 4)
         )
     });
     let (named, ours) = (&pod.spec.scheduler_name, &app.options.scheduler_name);
-    let is_elsewhere =
-        verdict != Verdict::NoCards && !["", ours, device::VOLCANO_SCHEDULER].contains(&&**named);
-    let elsewhere = is_elsewhere.then(|| format!("It names the scheduler {named}, not {ours}. This verdict holds only if that one calls toposched."));
+    let is_elsewhere = verdict != Verdict::NoCards && is_for_other_scheduler(app, pod);
+    let elsewhere = is_elsewhere.then(|| format!("The pod names the scheduler {named}, not {ours}. This answer holds only if that scheduler calls toposched."));
     let said =
         pod.failed_condition("PodScheduled").filter(|condition| !condition.message.is_empty());
     let said = said.map(|condition| {
         format!("The scheduler last said: {}", without_secrets(&condition.message))
     });
     [gated, elsewhere, said].into_iter().flatten().map(|note| line(&note))
+}
+
+fn is_for_other_scheduler(app: &App, pod: &Pod) -> bool {
+    !["", &app.options.scheduler_name, device::VOLCANO_SCHEDULER]
+        .contains(&&*pod.spec.scheduler_name)
 }

@@ -8,10 +8,10 @@ use serde::Serialize;
 use super::simulator::{Obstacle, Simulator, host_left};
 use crate::inspect::node::{cards_of, trouble};
 use crate::k8s::objects::Pod;
-use crate::ledger::NodeInfo;
-use crate::model::{CardSet, HostShare, Hurdle, NodeName, PodRef, Reason};
-use crate::placement::{self, CycleState, Measure, Shortfall, availability};
-use crate::text::{counted, line, some_of};
+use crate::ledger::{Hold, NodeInfo};
+use crate::model::{CardSet, HostShare, Hurdle, NodeName, PodRef, Reason, Usage};
+use crate::placement::{self, CycleState, Measure, NodeInfoRef, Shortfall, availability};
+use crate::text::{counted, did_you_mean, line, numbered_cards, quoted, some_of};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -19,7 +19,9 @@ pub struct Group {
     reason: &'static str,
     by: Judge,
     /// For our own, the words of the pod's Event.
-    pub message: String,
+    message: String,
+    /// The same, with the number of nodes as its subject.
+    pub sentence: String,
     pub detail: Option<String>,
     eviction_could_help: bool,
     pub nodes: Vec<NodeName>,
@@ -34,17 +36,16 @@ enum Judge {
 
 impl Group {
     pub(super) fn new(obstacle: &Obstacle, nodes: &[&str], detail: Option<String>) -> Self {
-        let (reason, by, message) = match obstacle {
-            Obstacle::Own(refusal) => {
-                ((&refusal.reason).into(), Judge::Toposched, refusal.reason.to_string())
-            }
-            Obstacle::Scheduler(hurdle) => (hurdle.into(), Judge::Scheduler, hurdle.to_string()),
+        let (reason, by) = match obstacle {
+            Obstacle::Own(refusal) => ((&refusal.reason).into(), Judge::Toposched),
+            Obstacle::Scheduler(hurdle) => (hurdle.into(), Judge::Scheduler),
         };
-        let nodes = nodes.iter().map(|&node| node.into()).collect();
+        let nodes: Vec<NodeName> = nodes.iter().map(|&node| node.into()).collect();
         Self {
             reason,
             by,
-            message,
+            message: obstacle.sentence().after_count(),
+            sentence: obstacle.sentence().about(nodes.len()),
             detail: detail.as_deref().map(line),
             eviction_could_help: obstacle.eviction_could_help(),
             nodes,
@@ -52,14 +53,29 @@ impl Group {
     }
 }
 
-/// Nodes that come nearer to taking the pod say more about it.
-fn remoteness((obstacle, nodes): &(&Obstacle, Vec<&str>)) -> impl Ord + use<> {
-    let nearness = match obstacle.reason() {
-        Some(Reason::GangDoesNotFit { .. }) => 0,
-        Some(Reason::NoSuchCards(_)) => 3,
-        _ => 2 - u8::from(obstacle.eviction_could_help()),
+/// The nodes that could serve the pod say most about why it waits. `capable` counts those.
+fn remoteness(obstacle: &Obstacle, nodes: usize, capable: usize) -> impl Ord + use<> {
+    let nearness = match (obstacle, obstacle.reason()) {
+        (_, Some(Reason::NoSuchCards(_))) => 6,
+        (Obstacle::Scheduler(hurdle), _) if hurdle.is_pods_choice() => 5,
+        (_, Some(Reason::GangDoesNotFit { .. })) => 0,
+        _ if capable > 0 => 2 - u8::from(obstacle.eviction_could_help()),
+        (Obstacle::Own(_), _) => 3,
+        (Obstacle::Scheduler(_), _) => 4,
     };
-    (nearness, Reverse(nodes.len()), matches!(obstacle.reason(), Some(Reason::CardFault(_))))
+    let is_fault = matches!(obstacle.reason(), Some(Reason::CardFault(_)));
+    let missing_cards = match obstacle.reason() {
+        Some(&Reason::TooFewCards { needed, present }) => needed.saturating_sub(present),
+        _ => 0,
+    };
+    (nearness, Reverse(capable), missing_cards, Reverse(nodes), is_fault)
+}
+
+/// Whether the node's cards would do for the pod if they were all free and healthy.
+fn is_capable(info: &NodeInfo, cycle: &CycleState) -> bool {
+    let usage = Usage::tally(info.inventory(), []);
+    let empty = NodeInfoRef { usage: &usage, closed: None, faults: &[], ..info.to_ref() };
+    !placement::place(empty, cycle).is_err_and(|refusal| refusal.reason.is_wrong_hardware())
 }
 
 /// The most telling first. Without a cycle there are no numbers of ours.
@@ -74,7 +90,7 @@ pub fn group(
     for (node, obstacle) in refused {
         let text = match obstacle {
             Obstacle::Own(refusal) => refusal.to_string(),
-            Obstacle::Scheduler(hurdle) => hurdle.to_string(),
+            Obstacle::Scheduler(hurdle) => hurdle.sentence().to_string(),
         };
         by_text.entry(text).or_insert((obstacle, Vec::new())).1.push(node);
     }
@@ -90,8 +106,37 @@ pub fn group(
         Group::new(obstacle, &nodes, detail)
     };
     let mut groups: Vec<_> = by_text.into_values().collect();
-    groups.sort_by_key(remoteness);
+    groups.sort_by_cached_key(|(obstacle, nodes)| {
+        let infos = nodes.iter().filter_map(|node| simulator.node(node));
+        let capable = infos.filter(|info| cycle.is_none_or(|cycle| is_capable(info, cycle)));
+        remoteness(obstacle, nodes.len(), capable.count())
+    });
     groups.into_iter().map(describe).collect()
+}
+
+/// A note on a required level that no node has, if the nodes' other refusals hide that.
+pub fn missing_level(
+    simulator: &Simulator,
+    pod: &Pod,
+    cycle: &CycleState,
+    groups: &[Group],
+) -> Option<String> {
+    let ledger = &simulator.statement.ledger;
+    let bounds = ledger.bounds(&pod.reference().uid, cycle);
+    let mut levels = ledger.nodes().map(|info| {
+        match bounds.admit(&info.name, info.to_ref().address).err()?.reason {
+            Reason::NoSuchLevel(level) => Some(level),
+            _ => None,
+        }
+    });
+    let level = levels.next()??;
+    let is_hidden = groups.iter().all(|group| group.reason != "NoSuchLevel");
+    (is_hidden && levels.all(|it| it.is_some())).then(|| {
+        format!(
+            "The pod also requires the level {}, which no node has. Define it in the ConfigMap toposched-topology.",
+            quoted(&level)
+        )
+    })
 }
 
 fn host_detail(
@@ -103,13 +148,16 @@ fn host_detail(
 ) -> Option<String> {
     let (amount, unit): (fn(HostShare) -> u64, _) = match hurdle {
         Hurdle::Cpu => (|host| host.cpu_milli, "millicores"),
-        Hurdle::HostMemory => (|host| host.memory_bytes >> 20, "MiB of the node's memory"),
+        Hurdle::HostMemory => (|host| host.memory_bytes >> 20, "MiB"),
         _ => return None,
     };
     let left = |info| amount(host_left(info, |uid| *uid == pod.uid));
     let free = nodes.iter().filter_map(|&node| Some((Reverse(left(simulator.node(node)?)), node)));
     let (Reverse(most), node) = free.min()?;
-    Some(format!("needs {} {unit}; the most free is {most}, on {node}", amount(needed)))
+    Some(format!(
+        "the pod needs {} {unit}, and {node} comes closest with {most} free",
+        amount(needed)
+    ))
 }
 
 fn card_detail<'s>(
@@ -130,15 +178,29 @@ fn card_detail<'s>(
                 first,
                 availability::condition(first.to_ref(), &cycle.policies).isolated,
             );
+            let cards = cards.map(|cards| format!(", {cards}")).unwrap_or_default();
             Some(format!("{}{cards}: {}", first.name, fault(first, code)?))
         }
         Reason::SizeNotAllowed(_) => {
             let sizes = placement::allowed_sizes(first.to_ref(), cycle);
-            on_first(Some(format!("it allows {}", some_of(sizes.iter().map(usize::to_string), 32))))
+            on_first(Some(format!(
+                "a pod may have these numbers of cards: {}",
+                some_of(sizes.iter().map(usize::to_string), 32)
+            )))
         }
         Reason::GangDoesNotFit { .. } => simulator
             .gang_room(pod, cycle)
             .map(|(room, size)| format!("there is room for {room} of its {size} pods")),
+        Reason::NoSuchLevel(level) => {
+            let addresses = simulator.statement.ledger.nodes().map(|it| it.to_ref().address);
+            let levels: BTreeSet<&str> = addresses.flatten().map(|it| &*it.level).collect();
+            (!levels.contains(&**level)).then(|| {
+                let hint = did_you_mean(level, levels);
+                format!(
+                    "no node has that level, so define it in the ConfigMap toposched-topology{hint}"
+                )
+            })
+        }
         Reason::NotSelected => {
             let models: BTreeSet<_> = infos.flat_map(cards_of).map(|card| &card.model).collect();
             Some(format!("the cards there are {}", some_of(models, 5)))
@@ -167,42 +229,44 @@ fn in_words(
     node: &str,
     info: &NodeInfo,
 ) -> String {
-    let place = format!("on {node}{}", card_names(info, cards));
+    let names = card_names(info, cards).map(|it| format!(" ({it})")).unwrap_or_default();
     let unit = match measure {
         Measure::Cards => {
             let found = match best {
-                0 => "none has room".into(),
-                _ if best >= needed => format!("{best} have room, {place}"),
-                _ => format!("the most with room is {best}, {place}"),
+                0 => "no card there has room for it".into(),
+                _ if best >= needed => format!(
+                    "{node} has {best} with room for it{names}, but no set of them meets the pod's other needs"
+                ),
+                _ => format!(
+                    "{node} comes closest with {}{names}",
+                    counted(best as usize, "usable card")
+                ),
             };
-            return format!("needs {}; {found}", counted(count, "card"));
+            return format!("the pod needs {}, and {found}", counted(count, "card"));
         }
         Measure::Size | Measure::FreeMemory => "MiB",
         Measure::FreeCores => "cores",
         Measure::FreeSlots if needed == 1 => "slot",
         Measure::FreeSlots => "slots",
     };
-    let most = match (measure, count) {
-        (Measure::Size, _) => "the largest has".into(),
-        (_, 1) => "the most free is".into(),
-        _ => format!("the most that {count} cards each have free is"),
-    };
+    let free = if measure == Measure::Size { "in total" } else { "free" };
     let on = if count == 1 { "one card".into() } else { format!("each of {count} cards") };
-    format!("needs {needed} {unit} on {on}; {most} {best}, {place}")
+    format!(
+        "the pod needs {needed} {unit} on {on}, and {node} comes closest with {best} {free}{names}"
+    )
 }
 
-/// Such as ` cards 1,3`, to follow a node's name. Nothing for cards that have no numbers.
-pub fn card_names(info: &NodeInfo, set: CardSet) -> String {
-    let cards = set
-        .iter()
-        .filter_map(|position| cards_of(info).get(position))
-        .filter(|card| card.pool.is_none());
-    let indices: Vec<String> = cards.map(|card| card.index.to_string()).collect();
-    match indices.len() {
-        0 => String::new(),
-        1 => format!(" card {}", indices.join(",")),
-        _ => format!(" cards {}", indices.join(",")),
-    }
+/// Such as `cards 1,3`, or `2 cards` where the device plugin picks them.
+pub fn held_cards(info: &NodeInfo, hold: &Hold) -> Option<String> {
+    let named = card_names(info, info.inventory()?.granted(&hold.grants));
+    named.or_else(|| hold.has_cards().then(|| counted(hold.grants.len(), "card")))
+}
+
+/// Such as `cards 1,3`. `None` for cards that have no numbers.
+fn card_names(info: &NodeInfo, set: CardSet) -> Option<String> {
+    let cards = set.iter().filter_map(|position| cards_of(info).get(position));
+    let mut indices = cards.filter(|card| card.pool.is_none()).map(|card| card.index).peekable();
+    indices.peek().is_some().then(|| numbered_cards(indices))
 }
 
 #[cfg(test)]

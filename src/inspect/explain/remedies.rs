@@ -9,7 +9,7 @@ use super::knobs::{self, Knob};
 use super::simulator::{Obstacle, Simulator};
 use super::steps::{self, Step};
 use crate::k8s::objects::{Object, Pod};
-use crate::model::Reason;
+use crate::model::{PodRef, Reason};
 use crate::placement::CycleState;
 use crate::text::{counted, line};
 
@@ -25,6 +25,15 @@ const SMALL: u64 = 32;
 pub struct Remedy {
     of: Target,
     pub change: String,
+    /// All the pods that it waits for, of which `change` names only a few.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pods: Vec<PodRef>,
+}
+
+impl Remedy {
+    fn new(of: Target, change: &str) -> Self {
+        Self { of, change: line(change), pods: Vec::new() }
+    }
 }
 
 #[derive(Serialize)]
@@ -70,7 +79,7 @@ pub fn find(case: &Case, misfit: &Misfit) -> Vec<Remedy> {
         |(_, obstacle): &&(&str, Obstacle)| obstacle.reason() == Some(&Reason::PluginBusy);
     if let Some((node, _)) = misfit.refused.iter().find(is_busy) {
         let change = format!("wait until the device plugin on {node} has served earlier pods");
-        return vec![Remedy { of: Target::Cluster, change }];
+        return vec![Remedy::new(Target::Cluster, &change)];
     }
     let request = misfit.cycle.request;
     let like =
@@ -92,14 +101,13 @@ pub fn find(case: &Case, misfit: &Misfit) -> Vec<Remedy> {
         peers: neighbours.filter(is_peer).collect(),
         tries: Cell::new(0),
     };
-    let of_pod = search.edits().into_iter().map(|change| (Target::Pod, change));
+    let of_pod = search.edits().into_iter().map(|change| Remedy::new(Target::Pod, &change));
     let of_cluster = [
         search.take(steps::repairs(misfit)),
-        search.more_quota(),
+        search.more_quota().map(|change| Remedy::new(Target::Cluster, &change)),
         search.take(steps::endings(misfit)),
     ];
-    let of_cluster = of_cluster.into_iter().flatten().map(|change| (Target::Cluster, change));
-    of_pod.chain(of_cluster).map(|(of, change)| Remedy { of, change: line(&change) }).collect()
+    of_pod.chain(of_cluster.into_iter().flatten()).collect()
 }
 
 impl Search<'_> {
@@ -143,7 +151,7 @@ impl Search<'_> {
             simulator.apply(&pod);
             pod
         };
-        self.peers.iter().for_each(|peer| drop(edit(peer)));
+        let peers: Vec<Pod> = self.peers.iter().map(|peer| edit(peer)).collect();
         let pods: Vec<Pod> = self
             .case
             .pods
@@ -151,7 +159,11 @@ impl Search<'_> {
             .zip(&self.alike)
             .map(|(pod, &is_alike)| if is_alike { edit(pod) } else { pod.clone() })
             .collect();
+        // Without the key that made it all-or-nothing, one member may fit while the gang does not.
+        let may_split = self.misfit.cycle.member.as_ref().is_some_and(|it| it.all_or_nothing)
+            && settings.iter().any(|(knob, _)| matches!(knob, Knob::Marker(_)));
         match &pods[..] {
+            [_] if may_split && peers.len() > 1 => simulator.place_all(&peers),
             [only] => simulator.request(only).is_ok_and(|request| simulator.fits(only, &request)),
             _ => simulator.place_all(&pods),
         }
@@ -199,7 +211,7 @@ impl Search<'_> {
         };
         Some((
             (size - room) as f64 / size as f64,
-            format!("{verb} {} in place of {size}", counted(room as usize, "pod")),
+            format!("{verb} {} instead of {size}", counted(room as usize, "pod")),
         ))
     }
 
@@ -226,7 +238,7 @@ impl Search<'_> {
     }
 
     /// Each of the `steps` lets the misfit onto one node. Takes as few as all the pods need.
-    fn take(&self, steps: impl Iterator<Item = Step>) -> Option<String> {
+    fn take(&self, steps: impl Iterator<Item = Step>) -> Option<Remedy> {
         let mut steps: Vec<Step> =
             steps.take(if self.is_simple() { 1 } else { MAX_STEPS }).collect();
         if !self.is_simple() && !steps.is_empty() {
@@ -238,10 +250,10 @@ impl Search<'_> {
                 }
             }
         }
-        steps
-            .into_iter()
-            .map(|step| step.words)
-            .reduce(|first, next| format!("{first}, and {next}"))
+        let pods = steps.iter().flat_map(Step::awaited_pods).cloned().collect();
+        let words = steps.into_iter().map(|step| step.words);
+        let change = words.reduce(|first, next| format!("{first}, and {next}"))?;
+        Some(Remedy { pods, ..Remedy::new(Target::Cluster, &change) })
     }
 }
 

@@ -91,8 +91,9 @@ impl RoomStep {
                 (what, FAULT_SCHEDULING, "grace")
             }
             Action::Reserve => {
-                let what =
-                    format!("keep the cards that come free on {there} from pods of lower priority");
+                let what = format!(
+                    "reserve the cards on {there} as they come free, so that pods of lower priority cannot take them"
+                );
                 (what, "makeRoom.reserveAfter", "0s")
             }
         };

@@ -4,7 +4,7 @@ use crate::app::App;
 use crate::engine::{Evaluation, NodeScore, PodUpdate, Statement};
 use crate::k8s::objects::Pod;
 use crate::ledger::{NodeInfo, Stage, Trials};
-use crate::model::{HostShare, Hurdle, NodeName, PodRef, Reason, Refusal, Request, Uid};
+use crate::model::{HostShare, Hurdle, NodeName, PodRef, Reason, Refusal, Request, Sentence, Uid};
 use crate::placement::CycleState;
 use crate::workload;
 
@@ -27,6 +27,13 @@ impl Obstacle {
         match self {
             Self::Own(refusal) => Some(&refusal.reason),
             Self::Scheduler(_) => None,
+        }
+    }
+
+    pub fn sentence(&self) -> Sentence {
+        match self {
+            Self::Own(refusal) => refusal.reason.sentence(),
+            Self::Scheduler(hurdle) => hurdle.sentence(),
         }
     }
 

@@ -23,6 +23,13 @@ enum Change {
 }
 
 impl Step {
+    pub fn awaited_pods(&self) -> &[PodRef] {
+        match &self.change {
+            Change::End(pods) => pods,
+            _ => &[],
+        }
+    }
+
     pub fn simulate(&self, simulator: &mut Simulator) {
         let cluster = simulator.statement.simulate();
         match &self.change {
@@ -109,7 +116,7 @@ pub fn endings(misfit: &Misfit) -> impl Iterator<Item = Step> {
         let words = match pods.len() {
             0 => format!("wait for the pods on {node} that are being deleted"),
             count => format!(
-                "let {} end on {node}: {}",
+                "wait for {} to end on {node}: {}",
                 counted(count, "pod"),
                 some_of(pods.iter().map(ToString::to_string), 4)
             ),

@@ -1,6 +1,7 @@
 //! A trace of a real cluster: its nodes with cards, and its pods as the mix of requests.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use anyhow::ensure;
 
@@ -15,7 +16,7 @@ use crate::model::{
 type Samples = BTreeMap<String, (CardType, Card)>;
 
 impl Trace {
-    pub fn observed(app: &App, pods: &[Pod]) -> anyhow::Result<Self> {
+    pub fn observed(app: &App, pods: &[Arc<Pod>]) -> anyhow::Result<Self> {
         let (mut nodes, mut samples) = (BTreeMap::new(), Samples::new());
         for info in app.engine.view().ledger.nodes() {
             let Some((inventory, card)) =
@@ -38,7 +39,7 @@ impl Trace {
         }
         ensure!(!nodes.is_empty(), "no node has a card");
 
-        let read = |pod: &Pod| {
+        let read = |pod: &Arc<Pod>| {
             let (request, home) =
                 (app.store.request(pod).ok()?, pod.node().and_then(|node| nodes.get(node)));
             // A daemon takes its share of every node, and is no part of the workload.

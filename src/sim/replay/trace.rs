@@ -74,7 +74,7 @@ impl Trace {
             let name = row.text("sn");
             ensure!(
                 !name.is_empty() && names.insert(name.to_owned()),
-                "a node needs a name of its own, not {}",
+                "a node needs a unique name, not {}",
                 quoted(name)
             );
             Ok(Machine {

@@ -86,7 +86,7 @@ pub const NODES: [Break; 30] = [
         all.remove("DaemonSet", "metax-gpu-device");
         all.add_node(bare_node("new", json!({})).labelled("metax-tech.com/gpu.installed", "true"));
     }),
-    ("error PluginNotSelected", "lacks the label gpu=on", |all| {
+    ("error PluginNotSelected", "not have the label gpu=on", |all| {
         all.add_node(
             bare_node("new", json!({}))
                 .labelled("feature.node.kubernetes.io/pci-0302_10de.present", "true"),
@@ -122,7 +122,7 @@ pub const NODES: [Break; 30] = [
     }),
     (
         "error AllocatableMismatch",
-        "offers 30 of nvidia.com/gpu, but its 2 registered cards",
+        "offers 30 of nvidia.com/gpu, but 20 are registered, on 2 cards",
         |all| all.patch("Node", "oak", json!({"status": {"allocatable": whole(30)}})),
     ),
     ("error NoCardsRegistered", "hami-device-plugin-1", |all| {
@@ -137,7 +137,7 @@ pub const NODES: [Break; 30] = [
     }),
     (
         "error AllocatableMismatch",
-        "offers 10 of nvidia.com/gpu, but its 2 healthy registered cards come to 20",
+        "offers 10 of nvidia.com/gpu, but 20 are registered, on 2 healthy cards",
         |all| all.patch("Node", "oak", json!({"status": {"allocatable": whole(10)}})),
     ),
     ("error AllocatableMismatch", "of 0", |all| {
@@ -159,7 +159,7 @@ pub const NODES: [Break; 30] = [
     }),
 ];
 
-pub const DATA: [Break; 19] = [
+pub const DATA: [Break; 20] = [
     (
         "error CardFault",
         "fault XID79 on the node (NvidiaXID79Error); still running there: default/chat",
@@ -184,7 +184,7 @@ pub const DATA: [Break; 19] = [
     ("warning UnservedLabel", "fault-retry-times restarts no pod", |all| {
         all.patch("Pod", "trainer", json!({}).labelled("fault-retry-times", "3"))
     }),
-    ("warning OrphanedFaultReport", "gone, which is no node", |all| {
+    ("warning OrphanedFaultReport", "gone, which does not exist", |all| {
         all.0.push(config_map("kube-system", "dpuinfo-gone", "DpuInfoCfg", NO_FAULT))
     }),
     ("error InvalidFaultReport", "DpuInfoCfg", |all| {
@@ -202,6 +202,14 @@ pub const DATA: [Break; 19] = [
     }),
     ("error InvalidTopology", "line 1", |all| {
         all.replace("ConfigMap", "toposched-topology", "levels", "level")
+    }),
+    ("warning MatchesNothing", "`nowhere`", |all| {
+        all.replace(
+            "ConfigMap",
+            "toposched-topology",
+            "levels",
+            "down: [{nodes: [nowhere], cards: [0]}]\\nlevels",
+        )
     }),
     ("error InvalidDeviceConfig", "device-config.yaml", |all| {
         all.replace("ConfigMap", "hami-scheduler-device", ": 0", ": many")
@@ -263,7 +271,7 @@ pub const SCHEDULERS: [Break; 34] = [
     ("error HamiScheduler", "on 3 nodes", |all| add_hami(all, "--v=4")),
     (
         "error HamiScheduler",
-        "on 1 node of toposched's, and never checks again when it binds: oak",
+        "on 1 node that toposched manages, so a card could be given out twice: oak",
         |all| add_hami(all, "--node-label-selector=gpu=on"),
     ),
     ("", "", |all| add_hami(all, "--node-label-selector=pool=old")),

@@ -108,7 +108,12 @@ pub fn cluster(helm: &Path) -> Objects {
             "nvidia: {defaultCores: 0}",
         ),
         config_map("toposched", "toposched-policy", "policy.yaml", "weights: {links: 20}"),
-        config_map("toposched", "toposched-topology", "topology.yaml", "levels: [{name: rack}]"),
+        config_map(
+            "toposched",
+            "toposched-topology",
+            "topology.yaml",
+            "levels: [{name: rack}]\ngroups: [{name: r1, level: rack, nodes: [oak]}]",
+        ),
     ]);
     all
 }

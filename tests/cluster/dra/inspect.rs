@@ -25,7 +25,7 @@ async fn the_commands_show_claims_and_agree_with_the_server_also_from_a_snapshot
         toposched(&["snapshot", "--kubeconfig", kubeconfig.to_str().unwrap()], "").unwrap();
     assert!(!snapshot.contains("hunter2"));
     for (pod, reason, words) in [
-        (&bee, REASONS[0], "have the same resource.kubernetes.io/pcieRoot"),
+        (&bee, REASONS[0], "with the same resource.kubernetes.io/pcieRoot"),
         (&ant, REASONS[1], "not where"),
     ] {
         bed.extender.expect_filtered_out(pod, "b1", words).await;
@@ -42,7 +42,7 @@ async fn the_commands_show_claims_and_agree_with_the_server_also_from_a_snapshot
     );
     bed.extender.bind(&ant, "a1").await.unwrap();
     bed.running("ant").await;
-    assert!(text(&bed.explain("ant")["summary"]).starts_with("is bound to a1 cards "));
+    assert!(text(&bed.explain("ant")["summary"]).starts_with("is bound to a1 with cards "));
     let status = toposched(&["status", "--kubeconfig", kubeconfig.to_str().unwrap()], "").unwrap();
     assert!(status.contains("NVIDIA A40"), "{status}");
     let example = toposched_json(
@@ -60,7 +60,7 @@ async fn the_commands_show_claims_and_agree_with_the_server_also_from_a_snapshot
     );
     bed.extender.expect_fit(&dog, "a1").await;
     write(&bed, &allocated(&one, "a1", &[taken], Some(&dog)), "").await.unwrap_err();
-    bed.extender.expect_filtered_out(&dog, "a1", "just denied").await;
+    bed.extender.expect_filtered_out(&dog, "a1", "recently failed to allocate").await;
     let live = bed.extender.api("pending/default/dog").await;
     assert!(live.to_string().contains(REASONS[2]), "{live}");
     finish(bed).await;

@@ -78,5 +78,10 @@ async fn finish(mut bed: Bridge) {
     bed.api.delete_all(PODS).await;
     bed.programs.clear();
     clear(&bed.api).await;
+    // The ledger is compared across another restart, so it must have seen the last slice go.
+    let is_bare = |node: &Value| {
+        !node["cards"].to_string().contains("\"gpu-") && node["closed"] != "Contested"
+    };
+    eventually("the slices to go", async || bed.extender.ledger().await.iter().all(is_bare)).await;
     bed.finish().await;
 }

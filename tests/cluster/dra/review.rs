@@ -48,7 +48,7 @@ async fn another_controllers_pick_is_checked_and_never_swapped() {
     assert!(bed.extender.used().await.is_empty());
     assert_eq!(write(&bed, &allocated(&ant, "a1", &[0, 5], None), "").await, Ok(vec![0, 5]));
     for (cards, why) in [
-        ([1, 5], "too few cards are free"),
+        ([1, 5], "too few free cards"),
         ([1, 1], "containers"),
         ([1, 7], "does not allow"),
         ([1, 9], "no ResourceSlice"),
@@ -84,7 +84,7 @@ async fn an_allowed_write_that_does_not_land_is_fenced_and_so_is_one_from_before
         write(&bed, &allocated(&bee, "a1", &[0], None), "")
             .await
             .unwrap_err()
-            .contains("too few cards")
+            .contains("too few free cards")
     );
     eventually("the cards to be freed", async || bed.extender.used().await.is_empty()).await;
     let late = write(&bed, &allocated(&ant, "a1", &[0, 1], None), "").await.unwrap_err();
@@ -129,7 +129,7 @@ async fn a_pod_whose_second_claim_is_denied_moves_to_another_node_with_both() {
     bed.api.patch(&format!("{NODES}/b1"), json!({"spec": {"unschedulable": true}})).await;
     bed.start_scheduler();
     bed.create(pod_from("ant", &["gpu1", "first"])).await;
-    bed.api.expect_event("ant", "cards are isolated by fault 21000024").await;
+    bed.api.expect_event("ant", "cards that are isolated by fault 21000024").await;
     bed.api.patch(&format!("{NODES}/b1"), json!({"spec": {"unschedulable": false}})).await;
     assert_eq!(bed.cards_of("ant").await, ("b1".into(), vec![0, 1]));
     finish(bed).await;

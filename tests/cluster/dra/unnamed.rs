@@ -14,7 +14,7 @@ async fn an_extended_resource_of_a_class_is_let_through_and_a_card_offered_twice
         .create_all(SLICES, [resource_slice("a1", other, 8), resource_slice("oak", DRIVER, 2)])
         .await;
     let ant = bed.create(pod("ant", whole(2))).await;
-    bed.extender.expect_refusal(&ant, "oak", "two device plugins claim").await;
+    bed.extender.expect_refusal(&ant, "oak", "two device plugins that claim").await;
     let trouble = bed.extender.api("nodes/oak").await["trouble"].take();
     assert!(text(&trouble).contains("also by the DRA driver gpu.nvidia.com"), "{trouble}");
 
@@ -46,7 +46,7 @@ async fn an_extended_resource_of_a_class_is_let_through_and_a_card_offered_twice
     })
     .await;
     let cat = bed.create(pod("cat", whole(2))).await;
-    bed.extender.expect_refusal(&cat, "oak", "two device plugins claim").await;
+    bed.extender.expect_refusal(&cat, "oak", "two device plugins that claim").await;
     clear(&bed.api).await;
     assert_eq!(bed.node_of("cat").await, "oak");
     bed.finish().await;

@@ -47,7 +47,10 @@ async fn agree(bed: &Testbed, pod: Value, node: &str, reason: &str, detail: &str
     // Plans and queues are advice, so bind does not ask about them.
     if !matches!(reason, "GangDoesNotFit" | "PluginBusy") {
         let error = bed.extender.bind(&pod, node).await.unwrap_err();
-        assert!(error.contains(text(&group["message"])), "{error}");
+        // A bind is about one node, so only the end of its sentence is the same.
+        let words = text(&group["message"]).splitn(3, ' ').last().unwrap();
+        let cause = words.split_once("because ").map_or(words, |(_, cause)| cause);
+        assert!(error.contains(cause), "{error}");
     }
     bed.api.delete_all(&format!("{PODS}/{}", name(&pod))).await;
     eventually("the pod to be forgotten", async || served().await.is_null()).await;
@@ -77,7 +80,7 @@ fn card_cases() -> Vec<Case> {
             "Closed",
             plain(whole(1)),
             "garbled",
-            "garbled: node's card inventory is unreadable: hami.io/node-nvidia-register: line 1, column 1: EOF while parsing a list",
+            "garbled: the node has a card inventory that is unreadable: hami.io/node-nvidia-register: line 1, column 1: EOF while parsing a list",
         ),
         ("NodeFault", plain(whole(1)), "dead", "dead: dpuinfo reports 22000026"),
         (
@@ -86,12 +89,17 @@ fn card_cases() -> Vec<Case> {
             "cut",
             "cut: dpuinfo reports 21000024 (port down)",
         ),
-        ("CardFault", plain(whole(2)), "sick", "sick card 0: dpuinfo reports 21000024 (port down)"),
+        (
+            "CardFault",
+            plain(whole(2)),
+            "sick",
+            "sick, card 0: dpuinfo reports 21000024 (port down)",
+        ),
         (
             "OutOfService",
             plain(whole(2)),
             "roped",
-            "needs 2 cards; the most with room is 1, on roped card 1",
+            "the pod needs 2 cards, and roped comes closest with 1 usable card (card 1)",
         ),
         ("TooFewCards", plain(whole(12)), "oak", ""),
         (
@@ -104,63 +112,68 @@ fn card_cases() -> Vec<Case> {
             "CardsTooSmall",
             plain(slice(30_000)),
             "oak",
-            "needs 30000 MiB on one card; the largest has 24000, on oak card 0",
+            "the pod needs 30000 MiB on one card, and oak comes closest with 24000 in total (card 0)",
         ),
         (
             "Memory",
             plain(slice(20_000)),
             "oak",
-            "needs 20000 MiB on one card; the most free is 12288, on oak card 1",
+            "the pod needs 20000 MiB on one card, and oak comes closest with 12288 free (card 1)",
         ),
         (
             "Cores",
             plain(cores(70)),
             "oak",
-            "needs 70 cores on one card; the most free is 60, on oak card 1",
+            "the pod needs 70 cores on one card, and oak comes closest with 60 free (card 1)",
         ),
         (
             "Slots",
             plain(slice(1000)),
             "crowded",
-            "needs 1 slot on one card; the most free is 0, on crowded card 0",
+            "the pod needs 1 slot on one card, and crowded comes closest with 0 free (card 0)",
         ),
         (
             "NotIdle",
             plain(slice(1000)).annotated("hami.io/gpu-scheduler-policy", "mutex"),
             "oak",
-            "needs 1 card; none has room",
+            "the pod needs 1 card, and no card there has room for it",
         ),
         ("ContainersClash", two(slice(10_000)), "oak", ""),
         (
             "Taken",
             plain(json!({fleet::A910: 8})),
             "atlas",
-            "needs 8 cards; the most with room is 6, on atlas cards 1,2,3,5,6,7",
+            "the pod needs 8 cards, and atlas comes closest with 6 usable cards (cards 1,2,3,5,6,7)",
         ),
-        ("SizeNotAllowed", plain(json!({fleet::A910: 3})), "atlas", "atlas: it allows 1, 2, 4, 8"),
+        (
+            "SizeNotAllowed",
+            plain(json!({fleet::A910: 3})),
+            "atlas",
+            "atlas: a pod may have these numbers of cards: 1, 2, 4, 8",
+        ),
         (
             "Layout",
             plain(json!({fleet::A910: 4})),
             "atlas",
-            "needs 4 cards; 6 have room, on atlas cards 1,2,3,5,6,7",
+            "the pod needs 4 cards, and atlas has 6 with room for it (cards 1,2,3,5,6,7), but no set of them meets the pod's other needs",
         ),
         (
             "OtherClass",
             plain(fleet::sgpu(1, 10)).annotated("metax-tech.com/sgpu-qos-policy", "fixed-share"),
             "metax",
-            "needs 1 card; none has room",
+            "the pod needs 1 card, and no card there has room for it",
         ),
         (
             "NumaSplit",
             plain(whole(5)).annotated("nvidia.com/numa-bind", "true"),
             "wide",
-            "needs 5 cards; 8 have room, on wide cards 0,1,2,3,4,5,6,7",
+            "the pod needs 5 cards, and wide has 8 with room for it (cards 0,1,2,3,4,5,6,7), but no set of them meets the pod's other needs",
         ),
         (
             "NoDirectRing",
             plain(whole(5)).annotated("toposched.io/links", "required"),
             "wide",
-            "needs 5 cards; 8 have room, on wide cards 0,1,2,3,4,5,6,7",
+            "the pod needs 5 cards, and wide has 8 with room for it (cards 0,1,2,3,4,5,6,7), but no set of them meets the pod's other needs",
         ),
     ]
 }
@@ -236,7 +249,14 @@ async fn explain_agrees_with_the_server_on_each_refusal_of_gangs_and_quotas() {
     bed.define(POD_GROUPS).await;
     let [no_level, misfit, size_unknown, quota, outside, kept] = GANG_REASONS;
     let in_one = |pod: Value, level| pod.annotated("toposched.io/required-level", level);
-    agree(&bed, in_one(pod("ant", whole(1)), "spine"), "oak", no_level, "").await;
+    agree(
+        &bed,
+        in_one(pod("ant", whole(1)), "spine"),
+        "oak",
+        no_level,
+        "no node has that level, so define it in the ConfigMap toposched-topology",
+    )
+    .await;
     agree(
         &bed,
         in_one(gang("ant", "big", 3, whole(4)), "rack"),
@@ -272,7 +292,7 @@ async fn explain_agrees_with_the_server_on_each_refusal_of_gangs_and_quotas() {
     let mut hungry = pod("ant", whole(1));
     hungry["spec"]["containers"][0]["resources"]["requests"] = json!({"cpu": "100"});
     let hungry = bed.create(hungry).await;
-    bed.extender.expect_refusal(&hungry, "elm", "kept for a gang").await;
+    bed.extender.expect_refusal(&hungry, "elm", "kept for the gang").await;
     let explained = bed.explain("ant");
     let group = list(&explained["refusals"]).iter().find(|group| group["reason"] == kept);
     assert_eq!(group.unwrap()["nodes"], json!(["elm"]));

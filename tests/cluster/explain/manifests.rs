@@ -62,9 +62,9 @@ fn every_kind_of_workload_is_placed_whole_or_told_how_many_pods_fit() {
         let is_whole = workload["apiVersion"] == "batch.volcano.sh/v1alpha1"
             || workload["kind"] == "LeaderWorkerSet";
         let (change, placed) = if is_whole {
-            ("make the gang 3 pods in place of 4", 0)
+            ("make the gang 3 pods instead of 4", 0)
         } else {
-            ("ask for 3 pods in place of 4", 3)
+            ("ask for 3 pods instead of 4", 3)
         };
         assert_eq!(
             (
@@ -100,11 +100,11 @@ fn a_workloads_remedies_and_verdict_hold_for_all_its_pods() {
     let remedies = explain(&deployment(5, of(whole(3))))["remedies"].take();
     assert_eq!(
         (&remedies[0]["change"], &remedies[1]["change"]),
-        (&json!("set nvidia.com/gpu to 2 in place of 3"), &json!("ask for 3 pods in place of 5"))
+        (&json!("set nvidia.com/gpu to 2 instead of 3"), &json!("ask for 3 pods instead of 5"))
     );
     assert_eq!(
         explain(&deployment(7, of(whole(3))))["remedies"][1]["change"],
-        "set nvidia.com/gpu to 1 in place of 3"
+        "set nvidia.com/gpu to 1 instead of 3"
     );
 
     let apart = json!([{"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "x"}}}]);
@@ -158,7 +158,7 @@ fn a_volcano_job_with_a_launcher_gets_one_answer_in_either_order() {
         assert_eq!(list(&partial["plan"]).len(), 4, "{partial}");
         assert!(partial["notes"].to_string().contains("It would start"), "{partial}");
         assert_eq!(all["plan"], json!([]));
-        assert_eq!(all["remedies"][0]["change"], "make the gang 3 pods in place of 4", "{all}");
+        assert_eq!(all["remedies"][0]["change"], "make the gang 3 pods instead of 4", "{all}");
     }
 }
 

@@ -1,8 +1,10 @@
 //! `explain`, against what the server and the scheduler really do.
 
 mod agreement;
+mod jobs;
 mod manifests;
 mod remedies;
+mod wording;
 
 use crate::harness::*;
 

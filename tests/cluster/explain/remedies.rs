@@ -13,8 +13,8 @@ async fn the_suggested_amount_is_the_most_that_the_server_takes() {
     bed.place(pod("ant", slice(11_712)), "oak").await;
     bed.create(pod("bee", slice(20_000))).await;
     let remedies = bed.explain("bee")["remedies"].take();
-    assert_eq!(remedies[0]["change"], "set nvidia.com/gpumem to 12288 in place of 20000");
-    assert_eq!(remedies[1]["change"], "let 1 pod end on oak: default/ant");
+    assert_eq!(remedies[0]["change"], "set nvidia.com/gpumem to 12288 instead of 20000");
+    assert_eq!(remedies[1]["change"], "wait for 1 pod to end on oak: default/ant");
     bed.extender
         .expect_refusal(&bed.create(pod("cat", slice(12_289))).await, "oak", "memory free")
         .await;
@@ -44,25 +44,25 @@ fn changes_are_in_each_vendors_own_units_and_follow_its_rules() {
     for (pod, change) in [
         (
             pod("x", fleet::b3_slice(32_768)),
-            "set huawei.com/Ascend910B3-memory to 16384 in place of 32768",
+            "set huawei.com/Ascend910B3-memory to 16384 instead of 32768",
         ),
-        (pod("x", fleet::sgpu(20, 10)), "set metax-tech.com/vmemory to 14 in place of 20"),
+        (pod("x", fleet::sgpu(20, 10)), "set metax-tech.com/vmemory to 14 instead of 20"),
         (
             pod("x", fleet::sgpu(20, 10).and("metax-tech.com/vmemory", "20Gi")),
-            "set metax-tech.com/vmemory to 14336Mi in place of 20480Mi",
+            "set metax-tech.com/vmemory to 14336Mi instead of 20480Mi",
         ),
         (
             pod("x", json!({fleet::B3: 1})),
             "share a card, with huawei.com/Ascend910B3-memory: 16384",
         ),
-        (pod("x", json!({fleet::A910: 3})), "set huawei.com/Ascend910 to 4 in place of 3"),
+        (pod("x", json!({fleet::A910: 3})), "set huawei.com/Ascend910 to 4 instead of 3"),
         (
             fleet::soft_pod("x", 50, 1000, "elastic"),
-            "set huawei.com/Ascend910 to 30 in place of 50, and huawei.com/scheduler.softShareDev.aicoreQuota too",
+            "set huawei.com/Ascend910 to 30 instead of 50, and huawei.com/scheduler.softShareDev.aicoreQuota too",
         ),
         (
             fleet::soft_pod("x", 10, 70_000, "elastic"),
-            "set huawei.com/scheduler.softShareDev.hbmQuota to 64536 in place of 70000",
+            "set huawei.com/scheduler.softShareDev.hbmQuota to 64536 instead of 70000",
         ),
     ] {
         assert_eq!(changes(&cluster, &pod).first().map(String::as_str), Some(change));
@@ -92,14 +92,14 @@ fn wishes_gangs_faults_and_several_amounts_have_remedies() {
     assert_eq!(
         changes(&cluster, &gang.annotated("toposched.io/required-level", "rack")),
         [
-            "make the gang 2 pods in place of 3",
+            "make the gang 2 pods instead of 3",
             "remove toposched.io/required-level",
-            "set nvidia.com/gpu to 1 in place of 2"
+            "set nvidia.com/gpu to 1 instead of 2"
         ]
     );
     assert_eq!(
         changes(&cluster, &pod("x", whole(4))),
-        ["set nvidia.com/gpu to 2 in place of 4", "repair fault 22000026 on fir"]
+        ["set nvidia.com/gpu to 2 instead of 4", "repair fault 22000026 on fir"]
     );
     let greedy = pod("x", slice(9000).and("cpu", 200))
         .annotated("nvidia.com/use-gputype", "H100")
@@ -107,7 +107,7 @@ fn wishes_gangs_faults_and_several_amounts_have_remedies() {
     assert_eq!(
         changes(&cluster, &greedy),
         [
-            "remove nvidia.com/use-gputype, and set nvidia.com/gpumem to 8000 in place of 9000, and set cpu to 128000m in place of 200000m"
+            "remove nvidia.com/use-gputype, and set nvidia.com/gpumem to 8000 instead of 9000, and set cpu to 128000m instead of 200000m"
         ]
     );
 }
@@ -120,7 +120,10 @@ fn a_gang_is_told_of_every_node_that_it_needs_and_cpu_counts() {
     let cluster =
         dump([cordoned("oak"), cordoned("elm"), cordoned("ash"), node("fir", 1, 8000)], [hog], []);
     let plain = pod("x", slice(8000).and("cpu", "1m"));
-    assert_eq!(changes(&cluster, &plain), ["uncordon ash", "let 1 pod end on fir: default/hog"]);
+    assert_eq!(
+        changes(&cluster, &plain),
+        ["uncordon ash", "wait for 1 pod to end on fir: default/hog"]
+    );
     let gang = plain.annotated("toposched.io/gang", "g").annotated("toposched.io/gang-size", "2");
     assert_eq!(changes(&cluster, &gang), ["uncordon ash, and uncordon elm"]);
 }

@@ -167,10 +167,7 @@ async fn of_two_gangs_with_room_for_one_the_other_holds_nothing_until_its_turn()
     let winner = expect_one_whole_gang(&bed, 3).await;
     let loser = if winner == "red" { "blue" } else { "red" };
     bed.api
-        .expect_event(
-            &format!("{loser}-0"),
-            "the 3 pods of the gang that need a place do not all fit",
-        )
+        .expect_event(&format!("{loser}-0"), "the 3 unplaced pods of the gang do not all fit")
         .await;
     for rank in 0..3 {
         bed.delete(&format!("{winner}-{rank}")).await;
@@ -198,14 +195,14 @@ async fn capacity_is_held_while_the_rest_arrive_also_across_a_restart() {
     let rivals =
         bed.create_all([pod("cards", whole(5)), pod("cpu", whole(1).and("cpu", 50))]).await;
     for _ in 0..2 {
-        bed.extender.expect_refusal(&rivals[0], "a2", "kept for a gang, `default/red`").await;
-        bed.extender.expect_refusal(&rivals[1], "a2", "kept for a gang").await;
+        bed.extender.expect_refusal(&rivals[0], "a2", "kept for the gang `default/red`").await;
+        bed.extender.expect_refusal(&rivals[1], "a2", "kept for the gang").await;
         bed.extender.restart().await;
     }
     // A retry gives the place back to the gang, not to the cluster.
     bed.extender.expect_fit(&second, "a2").await;
     bed.extender.bind(&second, "nowhere").await.unwrap_err();
-    bed.extender.expect_refusal(&rivals[0], "a2", "kept for a gang, `default/red`").await;
+    bed.extender.expect_refusal(&rivals[0], "a2", "kept for the gang `default/red`").await;
     bed.delete("red-1").await;
     bed.delete("red-0").await;
     bed.extender.expect_fit(&rivals[0], "a2").await;

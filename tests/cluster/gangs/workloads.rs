@@ -22,7 +22,7 @@ async fn a_coscheduling_group_waits_until_its_minimum_exists() {
     bed.create_all([0, 1].map(red)).await;
     bed.wait_until_pod_is_seen("red-1").await;
     bed.start_scheduler();
-    bed.api.expect_event("red-1", "only 2 of the 4 pods that the gang needs exist").await;
+    bed.api.expect_event("red-1", "only 2 of the 4 pods that it needs").await;
     assert_eq!(bed.explain("red-0")["refusals"][0]["reason"], REASONS[1]);
     assert_eq!(holds(&bed).await, [] as [Value; 0]);
     bed.create_all([2, 3].map(red)).await;
@@ -40,7 +40,7 @@ async fn leaders_leave_room_for_their_workers() {
     for group in ["cat", "dog"] {
         bed.create(worker(group, 0, 2, whole(1))).await;
         bed.api
-            .expect_event(&format!("{group}-0"), "kept for a gang, `default/leader-worker/")
+            .expect_event(&format!("{group}-0"), "kept for the gang `default/leader-worker/")
             .await;
     }
     bed.create_all(["dog", "cat", "bee", "ant"].map(|group| worker(group, 1, 2, whole(1)))).await;
@@ -78,7 +78,7 @@ async fn empty_places_are_named_and_give_way_to_a_higher_priority() {
     bed.create_all([0, 1].map(|rank| member("red", rank, 8, whole(1)))).await;
     nodes_of(&bed, "red", 2).await;
     bed.create(pod("peer", whole(2))).await;
-    bed.api.expect_event("peer", "kept for a gang, `default/red`").await;
+    bed.api.expect_event("peer", "kept for the gang `default/red`").await;
     assert!(bed.extender.api("pending/default/peer").await.to_string().contains("`default/red`"));
     eventually("explain to name it", async || {
         bed.explain("peer").to_string().contains("`default/red`")

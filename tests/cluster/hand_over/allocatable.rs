@@ -2,7 +2,7 @@
 
 use crate::harness::*;
 
-const HELD: &str = "kubelet offers fewer cards than are registered";
+const HELD: &str = "kubelet that offers fewer cards than are registered";
 
 #[tokio::test]
 async fn a_node_with_a_dead_card_is_held_until_the_card_is_known() {
@@ -47,11 +47,11 @@ async fn no_more_slots_are_granted_than_the_kubelet_offers() {
     let mut bed = testbed!([node("oak", 1, 20_000)]);
     outages::offer(&bed.api, "oak", 1).await;
     let two = bed.create(pod_of("two", 2, slice(1000))).await;
-    bed.extender.expect_refusal(&two, "oak", "kubelet has too few").await;
+    bed.extender.expect_refusal(&two, "oak", "too few allocatable").await;
     bed.force_delete("two").await;
     bed.create_all(replicas(4, slice(1000))).await;
     bed.start_scheduler();
-    let refused = |pod: &&Value| pod["status"].to_string().contains("kubelet has too few");
+    let refused = |pod: &&Value| pod["status"].to_string().contains("too few allocatable");
     eventually("one pod to run, and three to be refused", async || {
         bed.api.list(PODS).await.iter().filter(refused).count() == 3
             && bed.count_running().await == 1

@@ -193,8 +193,14 @@ async fn an_overdue_hand_over_closes_its_node_until_the_pod_goes() {
     bed.kubelet.behaviour.send_modify(|kubelet| kubelet.stalled = vec!["oak"]);
     let pods = bed.create_all([pod("ant", whole(1)), pod("bee", whole(1))]).await;
     bed.extender.bind(&pods[0], "oak").await.unwrap();
-    assert!(bed.extender.bind(&pods[1], "oak").await.unwrap_err().contains("overdue"));
-    bed.extender.expect_refusal(&pods[1], "oak", "overdue").await;
+    assert!(
+        bed.extender
+            .bind(&pods[1], "oak")
+            .await
+            .unwrap_err()
+            .contains("has not finished giving cards")
+    );
+    bed.extender.expect_refusal(&pods[1], "oak", "has not finished giving cards").await;
     bed.api.expect_event("oak", "pod default/ant has not been given its cards").await;
 
     bed.delete("ant").await;

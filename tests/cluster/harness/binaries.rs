@@ -19,14 +19,14 @@ pub fn helm() -> PathBuf {
 
 /// Chromium and its driver, from the PATH.
 pub fn browser() -> [PathBuf; 2] {
-    let directories: Vec<PathBuf> = env::split_paths(&env::var_os("PATH").unwrap()).collect();
-    let on_path = |names: &[&str]| {
-        let mut paths = names
-            .iter()
-            .flat_map(|name| directories.iter().map(move |directory| directory.join(name)));
-        paths.find(|path| path.exists()).unwrap_or_else(|| panic!("install {}", names[0]))
-    };
     [on_path(&["chromium", "chromium-browser", "google-chrome"]), on_path(&["chromedriver"])]
+}
+
+/// The first of these programs that is on the PATH.
+pub fn on_path(names: &[&str]) -> PathBuf {
+    let directories: Vec<PathBuf> = env::split_paths(&env::var_os("PATH").unwrap()).collect();
+    let mut paths = names.iter().flat_map(|name| directories.iter().map(move |it| it.join(name)));
+    paths.find(|path| path.exists()).unwrap_or_else(|| panic!("install {}", names[0]))
 }
 
 pub fn program(name: &str) -> PathBuf {

@@ -59,6 +59,49 @@ impl Browser {
         self.send("url", json!({"url": url})).await;
     }
 
+    /// The window is then as high as a phone's, or as a large screen's.
+    pub async fn set_width(&self, width: u32) {
+        let params = json!({"width": width, "height": if width < 1000 { 667 } else { 1000 }, "deviceScaleFactor": 1, "mobile": false});
+        self.send(
+            "goog/cdp/execute",
+            json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": params}),
+        )
+        .await;
+    }
+
+    pub async fn back(&self) {
+        self.send("back", json!({})).await;
+    }
+
+    /// `key` is a character, or one of WebDriver's codes for the other keys.
+    pub async fn press(&self, key: char) {
+        let actions = ["keyDown", "keyUp"].map(|kind| json!({"type": kind, "value": key}));
+        self.send(
+            "actions",
+            json!({"actions": [{"type": "key", "id": "keys", "actions": actions}]}),
+        )
+        .await;
+    }
+
+    pub async fn wait_until(&self, expression: &str) {
+        eventually(expression, async || self.eval(expression).await == true).await;
+    }
+
+    /// Waits until all of the element is in the window, with nothing over it.
+    pub async fn expect_in_view(&self, selector: &str) {
+        let test = "(it, box = it?.getClientRects()[0]) => Boolean(box) && box.right <= innerWidth && box.bottom <= innerHeight \
+            && it.contains(document.elementFromPoint(box.left + 3, box.top + 3))";
+        self.wait_until(&format!("({test})(document.querySelector({}))", json!(selector))).await;
+    }
+
+    /// Replaces the text in the search box, and waits for the results.
+    pub async fn search(&self, text: &str) {
+        self.act("#search", "clear", json!({})).await;
+        self.type_into("#search", text).await;
+        self.expect("#results h2", &format!("“{text}”")).await;
+        self.expect_in_view("#results h2").await;
+    }
+
     pub async fn eval(&self, expression: &str) -> Value {
         self.send("execute/sync", json!({"script": format!("return {expression}"), "args": []}))
             .await
@@ -73,7 +116,10 @@ impl Browser {
 
     /// Waits until the element shows this text.
     pub async fn expect(&self, selector: &str, part: &str) {
-        let shown = format!("document.querySelector({})?.innerText ?? ''", json!(selector));
+        let shown = format!(
+            "(it => it?.checkVisibility() ? it.innerText : '')(document.querySelector({}))",
+            json!(selector)
+        );
         eventually(&format!("{part:?} in {selector}"), async || {
             text(&self.eval(&shown).await).contains(part)
         })
@@ -81,6 +127,11 @@ impl Browser {
     }
 
     pub async fn click(&self, selector: &str) {
+        self.wait_until(&format!(
+            "Boolean(document.querySelector({})?.checkVisibility())",
+            json!(selector)
+        ))
+        .await;
         self.act(selector, "click", json!({})).await;
     }
 

@@ -64,10 +64,12 @@ impl Proxy {
     }
 
     /// The method and path of each request since the last call, watches aside.
-    /// Without the periodic looks for versions of taint rules that the cluster lacks.
     pub fn take_requests(&self) -> Vec<String> {
         let mut requests = std::mem::take(&mut *self.shared.requests.lock().unwrap());
-        requests.retain(|it| !(it.starts_with("GET ") && it.ends_with("/devicetaintrules")));
+        // toposched polls for a missing API, and for whether the API server still answers.
+        let is_polled =
+            |it: &str| it.ends_with("/devicetaintrules") || it.ends_with("/nodes/toposched");
+        requests.retain(|it| !(it.starts_with("GET ") && is_polled(it)));
         requests
     }
 

@@ -19,7 +19,7 @@ fn the_chart_renders_the_same_text_twice_and_each_value_has_its_effect() {
     let digest = format!("sha256:{}", "0".repeat(64));
     let values = format!(
         "volcano.enabled=true,dra.drivers={{a.com}},serviceMonitor.enabled=true,serviceMonitor.labels.release=prom,\
-         alerts.enabled=true,alerts.labels.tier=1,mindcluster.enabled=true,mindcluster.jobNamespaces={{a,b}},autoscaler.enabled=true,\
+         dashboard.enabled=true,metrics.perPod=false,alerts.enabled=true,alerts.labels.tier=1,mindcluster.enabled=true,mindcluster.jobNamespaces={{a,b}},autoscaler.enabled=true,\
          image.digest={digest},logLevel=debug,extraArgs={{--millicards}},podAnnotations.port=80,affinity.nodeAffinity.x=y,\
          policy.weights.links=20,secrets.existingSecret=mine,secrets.existingTlsSecret=my-tls"
     );
@@ -33,6 +33,13 @@ fn the_chart_renders_the_same_text_twice_and_each_value_has_its_effect() {
     let get = |kind: &str, wanted: &str| {
         objects.iter().find(|it| it["kind"] == kind && name(it) == wanted).expect(wanted)
     };
+    let dashboard = get("ConfigMap", "toposched-dashboard");
+    assert_eq!(dashboard["metadata"]["labels"]["grafana_dashboard"], "1");
+    assert_eq!(
+        text(&dashboard["data"]["toposched.json"]),
+        std::fs::read_to_string(repository("deploy/dashboard.json")).unwrap()
+    );
+    assert!(rendered.contains("- --pod-metrics=false\n"));
     assert!(objects.iter().all(|it| it["kind"] != "Secret"));
     assert_eq!(get("ServiceMonitor", "toposched")["metadata"]["labels"]["release"], "prom");
     assert_eq!(get("PrometheusRule", "toposched")["metadata"]["labels"]["tier"], "1");
@@ -157,7 +164,7 @@ async fn denies_what_can_never_run_and_warns_of_what_cannot_yet(cluster: &Cluste
         (plain("x", whole(1)).with("nodeName", json!("oak")), false, "nodeSelector"),
         (on("kubernetes.io/hostname", "oak", whole(5)), false, "1, 2, 3, 4"),
         (on("pool", "at-zero", whole(8)), true, "Warning: no node with such cards matches"),
-        (plain("x", whole(5)), true, "Warning: no present node can take this pod"),
+        (plain("x", whole(5)), true, "Warning: no existing node can take this pod"),
         (plain("x", slice(30_000)), true, "less memory"),
     ] {
         let manifest = pod.and("apiVersion", "v1").and("kind", "Pod");

@@ -161,7 +161,7 @@ async fn a_slice_takes_a_gang_only_whole_and_a_crash_in_between_strands_nothing(
     bed.create(urgent(pod("vip", slice(1000)))).await;
     bed.api.expect_event("vip", "4 pods evicted").await;
     bed.extender.restart().await;
-    bed.api.expect_event("vip", "are kept for it as other pods end").await;
+    bed.api.expect_event("vip", "are kept for this pod as other pods end").await;
     bed.api.delete_all(&format!("{PODS}?gracePeriodSeconds=0&fieldSelector=spec.nodeName!=")).await;
     bed.running("vip").await;
     assert_eq!(survivors(&bed).await, ["vip"]);

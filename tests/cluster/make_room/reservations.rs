@@ -30,7 +30,7 @@ async fn a_gang_that_has_waited_keeps_what_comes_free_from_lower_pods_also_after
     eventually("the same reservation", async || is_reserved(&bed).await).await;
 
     bed.create(pod("small", whole(1))).await;
-    bed.api.expect_event("small", "kept for a gang, `default/red`").await;
+    bed.api.expect_event("small", "kept for the gang `default/red`").await;
     // A pod of the same priority may still use the room.
     bed.running(name(&bed.create(urgent(pod("peer", whole(1)))).await)).await;
     for gone in ["ant", "bee", "peer"] {

@@ -44,7 +44,7 @@ async fn a_gang_on_a_faulty_card_has_its_new_room_held_before_it_is_evicted() {
     let thief =
         pod("thief", whole(2)).with("nodeSelector", json!({"kubernetes.io/hostname": others[0]}));
     bed.create(thief).await;
-    bed.api.expect_event("thief", "kept for a gang").await;
+    bed.api.expect_event("thief", "kept for the gang").await;
 
     bed.force_delete("job-0").await;
     bed.create(worker(0, "grace")).await;

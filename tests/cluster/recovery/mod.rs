@@ -38,7 +38,7 @@ async fn a_fault_is_told_to_the_pods_on_its_card_and_evicts_those_that_opted_in(
         bed.place(pod.labelled("fault-scheduling", wish), "oak").await;
     }
     bed.report_faults("oak", &nic_fault("21000024", "SeparateDPU", &[1])).await;
-    bed.api.expect_event("cat", "fault 21000024 on the NIC hrn5_1 of cards 1").await;
+    bed.api.expect_event("cat", "fault 21000024 on the NIC hrn5_1 of card 1").await;
     bed.api.expect_event("bee", "EvictedForFault").await;
     linger().await;
     assert_eq!(survivors(&bed).await, ["ant", "cat"]);

@@ -1,34 +1,9 @@
 //! An Xid under a running gang, from the plugin's first sight of it to Prometheus' alert.
 
-use std::process::Command;
-
 use super::*;
 use crate::gangs::{LEVEL, member, nodes_of, use_rack_labels};
 use crate::hand_over::real_plugin::start_plugins;
-
-/// Has Prometheus evaluate the shipped rules on ten minutes of this metrics page.
-fn expect_alerts(metrics: &str, alerts: &[&str]) {
-    let samples = metrics
-        .lines()
-        .filter(|line| line.starts_with("toposched_"))
-        .filter_map(|line| line.rsplit_once(' '));
-    let series =
-        samples.map(|(series, value)| json!({"series": series, "values": format!("{value}+0x10")}));
-    let firing = alerts
-        .iter()
-        .map(|alert| json!({"labels": format!("{{alertname=\"{alert}\"}}"), "value": 1}));
-    let check = json!({"expr": "count by (alertname) (ALERTS{alertstate=\"firing\"})", "eval_time": "6m", "exp_samples": firing.collect::<Value>()});
-    let test = json!({"interval": "1m", "input_series": series.collect::<Value>(), "promql_expr_test": [check]});
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(
-        &file,
-        json!({"rule_files": [repository("deploy/alerts.yaml")], "tests": [test]}).to_string(),
-    )
-    .unwrap();
-    let output =
-        Command::new("promtool").args(["test", "rules"]).arg(file.path()).output().unwrap();
-    assert!(output.status.success(), "{output:?}");
-}
+use crate::monitoring::expect_alerts;
 
 #[test_with::executable(promtool)]
 #[tokio::test]

@@ -55,7 +55,7 @@ async fn an_unhealthy_card_a_missing_card_a_condition_and_an_unready_node_all_ev
         annotation(&bed.api.get(&format!("{NODES}/n4")).await, note).is_some()
     })
     .await;
-    assert!(status(&bed).contains("n4: Isolating fault CardMissing on card n4-1"));
+    assert!(status(&bed).contains("n4: inventory reports fault CardMissing on card n4-1"));
     bed.api.annotate_node("n4", note, Value::Null).await;
     eventually("its end", async || bed.extender.api("nodes/n4").await["faults"] == json!([])).await;
     bed.finish().await;
@@ -94,7 +94,7 @@ async fn a_condition_that_the_policy_declares_counts_at_once_and_an_nvlink_fault
     bed.wait_until_seen(&format!("{NODES}/oak")).await;
     bed.extender.expect_fit(&all, "oak").await;
     bed.set_policy("faults: {conditions: {FanBroken: {}}}").await;
-    bed.extender.expect_refusal(&all, "oak", "node is isolated by fault FanBroken").await;
+    bed.extender.expect_refusal(&all, "oak", "isolated by fault FanBroken").await;
 
     set_condition(
         &bed,
@@ -117,7 +117,7 @@ async fn a_nic_fault_shows_the_cards_that_the_topology_puts_behind_it() {
     bed.report_faults("oak", &nic_fault("21000024", "SeparateDPU", &[1])).await;
     let cards = async || bed.extender.ledger().await[0]["faults"][0]["faults"][0]["cards"].clone();
     eventually("the NIC's own card", async || cards().await == json!([0])).await;
-    assert!(status(&bed).contains("on the NIC hrn5_1 of cards 0"));
+    assert!(status(&bed).contains("on the NIC hrn5_1 of card 0"));
     bed.finish().await;
 }
 
@@ -128,15 +128,15 @@ async fn maintenance_takes_cards_out_by_id_or_index_and_drains_only_on_request()
     run_all(&bed, [opted_in("ant", 0), on("bee", "oak", 1..2), opted_in("cat", 2)]).await;
     let new = bed.create(pod("new", whole(1))).await;
     bed.api.annotate_node("oak", "hami.io/device-cordon", "3").await;
-    bed.extender.expect_refusal(&new, "oak", "cards are cordoned").await;
+    bed.extender.expect_refusal(&new, "oak", "cards that are cordoned").await;
     bed.api.annotate_node("oak", "hami.io/device-cordon", Value::Null).await;
 
     bed.api.annotate_node("oak", "toposched.io/maintenance-cards", "0, oak-1,3,9").await;
     bed.api.annotate_node("oak", "toposched.io/maintenance", "new fans").await;
-    bed.extender.expect_refusal(&new, "oak", "cards are under maintenance").await;
+    bed.extender.expect_refusal(&new, "oak", "cards that are under maintenance").await;
     bed.api.expect_event("oak", "no card has the id or index `9`").await;
     assert_eq!(bed.extender.metric("toposched_unavailable_cards{cause=\"maintenance\"}").await, 3);
-    assert!(status(&bed).contains("oak: Maintenance (new fans) on card 1"));
+    assert!(status(&bed).contains("maintenance on card 1 (new fans)"));
     outwait_an_eviction().await;
     assert_eq!(bed.count_running().await, 3);
 
@@ -146,7 +146,7 @@ async fn maintenance_takes_cards_out_by_id_or_index_and_drains_only_on_request()
     assert_eq!(survivors(&bed).await, ["bee", "cat"]);
     bed.api.annotate_node("oak", "toposched.io/maintenance-cards", Value::Null).await;
     wait_until_gone(&bed, &["cat"]).await;
-    bed.extender.expect_refusal(&new, "oak", "node is under maintenance").await;
+    bed.extender.expect_refusal(&new, "oak", "under maintenance").await;
     bed.finish().await;
 }
 

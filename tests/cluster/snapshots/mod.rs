@@ -97,7 +97,7 @@ async fn a_snapshot_keeps_no_variable_or_secret_and_still_knows_a_gangs_size() {
         assert!(!saved.contains(unwanted), "{unwanted} in {saved}");
     }
     let explained = toposched_json(&["explain", "ant", "--snapshot", path], "");
-    assert!(text(&explained["summary"]).contains("the 3 pods of the gang"), "{explained}");
+    assert!(text(&explained["summary"]).contains("the 3 unplaced pods of the gang"), "{explained}");
     let served = bed.extender.api("pending/default/ant").await.to_string();
     assert!(
         served.contains("Post http://toposched:9482/volcano/predicate") && !served.contains(SECRET),
@@ -146,14 +146,18 @@ async fn kubectl_runs_it_as_a_plugin_with_contexts_and_namespaces() {
     ] {
         let (said, succeeded) = kubectl(args);
         assert!(
-            succeeded && said.starts_with("Pod mindx-dl/ant does not fit: needs 4 distinct cards"),
+            succeeded && said.starts_with("Pod mindx-dl/ant does not fit: 1 node has only 2 cards"),
             "{args}: {said}"
         );
     }
     assert!(kubectl("status oak -n mindx-dl -o json").0.contains("\"links\""));
     assert!(kubectl("doctor -n mindx-dl --context other").1);
     assert_eq!(
-        (kubectl("explain ant").1, kubectl("status --context none").1, kubectl("status elm").1),
+        (
+            kubectl("explain ant -n default").1,
+            kubectl("status --context none").1,
+            kubectl("status elm").1
+        ),
         (false, false, false)
     );
     bed.api.delete_all("/api/v1/namespaces/mindx-dl/pods").await;
@@ -214,11 +218,11 @@ fn a_version_1_snapshot_opens_whole() {
         stored.parse::<Value>().unwrap()
     );
     let explained = toposched_json(&["explain", "waiting", "--snapshot=-"], stored);
-    assert_eq!(
-        explained["remedies"][0]["change"],
-        "set nvidia.com/gpumem to 8000 in place of 9000"
-    );
-    assert_eq!(toposched_json(&["doctor", "--snapshot=-"], stored)["findings"], json!([]));
+    assert_eq!(explained["remedies"][0]["change"], "set nvidia.com/gpumem to 8000 instead of 9000");
+    // Its topology has a level with no nodes.
+    let report = toposched_json(&["doctor", "--snapshot=-"], stored);
+    let checks = Vec::from_iter(list(&report["findings"]).iter().map(|it| &it["check"]));
+    assert_eq!(checks, ["MatchesNothing"]);
 }
 
 #[test]

@@ -54,12 +54,12 @@ async fn instances_fill_a_card_and_wait_for_one_that_is_ending() {
     .await;
 
     let late = bed.create(pod("late", slice(100))).await;
-    bed.extender.expect_refusal(&late, "elm", "as HAMi did before v2.10").await;
-    bed.extender.expect_refusal(&late, "oak", "free place for an instance with 100 MiB").await;
+    bed.extender.expect_refusal(&late, "elm", "from fixed geometries").await;
+    bed.extender.expect_refusal(&late, "oak", "room for a MIG instance with 100 MiB").await;
     assert!(bed.explain("late").to_string().contains(REASON));
     bed.force_delete("late").await;
     let huge = bed.create(pod("huge", slice(40_500))).await;
-    bed.extender.expect_refusal(&huge, "oak", "even when empty").await;
+    bed.extender.expect_refusal(&huge, "oak", "that each have at least").await;
 
     // With no finalizer and no real kubelet, a pod that is deleted gracefully stays terminating.
     bed.api.send("DELETE", &format!("{PODS}/dog?gracePeriodSeconds=600"), None).await.unwrap();

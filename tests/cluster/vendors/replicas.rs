@@ -32,7 +32,7 @@ async fn replicas_and_static_instances_are_a_count_with_no_links() {
         bed.place(pod(name, whole(80)), "elm").await;
     }
     let more = bed.create(pod("more", whole(5))).await;
-    bed.extender.expect_refusal(&more, "elm", "too few cards are free").await;
+    bed.extender.expect_refusal(&more, "elm", "too few free cards").await;
 
     bed.start_scheduler();
     let fetch = ["fetch", "unpack"].map(|name| container(name, json!({MIG: 3})));

@@ -114,7 +114,7 @@ async fn sliced_and_multi_card_gangs_bind_and_one_too_big_holds_nothing() {
     let recorder = start_volcano(&mut bridge).await;
     recording::expect_outcome(&bridge).await;
     assert!(recorder.count("prioritize") > 0 && recorder.count("deallocate") > 0);
-    bridge.api.expect_event("unfit", "too few cards have 11000 MiB of memory free").await;
+    bridge.api.expect_event("unfit", "too few cards with 11000 MiB of memory free").await;
     if let Some(file) = std::env::var_os("VOLCANO_RECORD") {
         std::fs::write(file, recorder.first_round()).unwrap();
     }
@@ -459,5 +459,59 @@ async fn a_member_whose_binding_is_denied_keeps_its_cards_for_its_retry() {
     }
     bridge.api.delete_all(&format!("{ADMISSION}/validatingadmissionpolicybindings")).await;
     bridge.running("gang-1").await;
+    bridge.finish().await;
+}
+
+#[test_with::env(VOLCANO_BIN)]
+#[tokio::test]
+async fn explain_names_the_queue_or_the_hyper_node_that_holds_a_job_back() {
+    let mut bridge = volcano!(["a1", "b1"].map(|name| node(name, 8, 20_000)));
+    for name in ["a1", "b1"] {
+        let members = json!([{"type": "Node", "selector": {"exactMatch": {"name": name}}}]);
+        let hyper_node =
+            json!({"metadata": {"name": &name[..1]}, "spec": {"tier": 1, "members": members}});
+        Collection::of(&bridge.api, HYPER_NODES).create(hyper_node).await;
+    }
+    let queue = object(
+        "Queue",
+        "small",
+        json!({"weight": 1, "parent": "root", "capability": {"cpu": "1"}}),
+    );
+    let _ = bridge.api.send("POST", &format!("{API}/queues"), Some(&queue)).await;
+    bridge
+        .api
+        .patch(&format!("{API}/queues/small/status"), json!({"status": {"state": "Open"}}))
+        .await;
+    let hard = json!({"mode": "hard", "highestTierAllowed": 1});
+    let cases = [
+        (
+            "unadmitted",
+            json!({"queue": "small", "minResources": {"cpu": "4"}}),
+            "admit its job to the queue `small`",
+        ),
+        ("capped", json!({"queue": "small"}), "until its queue `small` has room"),
+        (
+            "tight",
+            json!({"queue": "default", "networkTopology": hard}),
+            "single HyperNode of tier 1",
+        ),
+    ];
+    for (job, spec, _) in &cases {
+        let group = object("PodGroup", job, spec.clone().and("minMember", 2))
+            .and("status", json!({"phase": "Pending"}));
+        bridge.api.create(&format!("{API}/namespaces/default/podgroups"), &group).await;
+        bridge.create_all((0..2).map(|number| member(job, number, whole(8).and("cpu", 2)))).await;
+    }
+    start_volcano(&mut bridge).await;
+    for (job, _, cause) in cases {
+        eventually(&format!("{job} to wait for {cause}"), async || {
+            let answers =
+                [bridge.explain(job), bridge.extender.api(&format!("jobs/default/{job}")).await];
+            answers
+                .iter()
+                .all(|it| it["verdict"] == "heldBack" && text(&it["summary"]).contains(cause))
+        })
+        .await;
+    }
     bridge.finish().await;
 }

@@ -129,7 +129,7 @@ async fn a_pod_that_no_node_takes_in_a_round_is_listed_once_among_the_decisions(
     let refused = list(&decisions).iter().filter(|entry| entry["outcome"] == "Refused");
     let [only] = refused.collect::<Vec<_>>()[..] else { panic!("{decisions}") };
     assert_eq!((&only["name"], &only["count"]), (&json!("bee"), &json!(1)));
-    assert!(text(&only["message"]).contains("on oak: needs 3 distinct cards"), "{only}");
+    assert!(text(&only["message"]).contains("on oak, the node has only 1 card"), "{only}");
     bridge.finish().await;
 }
 

@@ -28,7 +28,7 @@ impl Job {
                 let id = row.text("job_id");
                 ensure!(
                     !id.is_empty() && ids.insert(id.to_owned()),
-                    "a job needs a job_id of its own, not {}",
+                    "a job needs a unique job_id, not {}",
                     quoted(id)
                 );
                 let cards = row.number("num_gpu", MAX_GANG * CARDS_PER_NODE as u32)? as usize;

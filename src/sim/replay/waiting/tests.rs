@@ -70,7 +70,7 @@ fn a_trace_reads_the_same_as_a_spreadsheet_saves_it_and_a_bad_one_names_its_faul
     );
     assert_eq!(Job::read_all(&saved).unwrap(), Job::read_all(HALVES).unwrap());
     for (row, fault) in [
-        ("a,0,1,1", "of its own"),
+        ("a,0,1,1", "a unique job_id"),
         ("Total,10,14250,24", "is a total"),
         ("e,0,1,0", "num_gpu is 0"),
         ("e,-1,1,1", "submission_time"),

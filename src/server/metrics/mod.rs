@@ -1,7 +1,15 @@
 //! The metrics page. Gauges are read from the ledger at each scrape, so they cannot disagree with it.
 
+mod hami;
+mod usage;
+
+use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::DescriptorEncoder;
+use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
@@ -11,13 +19,15 @@ use crate::ledger::NodeInfo;
 use crate::model::WHOLE;
 use crate::placement::availability;
 use crate::telemetry::TELEMETRY;
+use crate::text::steers;
 
 pub const FORMAT: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-type Gauges = Family<Vec<(&'static str, String)>, Gauge>;
-type Fractions = Family<Vec<(&'static str, String)>, Gauge<f64, AtomicU64>>;
+type Labels = Vec<(&'static str, String)>;
+type Gauges = Family<Labels, Gauge>;
+type Fractions = Family<Labels, Gauge<f64, AtomicU64>>;
 
-pub fn page(app: &App, leads: bool) -> Result<String, std::fmt::Error> {
+pub fn page(app: &Arc<App>, leads: bool) -> Result<String, fmt::Error> {
     let mut registry = Registry::default();
     let own = registry.sub_registry_with_prefix("toposched");
     for (name, help, is) in [
@@ -31,7 +41,10 @@ pub fn page(app: &App, leads: bool) -> Result<String, std::fmt::Error> {
     register_ledger(own, app);
     register_health(own, app);
     register_counts(own);
-    register_hami(registry.sub_registry_with_prefix("hami"), app);
+    own.register_collector(Box::new(Series(app.clone(), usage::write)));
+    registry
+        .sub_registry_with_prefix("hami")
+        .register_collector(Box::new(Series(app.clone(), hami::write)));
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry).map(|()| text)
 }
@@ -137,6 +150,11 @@ fn register_counts(registry: &mut Registry) {
         "Time that a bind waited for its node",
         counts.hand_over_waits.clone(),
     );
+    registry.register(
+        "pod_wait_seconds",
+        "Time from the creation of a pod with cards to its binding",
+        counts.pod_waits.clone(),
+    );
     registry.register("gang_plans", "Runs of the gang planner", counts.gang_plans.clone());
     registry.register("evictions", "Pods evicted", counts.evictions.clone());
     registry.register(
@@ -146,50 +164,42 @@ fn register_counts(registry: &mut Registry) {
     );
 }
 
-/// The scheduler's series in HAMi's dashboard, with its labels and its scales.
-fn register_hami(registry: &mut Registry, app: &App) {
-    const MIB: f64 = 1_048_576.0;
-    let [limit, sharers, cores, ratio, allocated] = [(); 5].map(|()| Fractions::default());
-    for info in app.engine.view().ledger.nodes() {
-        let cards = info.inventory().into_iter().flat_map(|inventory| inventory.cards());
-        for (card, load) in
-            cards.zip(&info.promised().cards).filter(|(card, _)| card.capacity.memory > 0)
-        {
-            let mut labels = vec![
-                ("zone", "vGPU".into()),
-                ("node", label(&info.name)),
-                ("device_uuid", label(&card.id)),
-                ("device_index", card.index.to_string()),
-                ("device_type", label(&card.model)),
-            ];
-            let (used, capacity) = (f64::from(load.used.memory), f64::from(load.capacity.memory));
-            limit.get_or_create(&labels).set(capacity * MIB);
-            sharers.get_or_create(&labels).set(load.used.slots.into());
-            cores.get_or_create(&labels).set(load.used.cores.into());
-            ratio.get_or_create(&labels).set(used / capacity);
-            labels.push(("device_cores", load.capacity.cores.to_string()));
-            allocated.get_or_create(&labels).set(used * MIB);
-        }
+/// Series that grow with the cluster. They are written as they are read, and never all in memory.
+struct Series(Arc<App>, fn(&App, &mut DescriptorEncoder) -> fmt::Result);
+
+impl Collector for Series {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        self.1(&self.0, &mut encoder)
     }
-    registry.register("gpu_memory_limit_bytes", "A card's memory", limit);
-    registry.register("gpu_shared_count", "Containers on a card", sharers);
-    registry.register(
-        "gpu_core_allocated_ratio",
-        "Percent of a card's cores that are promised",
-        cores,
-    );
-    registry.register(
-        "node_gpu_memory_allocated_ratio",
-        "The share of a card's memory that is promised",
-        ratio,
-    );
-    registry.register("gpu_memory_allocated_bytes", "Promised memory of a card", allocated);
+}
+
+impl fmt::Debug for Series {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Series")
+    }
+}
+
+fn write_gauge(
+    out: &mut DescriptorEncoder,
+    name: &str,
+    help: &str,
+    samples: impl IntoIterator<Item = (Labels, f64)>,
+) -> fmt::Result {
+    let mut samples = samples.into_iter().peekable();
+    if samples.peek().is_none() {
+        return Ok(());
+    }
+    let mut gauge = out.encode_descriptor(name, help, None, MetricType::Gauge)?;
+    samples.try_for_each(|(labels, value)| match labels.is_empty() {
+        true => gauge.encode_gauge(&value),
+        false => gauge.encode_family(&labels)?.encode_gauge(&value),
+    })
 }
 
 /// Foreign text that cannot end its label.
 fn label(text: &str) -> String {
     text.chars()
         .take(253)
-        .map(|c| if c.is_control() || c == '"' || c == '\\' { '?' } else { c })
+        .map(|c| if steers(c) || c == '"' || c == '\\' { '?' } else { c })
         .collect()
 }

@@ -1,9 +1,15 @@
 //! The web page, in headless Chromium. `SCREENSHOTS=DIRECTORY` keeps a picture of each test.
 
+mod live;
+mod widths;
+
 use tempfile::TempDir;
 
 use crate::harness::browser::Browser;
 use crate::harness::*;
+
+/// Of a phone and of a desktop.
+const WIDTHS: [u32; 2] = [375, 1440];
 
 /// The demo, on the built-in cluster or on this dump, with its page open.
 async fn visit(cluster: Option<Value>) -> (Browser, Extender, TempDir) {
@@ -24,12 +30,16 @@ async fn visit(cluster: Option<Value>) -> (Browser, Extender, TempDir) {
 #[tokio::test]
 async fn the_demo_shows_its_fabric_cards_gang_fault_and_pending_pod() {
     let (page, mut demo, _directory) = visit(None).await;
-    page.expect("#pending", "set nvidia.com/gpu to 5 in place of 8").await;
-    page.expect("#node", "Fault 21000024 (isolating) on the NIC of cards 0, 1").await;
+    page.expect("#pending", "set nvidia.com/gpu to 5 instead of 8").await;
+    page.expect(
+        "#details",
+        "fault 21000024 on the NIC of cards 0,1 (the port is down); new pods are kept away",
+    )
+    .await;
     assert_eq!((page.count("#map a.cell").await, page.count("#map .group .group").await), (14, 5));
     assert_eq!(page.count("#map a.unavailable[href$=hgx-2]").await, 1);
     assert_eq!(
-        (page.count("#node .card.unavailable").await, page.count("#node .slice").await),
+        (page.count("#details .card.unavailable").await, page.count("#details .slice").await),
         (2, 2)
     );
     let colour = async |node: &str| {
@@ -43,12 +53,13 @@ async fn the_demo_shows_its_fabric_cards_gang_fault_and_pending_pod() {
     for model in ["MXC500", "Ascend 910A", "NVIDIA L4"] {
         page.expect("#models", model).await;
     }
-    page.expect("#decisions", "on atlas-7: cards 0,1,2,3,4,5,6,7").await;
     page.screenshot("demo").await;
+    page.click("#decisions .more").await;
+    page.expect("#decisions", "on atlas-7: cards 0,1,2,3,4,5,6,7").await;
 
     page.click("#map [href$=dgx-1]").await;
-    page.expect("#node", "default/finetune").await;
-    assert_eq!(page.count("#node line.link").await, 16, "the edges of a cube-mesh");
+    page.expect("#details", "default/finetune").await;
+    assert_eq!(page.count("#details .graph > svg .direct").await, 16, "the edges of a cube-mesh");
     page.click("#config details:last-child summary").await;
     page.expect("#config", "nodes: ['atlas-[5-7]']").await;
     page.screenshot("links").await;
@@ -57,12 +68,12 @@ async fn the_demo_shows_its_fabric_cards_gang_fault_and_pending_pod() {
         .and("metadata", json!({"name": "mine", "namespace": "default", "uid": "1"}));
     demo.expect_fit(&mine, "dgx-1").await;
     demo.bind(&mine, "dgx-1").await.unwrap();
-    page.expect("#node", "default/mine").await;
+    page.expect("#details", "default/mine").await;
 
     let foreign = "performance.getEntriesByType('resource').filter(entry => !entry.name.startsWith(location.origin))";
     assert_eq!((page.eval(foreign).await, page.complaints().await), (json!([]), json!([])));
     demo.process.kill();
-    page.expect("#state", "may be out of date").await;
+    page.expect("#state", "old, because the page cannot reach toposched").await;
 }
 
 #[test_with::executable(chromedriver)]
@@ -98,16 +109,13 @@ async fn hostile_text_stays_text() {
     ];
     let (page, _demo, _directory) = visit(Some(dump(nodes, pods, maps))).await;
     page.expect("#pending", "unknown policy `<i>x</i>`").await;
-    page.expect("#pending", &format!("node lacks the label {MARKUP}")).await;
-    page.click("#pending details:last-child summary").await;
+    page.expect("#pending", &format!("not have the label {MARKUP}")).await;
+    page.click("#pending details:last-child .verdict").await;
     page.click("#config details:last-child summary").await;
     page.expect("#pending", &format!("The scheduler last said: {MARKUP}")).await;
-    page.expect(
-        "#node",
-        &format!("Fault <b>7</b> (isolating) on the NIC hrn5_1 of cards 0: {MARKUP}?www"),
-    )
-    .await;
-    page.expect("#node table", &format!("default/{MARKUP}")).await;
+    page.expect("#details", &format!("fault <b>7</b> on the NIC hrn5_1 of card 0 ({MARKUP}?www"))
+        .await;
+    page.expect("#details table", &format!("default/{MARKUP}")).await;
     page.expect("#config", "unknown key `<u>key</u>`").await;
     for part in ["#map", "#models", "#config details:last-child"] {
         page.expect(part, MARKUP).await;
@@ -116,8 +124,11 @@ async fn hostile_text_stays_text() {
     page.screenshot("hostile").await;
 
     page.click("#map a.closed").await;
-    page.expect("#node", "x\"/><b>?#%").await;
-    page.expect("#node", "card inventory is unreadable").await;
+    page.expect("#details", "x\"/><b>?#%").await;
+    page.expect("#details", "card inventory that is unreadable").await;
+    page.search("<u>bee").await;
+    page.click("#results td a").await;
+    page.expect("#details", "Pod default/<u>bee/../?").await;
     assert_eq!(page.count("main img, main script, main u, b b").await, 0);
     assert_eq!((page.eval("window.hit").await, page.complaints().await), (Value::Null, json!([])));
 }
@@ -156,8 +167,9 @@ async fn five_thousand_nodes_can_be_searched_and_a_backlog_paged() {
     );
     let (page, _demo, _directory) =
         visit(Some(dump(nodes, running.chain(waiting), faults.chain([topology])))).await;
-    page.expect("#state", "5,000 nodes · 40,000 cards · 25 Pending pods").await;
-    page.expect("#pending details:last-child", "too few cards match").await;
+    page.expect("#totals", "5,000\nNodes\n40,000\nCards").await;
+    page.expect("#totals", "25\nPending pods").await;
+    page.expect("#pending details:last-child", "too few cards that match").await;
     assert_eq!((page.count("#map a.cell").await, page.count("#pending details").await), (5000, 10));
     assert!(page.count("*").await < 6500, "about one element for each node");
     page.screenshot("large").await;
@@ -167,8 +179,11 @@ async fn five_thousand_nodes_can_be_searched_and_a_backlog_paged() {
     page.click("#troubled").await;
     assert_eq!(page.count("#map a.cell").await, 9);
     page.click("#troubled").await;
-    page.type_into("#search", "GPU-4998").await;
+    page.search("GPU-4998").await;
     page.click("#map a.cell").await;
-    page.expect("#node", "default/job-4998").await;
+    page.expect("#details", "default/job-4998").await;
+    page.search("job-2997").await;
+    page.click("#results td a").await;
+    page.expect("#details", "is bound to gpu-2997").await;
     assert_eq!(page.complaints().await, json!([]));
 }

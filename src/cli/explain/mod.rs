@@ -1,31 +1,32 @@
 //! `toposched explain`.
 
+mod lookup;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
 use super::flags::name;
-use super::output::{Output, paragraphs, section};
+use super::output::{Output, paragraphs, section, table};
 use super::source::{Reading, Source};
-use crate::inspect::explain::{self, Candidate, Cards, Explanation, Verdict};
-use crate::k8s::objects::{Object, Pod};
+use crate::inspect::explain::{self, Candidate, Cards, Explanation, Member, Verdict};
 use crate::sim::Sandbox;
 use crate::snapshot::Snapshot;
 use crate::sync::optional_kinds;
-use crate::text::{counted, line, some_of, unknown};
+use crate::text::{counted, line, numbered_cards, some_of};
 use crate::{files, yaml};
 
 const MAX_MANIFEST: usize = 16 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// NAME, pod/NAME or NAMESPACE/NAME.
-    #[arg(required_unless_present = "filename", conflicts_with = "filename")]
+    /// A pod, a gang or a workload, as NAME, KIND/NAME or NAMESPACE/NAME.
+    #[arg(value_name = "NAME", required_unless_present = "filename", conflicts_with = "filename")]
     pod: Option<String>,
     /// Pods or workloads that do not exist yet; `-` for standard input.
     #[arg(short, long, value_name = "MANIFEST")]
     filename: Option<PathBuf>,
-    /// The pod's namespace. Without it: that of the kubeconfig's context.
+    /// Where to look. Without it: the namespace of the kubeconfig's context, and then all others.
     #[arg(short, long, value_name = "NAME", value_parser = name)]
     namespace: Option<String>,
     #[command(flatten)]
@@ -47,15 +48,19 @@ pub async fn run(Args { pod, filename, namespace, output, source }: Args) -> any
         })
         .transpose()?;
     let Reading { snapshot, namespace: usual } = source.read().await?;
-    let (namespace, caveat) = (namespace.unwrap_or(usual), caveat(&snapshot));
+    let caveat = caveat(&snapshot);
     let annotate = |mut explanation: Explanation| {
         explanation.notes.extend(caveat.clone().filter(|_| explanation.verdict == Verdict::Fits));
         explanation
     };
     if let Some((path, objects)) = manifest {
         let runtimes = snapshot.training_runtimes();
-        let explained =
-            explain::manifest(&*Sandbox::still(snapshot).await?, objects, runtimes, &namespace);
+        let explained = explain::manifest(
+            &*Sandbox::still(snapshot).await?,
+            objects,
+            runtimes,
+            &namespace.unwrap_or(usual),
+        );
         let explained =
             explained.map_err(anyhow::Error::msg).with_context(|| path.display().to_string())?;
         let explained: Vec<Explanation> = explained.into_iter().map(annotate).collect();
@@ -65,39 +70,22 @@ pub async fn run(Args { pod, filename, namespace, output, source }: Args) -> any
             )
         });
     }
-    let pod = find(&snapshot, &namespace, &pod.unwrap_or_default())?.clone();
-    let explained = [annotate(explain::pod(&*Sandbox::still(snapshot).await?, &pod))];
+    let (pods, app) = (snapshot.pods.clone(), Sandbox::still(snapshot).await?);
+    let typed = pod.unwrap_or_default();
+    let explained = [annotate(lookup::explain(&app, &pods, &typed, namespace.as_deref(), &usual)?)];
     output.print(&explained[0], || {
         paragraphs([Some(describe(&explained[0])), not_evaluated(&explained)])
     })
 }
 
-fn find<'a>(snapshot: &'a Snapshot, namespace: &str, typed: &str) -> anyhow::Result<&'a Pod> {
-    let (namespace, name) = match typed.split_once('/') {
-        Some(("pod" | "pods" | "po", name)) => (namespace, name),
-        other => other.unwrap_or((namespace, typed)),
-    };
-    let found =
-        snapshot.pods.iter().find(|pod| pod.namespace_name() == namespace && pod.name() == name);
-    found.with_context(|| {
-        let namesakes: Vec<String> =
-            snapshot.pods.iter().filter(|pod| pod.name() == name).map(Object::full_name).collect();
-        let known = if namesakes.is_empty() {
-            snapshot.pods.iter().map(Object::full_name).collect()
-        } else {
-            namesakes
-        };
-        unknown("pod", &format!("{namespace}/{name}"), known.iter().map(String::as_str))
-    })
-}
-
 fn caveat(snapshot: &Snapshot) -> Option<String> {
     let is_partial = optional_kinds().any(|kind| snapshot.unread.contains(kind));
-    is_partial.then(|| "Not all kinds of quota and workload were read, so a quota or a gang's size may be missing.".into())
+    is_partial.then(|| "Some quotas or workloads could not be read, so this answer may miss a quota or a gang's size.".into())
 }
 
 fn describe(explanation: &Explanation) -> String {
     let Explanation {
+        verdict,
         kind,
         namespace,
         name,
@@ -108,19 +96,19 @@ fn describe(explanation: &Explanation) -> String {
         remedies,
         make_room,
         plan,
+        members,
         notes,
         ..
     } = explanation;
-    let asks = if asks.is_empty() { String::new() } else { format!("\nIt asks for {asks}.") };
+    let subject = if kind == "Pod" { "The pod" } else { "One of its pods" };
+    // The nodes that refuse one pod of a job that fits are mostly those planned for its others.
+    let refusals = if *verdict == Verdict::Fits && plan.len() > 1 { &[][..] } else { refusals };
+    let asks =
+        if asks.is_empty() { String::new() } else { format!("\n{subject} asks for {asks}.") };
     let refusals = refusals.iter().map(|group| {
         let detail =
             group.detail.as_ref().map(|detail| format!("\n  {detail}")).unwrap_or_default();
-        format!(
-            "{} ({}): {}{detail}",
-            counted(group.nodes.len(), "node"),
-            some_of(&group.nodes, 3),
-            group.message
-        )
+        format!("{} ({}){detail}", group.sentence, some_of(&group.nodes, 3))
     });
     let remedies = remedies
         .iter()
@@ -131,13 +119,32 @@ fn describe(explanation: &Explanation) -> String {
     });
     paragraphs([
         Some(format!("{}{asks}", line(&format!("{kind} {namespace}/{name} {summary}")))),
+        (!members.is_empty()).then(|| members_table(members)),
         section("Best nodes:", best.iter().map(candidate)),
         section("Plan:", nodes.filter(|_| plan.len() > 1)),
-        section("Refused by:", refusals),
+        section(
+            if best.is_empty() { "Why nodes refuse it:" } else { "Why other nodes refuse it:" },
+            refusals,
+        ),
         section("Smallest change that would make it fit:", remedies),
         section("Making room:", make_room.iter().map(|step| step.summary.clone())),
         section("Notes:", notes.iter().cloned()),
     ])
+}
+
+fn members_table(members: &[Member]) -> String {
+    let row = |Member { name, rank, bound, node, groups, cards }: &Member| {
+        let groups = groups.iter().map(|group| format!("{} {}", group.level, group.name));
+        [
+            rank.map(|rank| rank.to_string()).unwrap_or_default(),
+            line(name),
+            if *bound { "bound" } else { "waiting" }.into(),
+            line(node.as_deref().unwrap_or_default()),
+            cards.clone().unwrap_or_default(),
+            some_of(groups, 16),
+        ]
+    };
+    table(["RANK", "POD", "STATE", "NODE", "CARDS", "GROUPS"], members.iter().map(row))
 }
 
 fn candidate(Candidate { node, score, planned, containers, terms }: &Candidate) -> String {
@@ -155,16 +162,14 @@ fn candidate(Candidate { node, score, planned, containers, terms }: &Candidate) 
     )
 }
 
-fn cards(Cards { pooled, cards, ring }: &Cards) -> String {
-    let indices: Vec<String> = cards.iter().map(|card| card.index.to_string()).collect();
-    let mut text = match (pooled, cards.len()) {
-        (true, count) => format!("{} of the device plugin's choice", counted(count, "card")),
-        (false, 1) => format!("card {}", indices.join(",")),
-        (false, _) => format!("cards {}", indices.join(",")),
+fn cards(Cards { pooled, cards, ring_name, .. }: &Cards) -> String {
+    let mut text = match pooled {
+        true => format!("{} of the device plugin's choice", counted(cards.len(), "card")),
+        false => numbered_cards(cards.iter().map(|card| card.index)),
     };
-    let share = cards.first().map(|card| card.share).filter(|share| share.memory > 0);
-    text.extend(share.map(|share| format!(", {} MiB and {} cores", share.memory, share.cores)));
-    text.extend(ring.as_ref().map(|ring| format!(", slowest link of the ring: {ring}")));
+    let (share, each) = (cards.first(), if cards.len() > 1 { "each " } else { "" });
+    text.extend(share.and_then(|it| it.share.describe()).map(|it| format!(", {each}with {it}")));
+    text.extend(ring_name.as_ref().map(|ring| format!(" (slowest link between them: {ring})")));
     text
 }
 
@@ -173,7 +178,7 @@ fn not_evaluated(explanations: &[Explanation]) -> Option<String> {
         .iter()
         .find(|one| !matches!(one.verdict, Verdict::Bound | Verdict::Finished))?;
     Some(format!(
-        "Not evaluated, of the scheduler's own checks: {}.",
+        "These checks of the scheduler were not evaluated: {}.",
         unbound.not_evaluated.join("; ")
     ))
 }
