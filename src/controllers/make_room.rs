@@ -221,10 +221,11 @@ impl MakeRoom {
         let names = some_of(victims.iter().map(|victim| victim.pod.to_string()), 4);
         let pods = format!("; {} {what}: {names}", counted(victims.len(), "pod"));
         let pods = if victims.is_empty() { " as other pods end" } else { &pods };
+        let owner = if job.gang.is_some() { "this pod's gang" } else { "this pod" };
         self.recorder.tell_pod(
             &job.pod,
             reason,
-            format!("cards on {} are kept for this pod{pods}", some_of(&nodes, 4)),
+            format!("cards on {} are kept for {owner}{pods}", some_of(&nodes, 4)),
         );
         Ok(())
     }

@@ -68,6 +68,17 @@ fn amd_is_told_compute_units_and_adopted_in_percent() {
 }
 
 #[test]
+fn amd_cores_are_reported_in_percent_for_the_container_that_has_the_card() {
+    let slice = json!({"amd.com/gpu": 1, "amd.com/gpumem": 100, "amd.com/gpucores": 33});
+    let spec = json!({"nodeName": "oak", "containers": [container(json!({})), container(slice)]});
+    let pod = pod(spec, json!({"hami.io/amd-devices-allocated": ";c0,AMD,100,100:;"}));
+    let reading = Codecs::default().bound(&pod, Timestamp::default()).unwrap();
+    let cores =
+        reading.by_container.iter().map(|(container, grant)| (*container, grant.share.cores));
+    assert_eq!(cores.collect::<Vec<_>>(), [(1, 33)]);
+}
+
+#[test]
 fn hamis_configuration_renames_a_vendor_and_adds_a_model() {
     let text = "hygon: {resourceCountName: hygon.com/hcunum, resourceMemoryName: hygon.com/gib, memoryFactor: 1024}\n\
         kunlun: {resourceCountName: kunlunxin.com/xpu, resourceVCountName: k.com/v}\n\

@@ -251,9 +251,7 @@ impl Search<'_> {
             }
         }
         let pods = steps.iter().flat_map(Step::awaited_pods).cloned().collect();
-        let words = steps.into_iter().map(|step| step.words);
-        let change = words.reduce(|first, next| format!("{first}, and {next}"))?;
-        Some(Remedy { pods, ..Remedy::new(Target::Cluster, &change) })
+        Some(Remedy { pods, ..Remedy::new(Target::Cluster, &steps::describe(&steps)?) })
     }
 }
 

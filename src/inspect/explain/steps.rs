@@ -18,14 +18,14 @@ pub struct Step {
 
 enum Change {
     Repair(NodeName),
-    End(Vec<PodRef>),
+    End(NodeName, Vec<PodRef>),
     Raise(String, Amounts),
 }
 
 impl Step {
     pub fn awaited_pods(&self) -> &[PodRef] {
         match &self.change {
-            Change::End(pods) => pods,
+            Change::End(_, pods) => pods,
             _ => &[],
         }
     }
@@ -34,7 +34,7 @@ impl Step {
         let cluster = simulator.statement.simulate();
         match &self.change {
             Change::Repair(node) => cluster.ledger.repair(node),
-            Change::End(pods) => {
+            Change::End(_, pods) => {
                 pods.iter().for_each(|pod| cluster.ledger.remove_pod(&pod.uid, Departure::Ended))
             }
             Change::Raise(namespace, more) => cluster.ledger.raise_quotas(namespace, *more),
@@ -115,14 +115,31 @@ pub fn endings(misfit: &Misfit) -> impl Iterator<Item = Step> {
     found.into_iter().map(|((_, pods), node)| {
         let words = match pods.len() {
             0 => format!("wait for the pods on {node} that are being deleted"),
-            count => format!(
-                "wait for {} to end on {node}: {}",
-                counted(count, "pod"),
-                some_of(pods.iter().map(ToString::to_string), 4)
-            ),
+            _ => wait_for(&pods, node),
         };
-        Step { words, change: Change::End(pods) }
+        Step { words, change: Change::End(node.into(), pods) }
     })
+}
+
+fn wait_for(pods: &[PodRef], nodes: &str) -> String {
+    let names = some_of(pods.iter().map(ToString::to_string), 4);
+    format!("wait for {} to end on {nodes}: {names}", counted(pods.len(), "pod"))
+}
+
+/// One sentence for all the `steps`, in which the waits on several nodes are said once.
+pub fn describe(steps: &[Step]) -> Option<String> {
+    let (mut nodes, mut pods, mut others) = (Vec::new(), Vec::new(), Vec::new());
+    for step in steps {
+        match &step.change {
+            Change::End(node, awaited) if !awaited.is_empty() => {
+                nodes.push(node);
+                pods.extend(awaited.iter().cloned());
+            }
+            _ => others.push(step.words.clone()),
+        }
+    }
+    let wait = (!pods.is_empty()).then(|| wait_for(&pods, &some_of(nodes, 4)));
+    wait.into_iter().chain(others).reduce(|first, next| format!("{first}, and {next}"))
 }
 
 /// Any pod but a member of the same gang may end, whatever its priority and whether or not it has cards.

@@ -127,3 +127,20 @@ fn a_gang_is_told_of_every_node_that_it_needs_and_cpu_counts() {
     let gang = plain.annotated("toposched.io/gang", "g").annotated("toposched.io/gang-size", "2");
     assert_eq!(changes(&cluster, &gang), ["uncordon ash, and uncordon elm"]);
 }
+
+#[test]
+fn a_gang_is_told_in_one_sentence_to_wait_on_several_nodes() {
+    let names = ["ash", "elm", "fir", "oak", "yew"];
+    let hog = |name: &str| {
+        let mut hog = pod(&format!("on-{name}"), json!({})).with("nodeName", json!(name));
+        hog["spec"]["containers"][0]["resources"]["requests"] = json!({"cpu": "128"});
+        hog
+    };
+    let cluster = dump(names.map(|name| node(name, 1, 8000)), names.map(hog), []);
+    let gang = pod("x", slice(8000).and("cpu", "1m"))
+        .annotated("toposched.io/gang", "g")
+        .annotated("toposched.io/gang-size", "5");
+    let expected = "wait for 5 pods to end on ash, elm, fir, oak and 1 more: \
+        default/on-ash, default/on-elm, default/on-fir, default/on-oak and 1 more";
+    assert!(changes(&cluster, &gang).iter().any(|it| it == expected));
+}
