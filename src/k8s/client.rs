@@ -22,6 +22,7 @@ use kube::core::{DynamicObject, Selector, SelectorExt};
 use kube::runtime::watcher;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
+use tokio_util::task::TaskTracker;
 
 use super::Election;
 use super::api::{
@@ -41,8 +42,9 @@ pub struct Client {
     pub(crate) kube: kube::Client,
     /// The lease's namespace, and the holder that we must still be.
     pub(super) tenure: Option<(String, String)>,
-    /// Set when a watch fails or lists again.
     pub(super) watch_failed: Arc<AtomicBool>,
+    /// The lists that have begun and not ended.
+    pub(super) lists: TaskTracker,
 }
 
 impl Client {
@@ -65,7 +67,8 @@ impl Client {
         };
         // Whether a write may be sent twice is for the hand-over to decide.
         config.default_retry = false;
-        Ok(Self { kube: config.try_into()?, tenure: None, watch_failed: Arc::default() })
+        let (watch_failed, lists) = (Arc::default(), TaskTracker::new());
+        Ok(Self { kube: config.try_into()?, tenure: None, watch_failed, lists })
     }
 
     /// That of the kubeconfig's context.
@@ -152,7 +155,9 @@ impl Client {
 impl Api for Client {
     /// A watch on a server that hangs is silent, as on one with no news. So this reads from etcd.
     async fn is_in_sync(&self) -> bool {
-        self.node(NAME).await.is_ok() && !self.watch_failed.swap(false, Ordering::Relaxed)
+        self.node(NAME).await.is_ok()
+            && !self.watch_failed.swap(false, Ordering::Relaxed)
+            && self.lists.is_empty()
     }
 
     fn watch_nodes(&self) -> Watch<Node> {

@@ -34,12 +34,13 @@ impl Client {
     where
         K: kube::Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
     {
-        let failed = self.watch_failed.clone();
-        let events = watcher(api, config).inspect(move |event| {
-            // What a new list has shown so far may be only a part of what has changed.
-            if matches!(event, Err(_) | Ok(Event::Init | Event::InitApply(_))) {
-                failed.store(true, Ordering::Relaxed);
-            }
+        let (failed, lists, mut listing) = (self.watch_failed.clone(), self.lists.clone(), None);
+        let events = watcher(api, config).inspect(move |event| match event {
+            // Until a list ends, it may have shown only a part of what has changed.
+            Ok(Event::Init) => drop(listing.replace(lists.token())),
+            Ok(Event::InitDone) => drop(listing.take()),
+            Ok(_) => {}
+            Err(_) => failed.store(true, Ordering::Relaxed),
         });
         let start = (events.boxed(), backoff(LONGEST_BACKOFF));
         let events = futures::stream::unfold(start, |(mut events, mut delays)| async move {

@@ -197,3 +197,14 @@ async fn a_containers_series_comes_once_for_each_card() {
         "{series:?}"
     );
 }
+
+#[tokio::test]
+async fn data_grows_old_while_a_list_hangs_though_other_requests_are_answered() {
+    let bed = testbed!([node("oak", 1, 8000)], Setup::proxied());
+    let age = async || bed.extender.api("summary").await["ageSeconds"].as_f64().unwrap();
+    bed.proxy.cause(|trouble| (trouble.watch_generation, trouble.pod_lists_stalled) = (1, true));
+    eventually("the data to grow old", async || age().await > 8.0).await;
+    bed.proxy.cause(|trouble| trouble.pod_lists_stalled = false);
+    eventually("the data to be current", async || age().await < 4.0).await;
+    bed.finish().await;
+}

@@ -18,6 +18,8 @@ pub struct Trouble {
     pub write_delay: Duration,
     /// Watch events are held back.
     pub watches_stalled: bool,
+    /// Lists of all pods get no answer.
+    pub pod_lists_stalled: bool,
     /// Raising this ends the open watches as expired, and what they held back is lost.
     pub watch_generation: u32,
     /// Bindings are answered with a gateway timeout, and kept to be sent later.
@@ -94,6 +96,9 @@ async fn forward(State(shared): State<Arc<Shared>>, request: Request) -> Respons
             .unwrap()
             .push((head.uri.path().into(), serde_json::from_slice(&body).unwrap()));
         return StatusCode::GATEWAY_TIMEOUT.into_response();
+    }
+    if !is_watch && head.uri.path() == "/api/v1/pods" {
+        let _ = shared.trouble.subscribe().wait_for(|now| !now.pod_lists_stalled).await;
     }
     let is_write = head.method != Method::GET;
     if is_write {
