@@ -149,7 +149,7 @@ fn shortfall(object: &str, info: &NodeInfo) -> Option<Finding> {
     let resource = &info.inventory()?.advertised.as_ref()?.resource;
     let message = format!(
         "the kubelet offers {offered} of {resource}, but {registered} are registered, on {}",
-        counted(cards as usize, "healthy card")
+        counted(cards, "healthy card")
     );
     let fix = if mismatch.is_whole_cards() { CHECK_CARDS } else { SPLIT_COUNT };
     Some(Check::AllocatableMismatch.error(object, &message, fix))

@@ -94,20 +94,14 @@ impl Chip {
     ) -> Result<ContainerRequest, String> {
         let model = &self.model;
         let mib = amounts::mebibytes(container, &model.resource_memory_name, model.memory_factor)?;
-        let cores = amount(container, &model.resource_core_name)?.unwrap_or(0);
+        let core_name = &model.resource_core_name;
+        if !soft && amount(container, core_name)?.is_some_and(|cores| cores > 0) {
+            return Err(format!(
+                "{core_name} needs the annotation huawei.com/vnpu-mode: {SOFT_MODE}"
+            ));
+        }
+        let cores = amounts::percent(container, core_name)?.unwrap_or(0);
         let memory = match model.template_for(mib) {
-            _ if cores > 0 && !soft => {
-                return Err(format!(
-                    "{} needs the annotation huawei.com/vnpu-mode: {SOFT_MODE}",
-                    model.resource_core_name
-                ));
-            }
-            _ if cores > 100 => {
-                return Err(format!(
-                    "{} is {cores}; it must be from 0 to 100",
-                    model.resource_core_name
-                ));
-            }
             _ if mib == 0 => Memory::Percent(100),
             _ if soft => Memory::MiB(mib),
             // In a super-pod, admission has made one chip a module of two.
@@ -126,7 +120,7 @@ impl Chip {
                 ));
             }
         };
-        Ok(ContainerRequest { memory, cores: cores as u32, ..whole })
+        Ok(ContainerRequest { memory, cores: cores.into(), ..whole })
     }
 
     fn alternative(&self, pod: &Pod) -> Result<CardRequest, String> {

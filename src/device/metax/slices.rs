@@ -116,10 +116,7 @@ impl Slices {
     ) -> Result<ContainerRequest, String> {
         let (core_name, memory_name) =
             (&self.config.resource_v_core_name, &self.config.resource_v_memory_name);
-        let cores = amount(container, core_name)?.unwrap_or(100);
-        if cores > 100 {
-            return Err(format!("{core_name} is {cores}; it must be from 0 to 100"));
-        }
+        let cores = amounts::percent(container, core_name)?.unwrap_or(100);
         let written = container.amount(memory_name).map_or("", |quantity| quantity.text());
         let units = amount(container, memory_name)?.unwrap_or(0);
         let mib = if written.contains(char::is_alphabetic) {
@@ -137,7 +134,7 @@ impl Slices {
                 ));
             }
         };
-        Ok(ContainerRequest { memory, cores: cores as u32, ..whole })
+        Ok(ContainerRequest { memory, cores: cores.into(), ..whole })
     }
 
     fn alternative(&self, pod: &Pod) -> Result<CardRequest, String> {
