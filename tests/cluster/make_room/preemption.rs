@@ -101,6 +101,14 @@ async fn on_forty_full_nodes_a_pod_and_a_gang_start_by_default_while_lower_pods_
     );
     assert_eq!(bed.extender.metric("toposched_evictions_total{cause=\"preemption\"}").await, 10);
     bed.api.expect_event(&format!("{}-0", nodes[0]), "for pod default/red-").await;
+    let tells_the_gang = |event: &Value| {
+        text(&event["involvedObject"]["name"]).starts_with("red-")
+            && text(&event["message"]).contains("are kept for this pod's gang")
+    };
+    eventually("an Event about the gang's room", async || {
+        bed.api.list("/api/v1/namespaces/default/events").await.iter().any(tells_the_gang)
+    })
+    .await;
     bed.finish().await;
 }
 

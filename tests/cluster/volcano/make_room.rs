@@ -114,7 +114,6 @@ async fn pods_are_moved_and_room_is_reserved_for_volcanos_jobs_unless_their_queu
     bridge.place(movable(pod("ant-again", limits), "ants"), "elm").await;
     submit(&bridge, "next", vec![member("next", 0, whole(4))]).await;
     bridge.api.expect_event("next-0", "RoomReserved").await;
-    bridge.api.expect_event("next-0", "are kept for this pod's gang").await;
     bridge.finish().await;
 }
 
