@@ -12,11 +12,13 @@ export const hasTrouble = (node) => node.health !== "healthy" || node.closed !==
 export function showTotals({ models, nodes, namespaces }, pending) {
   /** @type {(values: number[]) => number} */
   const sum = (values) => values.reduce((total, value) => total + value, 0);
+  const inUse = sum(namespaces.map((namespace) => namespace.cards));
   /** @type {[number, string, boolean][]} */
   const figures = [
     [nodes.length, "Nodes", false],
     [sum(models.map((model) => model.cards)), "Cards", false],
-    [sum(namespaces.map((namespace) => namespace.cards)), "Cards in use", false],
+    // A large total with its fraction is too wide for its tile.
+    [inUse < 100 ? inUse : Math.round(inUse), "Cards in use", false],
     [sum(models.map((model) => model.idle)), "Idle cards", false],
     [pending, "Pending pods", true],
     [nodes.filter(hasTrouble).length, "Nodes with trouble", true],

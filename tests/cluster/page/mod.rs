@@ -140,13 +140,7 @@ async fn five_thousand_nodes_can_be_searched_and_a_backlog_paged() {
     let nodes = (0..5000)
         .map(|number| node(&name(number), 8, 24_000).labelled("rack", &(number / 100).to_string()));
     let running = (0..5000).step_by(3).map(|number| {
-        resident(
-            &format!("job-{number}"),
-            &name(number),
-            &Vec::from_iter(0..=number % 8),
-            24_000,
-            100,
-        )
+        resident(&format!("job-{number}"), &name(number), &Vec::from_iter(0..=number % 8), 7992, 0)
     });
     let waiting = (0..25).map(|number| {
         pod(&format!("big-{number:02}"), whole(1)).annotated("nvidia.com/use-gputype", "H100")
@@ -167,7 +161,7 @@ async fn five_thousand_nodes_can_be_searched_and_a_backlog_paged() {
     );
     let (page, _demo, _directory) =
         visit(Some(dump(nodes, running.chain(waiting), faults.chain([topology])))).await;
-    page.expect("#totals", "5,000\nNodes\n40,000\nCards").await;
+    page.expect("#totals", "5,000\nNodes\n40,000\nCards\n2,498\nCards in use").await;
     page.expect("#totals", "25\nPending pods").await;
     page.expect("#pending details:last-child", "too few cards that match").await;
     assert_eq!((page.count("#map a.cell").await, page.count("#pending details").await), (5000, 10));
