@@ -103,9 +103,12 @@ impl OptionalWatch {
             Err(error) => error,
         };
         self.events = Self::open(&self.client, self.kind);
+        let is_list = matches!(error, watcher::Error::InitialListFailed(_));
         let failure = match status(&error) {
-            // Our position in the watch has expired, which is no fault of the kind.
-            Some(410) => return sleep(LONGEST_BACKOFF).map(|()| Some(Ok(Event::Init))).await,
+            // An expired or throttled watch is no fault of the kind. The next list shows if it has one.
+            Some(code) if code == 410 || (code == 429 && !is_list) => {
+                return sleep(LONGEST_BACKOFF).map(|()| Some(Ok(Event::Init))).await;
+            }
             // Once we have seen its objects, a refusal must not make us forget them.
             Some(403) if !self.is_listed => {
                 tracing::warn!(

@@ -143,6 +143,26 @@ async fn a_kind_that_cannot_be_listed_delays_only_its_own_pods_and_is_reported()
 }
 
 #[tokio::test]
+async fn a_kind_whose_watch_is_throttled_is_listed_again_and_does_not_fail() {
+    let bed = testbed!([node("oak", 1, 20_000)], Setup::proxied());
+    let pods = bed.create_all([pod("ant", slice(6000))]).await;
+    bed.proxy.take_requests();
+    bed.proxy.cause(|trouble| (trouble.watch_generation, trouble.watches_throttled) = (1, true));
+    let lists = std::cell::Cell::new(0);
+    eventually("three lists of the quotas", async || {
+        assert_eq!(bed.extender.api("config").await["failingKinds"], json!({}));
+        let requests = bed.proxy.take_requests();
+        lists.update(|sum| sum + requests.iter().filter(|it| it.ends_with("quotas")).count());
+        lists.get() >= 3
+    })
+    .await;
+    bed.api.create(QUOTAS, &quota(5000)).await;
+    bed.extender.expect_refusal(&pods[0], "oak", "quota").await;
+    bed.proxy.cause(|trouble| trouble.watches_throttled = false);
+    bed.finish().await;
+}
+
+#[tokio::test]
 async fn a_gang_that_waits_for_quota_is_not_planned_when_other_pods_end() {
     let bed = testbed!([node("oak", 8, 20_000), node("elm", 8, 20_000)]);
     bed.api.create(QUOTAS, &quota(100_000)).await;

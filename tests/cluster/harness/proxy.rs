@@ -18,6 +18,8 @@ pub struct Trouble {
     pub write_delay: Duration,
     /// Watch events are held back.
     pub watches_stalled: bool,
+    /// New watches are answered with 429, as while the API server fills its cache.
+    pub watches_throttled: bool,
     /// Lists of all pods get no answer.
     pub pod_lists_stalled: bool,
     /// Raising this ends the open watches as expired, and what they held back is lost.
@@ -88,6 +90,11 @@ async fn forward(State(shared): State<Arc<Shared>>, request: Request) -> Respons
     let is_watch = head.uri.query().is_some_and(|query| query.contains("watch=true"));
     if !is_watch {
         shared.requests.lock().unwrap().push(format!("{} {}", head.method, head.uri.path()));
+    }
+    if is_watch && trouble.watches_throttled {
+        let status =
+            r#"{"kind":"Status","status":"Failure","reason":"TooManyRequests","code":429}"#;
+        return (StatusCode::TOO_MANY_REQUESTS, status).into_response();
     }
     if trouble.bindings_swallowed && head.uri.path().ends_with("/binding") {
         shared
