@@ -11,8 +11,7 @@ use tempfile::TempDir;
 use super::binaries::program;
 use super::process::{Process, free_port};
 use super::{
-    ADMISSION, Api, Collection, HYPER_NODES, POD_GROUPS, VOLCANO_GROUPS, eventually, name,
-    read_yaml, repository,
+    ADMISSION, Api, Collection, HYPER_NODES, eventually, name, read_yaml, repository, text,
 };
 
 pub const VOLCANO_USER: &str = "system:serviceaccount:volcano-system:volcano-scheduler";
@@ -69,9 +68,16 @@ impl ControlPlane {
                 api.delete_all(&format!("/api/v1/namespaces/{namespace}/{resource}")).await;
             }
         }
-        for kind in [VOLCANO_GROUPS, POD_GROUPS, HYPER_NODES] {
-            let _ = api.send("DELETE", &Collection::of(&api, kind).path, None).await;
+        // A job with no pods is still found by its name, so none may stay.
+        api.delete_all("/apis/batch/v1/namespaces/default/jobs?propagationPolicy=Background").await;
+        for definition in api.list("/apis/apiextensions.k8s.io/v1/customresourcedefinitions").await
+        {
+            let (plural, group) = name(&definition).split_once('.').unwrap();
+            let version = text(&definition["status"]["storedVersions"][0]);
+            let path = format!("/apis/{group}/{version}/namespaces/default/{plural}");
+            let _ = api.send("DELETE", &path, None).await;
         }
+        let _ = api.send("DELETE", &Collection::of(&api, HYPER_NODES).path, None).await;
         // The API server goes on enforcing a deleted policy for up to a second.
         for pod in policies.iter().map(name) {
             eventually("the policy to lapse", async || !api.denies_binding(pod).await).await;

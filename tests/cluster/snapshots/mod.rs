@@ -106,7 +106,6 @@ async fn a_snapshot_keeps_no_variable_or_secret_and_still_knows_a_gangs_size() {
     assert!(
         toposched(&["snapshot", path, "--snapshot", path], "").unwrap_err().contains("overwritten")
     );
-    bed.api.delete_all("/apis/batch/v1/namespaces/default/jobs?propagationPolicy=Background").await;
     bed.finish().await;
 }
 
