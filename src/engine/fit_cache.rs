@@ -18,7 +18,9 @@ const MAX_VERDICTS: usize = 100_000;
 const MAX_REQUESTS: usize = 256;
 /// Fewer nodes than this are evaluated sooner than another thread wakes up.
 pub const MIN_NODES_IN_PARALLEL: usize = 1500;
-const MIN_NODES_PER_TASK: usize = 256;
+const NODES_PER_TASK: usize = 256;
+/// How many nodes are evaluated while one arrives from memory.
+const PREFETCH_AHEAD: usize = 8;
 
 /// Most recently used first.
 #[derive(Default)]
@@ -55,8 +57,7 @@ impl FitCache {
         nodes: &[&str],
         read: impl Fn(Result<NodeScore, &Refusal>) -> T,
     ) -> Vec<T> {
-        let (mut verdicts, slots) =
-            (self.take(cycle), Vec::from_iter(nodes.iter().map(|node| ledger.slot_of(node))));
+        let (mut verdicts, slots) = (self.take(cycle), ledger.slots_of(nodes));
         verdicts.forget_outdated(ledger, cycle.request.host);
         verdicts.fill(ledger, cycle, slots.iter().flatten().copied());
         let unknown = Reason::UnknownNode.unresolvable();
@@ -132,23 +133,35 @@ impl Verdicts {
         }
         // In slot order, which is close to the order of the nodes in memory.
         let nodes = ledger.all_slots().zip(self.by_slot.iter_mut().zip(&mut self.shortlists));
-        let wanted =
-            nodes.filter(|(_, (verdict, _))| matches!(verdict, Verdict::Wanted)).take(count);
-        let evaluate = |(info, (verdict, shortlist)): (&NodeInfo, (&mut Verdict, &mut _))| {
-            let refused = |refusal: Refusal| {
-                // CPU and memory count only beside room that is kept, and in a quota's choice of card.
-                let for_any_host = info.is_alike_for_all() && cycle.allowances.is_empty();
-                Verdict::Refused { refusal: refusal.into(), for_any_host }
-            };
-            *verdict = evaluate(info, cycle, shortlist).map_or_else(refused, Verdict::Fits)
+        let wanted = nodes.filter(|(_, (verdict, _))| matches!(verdict, Verdict::Wanted));
+        let mut tasks = Vec::with_capacity(count);
+        tasks.extend(wanted.take(count));
+        let evaluate_all = |nodes: &mut [(&NodeInfo, (&mut Verdict, &mut Option<_>))]| {
+            for at in 0..nodes.len() {
+                match nodes.get(at + PREFETCH_AHEAD) {
+                    Some((later, (_, Some(_)))) => later.prefetch_for_scoring(),
+                    Some((later, (_, None))) => later.prefetch(),
+                    None => {}
+                }
+                let (info, (verdict, shortlist)) = &mut nodes[at];
+                **verdict = Verdict::of(info, cycle, shortlist);
+            }
         };
         match count < MIN_NODES_IN_PARALLEL {
-            true => wanted.for_each(evaluate),
-            false => Vec::from_iter(wanted)
-                .into_par_iter()
-                .with_min_len(MIN_NODES_PER_TASK)
-                .for_each(evaluate),
+            true => evaluate_all(&mut tasks),
+            false => tasks.par_chunks_mut(NODES_PER_TASK).for_each(evaluate_all),
         }
+    }
+}
+
+impl Verdict {
+    fn of(info: &NodeInfo, cycle: &CycleState, shortlist: &mut Option<Shortlist>) -> Self {
+        let refused = |refusal: Refusal| {
+            // CPU and memory count only beside room that is kept, and in a quota's choice of card.
+            let for_any_host = info.is_alike_for_all() && cycle.allowances.is_empty();
+            Self::Refused { refusal: refusal.into(), for_any_host }
+        };
+        evaluate(info, cycle, shortlist).map_or_else(refused, Self::Fits)
     }
 }
 
@@ -163,7 +176,7 @@ fn evaluate(
         *shortlist = is_plain.then(|| Shortlist::of(info.to_ref(), cycle)).flatten();
     }
     if let Some(shortlist) = shortlist {
-        return Ok(shortlist.best(info.to_ref(), cycle).into());
+        return Ok(shortlist.best(info.waste_model(), info.links(), cycle).into());
     }
     let placement = info.place("", cycle, Trials::Ignored)?;
     info.ensure_not_busy(cycle).map(|()| NodeScore::from(&placement))

@@ -20,6 +20,7 @@ mod nodes;
 mod nominations;
 mod observe;
 mod owners;
+mod prefetch;
 mod queue;
 mod quota;
 mod trial;
@@ -100,6 +101,10 @@ impl Ledger {
     /// See [`NodeInfo::slot`].
     pub fn slot_of(&self, node: &str) -> Option<usize> {
         self.nodes.slot_of(node)
+    }
+
+    pub fn slots_of(&self, nodes: &[&str]) -> Vec<Option<usize>> {
+        self.nodes.slots_of(nodes)
     }
 
     pub fn hold(&self, owner: &Owner) -> Option<(&NodeName, &Hold)> {

@@ -94,16 +94,26 @@ impl NodeInfo {
     }
 
     #[inline]
-    pub fn to_ref(&self) -> NodeInfoRef<'_> {
+    pub fn links(&self) -> &Links {
         static NO_LINKS: LazyLock<Links> = LazyLock::new(|| Links::new(LinkMatrix::default()));
+        self.links.as_deref().unwrap_or_else(|| &NO_LINKS)
+    }
+
+    #[inline]
+    pub fn waste_model(&self) -> &WasteModel {
         static NO_WASTE: LazyLock<WasteModel> = LazyLock::new(|| WasteModel::new(&[], 0.0));
+        self.waste_model.as_deref().unwrap_or_else(|| &NO_WASTE)
+    }
+
+    #[inline]
+    pub fn to_ref(&self) -> NodeInfoRef<'_> {
         static NO_SCALARS: LazyLock<Scalars> = LazyLock::new(Scalars::default);
         NodeInfoRef {
-            waste_model: self.waste_model.as_deref().unwrap_or_else(|| &NO_WASTE),
+            waste_model: self.waste_model(),
             inventory: self.inventory(),
             closed: self.closed,
             faults: &self.faults,
-            links: self.links.as_deref().unwrap_or_else(|| &NO_LINKS),
+            links: self.links(),
             usage: &self.usage,
             allocatable: self.node.as_ref().map(|node| node.allocatable).unwrap_or_default(),
             scalars: self.node.as_ref().map_or_else(|| &*NO_SCALARS, |node| &node.scalars),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use imbl::Vector;
 
 use super::NodeInfo;
+use super::prefetch::prefetch;
 use crate::model::NodeName;
 
 #[derive(Clone, Default)]
@@ -20,6 +21,14 @@ impl Nodes {
     #[inline]
     pub fn slot_of(&self, name: &str) -> Option<usize> {
         self.slot_of.get(name).copied()
+    }
+
+    pub fn slots_of(&self, names: &[&str]) -> Vec<Option<usize>> {
+        // Lookups jump about in the map. Before many of them, it is faster to fetch it in order.
+        if names.len() > self.slot_of.len() / 4 {
+            self.slot_of.keys().for_each(prefetch);
+        }
+        names.iter().map(|name| self.slot_of(name)).collect()
     }
 
     pub fn get(&self, name: &str) -> Option<&Arc<NodeInfo>> {

@@ -3,10 +3,11 @@
 use serde::Serialize;
 
 use super::health::Health;
-use super::waste::FreeCapacity;
+use super::waste::{FreeCapacity, WasteModel};
 use super::{Choice, Choices, CycleState, EligibleCards, NodeInfoRef, Placement, cards_of};
 use crate::model::{CardSet, Estimate, HostShare, Link, Packing, WHOLE};
 use crate::policy::Weights;
+use crate::topology::Links;
 
 /// No policy can change it: a bind that times out is never the better choice.
 pub const QUEUE_WEIGHT: u8 = 100;
@@ -72,18 +73,25 @@ impl CardScore {
 
     /// The terms and the score for the pod of `cycle`, on the node as it was when the cards were chosen.
     #[inline]
-    pub fn complete(&self, node: NodeInfoRef, cycle: &CycleState) -> (Terms, f32) {
+    pub fn complete(
+        &self,
+        waste_model: &WasteModel,
+        links: &Links,
+        cycle: &CycleState,
+    ) -> (Terms, f32) {
         let fragmentation = self
             .waste
             .as_ref()
-            .map_or(self.terms.fragmentation, |it| it.term(node, cycle.request.host));
+            .map_or(self.terms.fragmentation, |it| it.term(waste_model, links, cycle.request.host));
         let terms = Terms { fragmentation, ..self.terms };
         (terms, weigh(terms, cycle))
     }
 }
 
 pub fn with_cards(eligible: &EligibleCards, choices: Choices) -> Placement {
-    let (terms, score) = CardScore::of(eligible, &choices).complete(eligible.node, eligible.cycle);
+    let NodeInfoRef { waste_model, links, .. } = eligible.node;
+    let (terms, score) =
+        CardScore::of(eligible, &choices).complete(waste_model, links, eligible.cycle);
     Placement { alternative: eligible.alternative, choices, terms, score, displaces: false }
 }
 
@@ -167,16 +175,17 @@ impl WasteChange {
             after.take(node.waste_model, card, &load, &taken);
         }
         let slack = choices.iter().filter_map(|choice| choice.slack).max();
-        Self { before, after, in_group: slack.map(|slack| (now.waste(node).large_pods, slack)) }
+        let large_pods = || now.waste(node.waste_model, node.links).large_pods;
+        Self { before, after, in_group: slack.map(|slack| (large_pods(), slack)) }
     }
 
     /// One half for a placement that adds no waste, a quarter for a card's worth, and more if it
     /// takes up capacity that was going to waste.
     #[inline]
-    fn term(&self, node: NodeInfoRef, host: HostShare) -> f32 {
+    fn term(&self, waste_model: &WasteModel, links: &Links, host: HostShare) -> f32 {
         /// What each card weighs that is left in a group to which a hard rule keeps the pod.
         const PER_CARD_OF_SLACK: f32 = 300.0;
-        let after = self.after.with_host(host).waste(node);
+        let after = self.after.with_host(host).waste(waste_model, links);
         let added = after.total() - self.before;
         let added = match self.in_group {
             // The rule says what a large pod can use there, better than the links do.

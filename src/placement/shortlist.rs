@@ -2,8 +2,11 @@
 //! pod's CPU and memory, so pods that differ only in those can share the search for them.
 
 use super::score::{CardScore, Terms};
-use super::{Choices, CycleState, EligibleCards, NodeInfoRef, allocatable, choose, pack};
+use super::{
+    Choices, CycleState, EligibleCards, NodeInfoRef, WasteModel, allocatable, choose, pack,
+};
 use crate::model::CardSet;
+use crate::topology::Links;
 
 #[derive(Clone, Copy)]
 pub struct Shortlist(CardScore, Option<CardScore>);
@@ -39,9 +42,14 @@ impl Shortlist {
 
     /// What [`super::place`] would give the pod of `cycle`, while the node has not changed.
     #[inline]
-    pub fn best(&self, node: NodeInfoRef, cycle: &CycleState) -> (Terms, f32) {
-        let (first, second) =
-            (self.0.complete(node, cycle), self.1.as_ref().map(|it| it.complete(node, cycle)));
+    pub fn best(
+        &self,
+        waste_model: &WasteModel,
+        links: &Links,
+        cycle: &CycleState,
+    ) -> (Terms, f32) {
+        let complete = |score: &CardScore| score.complete(waste_model, links, cycle);
+        let (first, second) = (complete(&self.0), self.1.as_ref().map(complete));
         second.filter(|second| second.1 > first.1).unwrap_or(first)
     }
 }

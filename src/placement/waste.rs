@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use super::NodeInfoRef;
 use crate::model::{CardSet, HostShare, Load, WHOLE, WasteSummary};
+use crate::topology::Links;
 
 // Tuned on other seeds of the Alibaba traces than those reported, and on made-up mixes. Each pair is
 // for a cluster that only fills, and for one where as many pods leave as arrive.
@@ -103,7 +104,7 @@ pub(super) struct FreeCapacity {
     free: f32,
     remainders: f32,
     idle: CardSet,
-    host: HostShare,
+    host_left: HostShare,
 }
 
 impl FreeCapacity {
@@ -113,7 +114,7 @@ impl FreeCapacity {
             free: 0.0,
             remainders: 0.0,
             idle: node.usage.idle & usable,
-            host: node.usage.host,
+            host_left: node.allocatable.minus(node.usage.host),
         };
         for free in usable.iter().map(|card| node.usage.cards[card].free()) {
             capacity.free += free as f32;
@@ -130,13 +131,13 @@ impl FreeCapacity {
             .waste_summary
             .filter(|_| node.inventory.is_some_and(|inventory| inventory.in_service() == usable))
         {
-            Some(WasteSummary { free, remainders, waste }) => (
-                Self { free, remainders, idle: node.usage.idle & usable, host: node.usage.host },
-                waste,
-            ),
+            Some(WasteSummary { free, remainders, waste }) => {
+                let host_left = node.allocatable.minus(node.usage.host);
+                (Self { free, remainders, idle: node.usage.idle & usable, host_left }, waste)
+            }
             None => {
                 let capacity = Self::of(node, usable);
-                (capacity, capacity.waste(node).total())
+                (capacity, capacity.waste(node.waste_model, node.links).total())
             }
         }
     }
@@ -150,15 +151,13 @@ impl FreeCapacity {
     }
 
     pub fn with_host(self, more: HostShare) -> Self {
-        Self { host: self.host.plus(more), ..self }
+        Self { host_left: self.host_left.minus(more), ..self }
     }
 
     #[inline]
-    pub fn waste(&self, node: NodeInfoRef) -> Waste {
-        let waste_model = node.waste_model;
-        let left = |of: u64, used: u64| of.saturating_sub(used).min(i64::MAX as u64) as i64 as f32;
-        let cpu = left(node.allocatable.cpu_milli, self.host.cpu_milli);
-        let memory = left(node.allocatable.memory_bytes, self.host.memory_bytes);
+    pub fn waste(&self, waste_model: &WasteModel, links: &Links) -> Waste {
+        let float = |amount: u64| amount.min(i64::MAX as u64) as i64 as f32;
+        let (cpu, memory) = (float(self.host_left.cpu_milli), float(self.host_left.memory_bytes));
         let short = |left: f32, each: f32| {
             if each * self.free > 0.0 {
                 decay(STRANDING_STEEPNESS * left / (each * self.free))
@@ -171,7 +170,8 @@ impl FreeCapacity {
         Waste {
             remainders: self.remainders,
             stranded: waste_model.stranding_weight * self.free * shortage,
-            large_pods: LARGE_POD_WEIGHT * self.lost_to_large_pods(node, cpu, memory),
+            large_pods: LARGE_POD_WEIGHT
+                * self.lost_to(&waste_model.large_pods, links, cpu, memory),
             scarce_models: -SCARCITY_WEIGHT
                 * self.free
                 * waste_model.contention.min(MAX_CONTENTION),
@@ -180,12 +180,12 @@ impl FreeCapacity {
     }
 
     #[inline]
-    fn lost_to_large_pods(&self, node: NodeInfoRef, cpu: f32, memory: f32) -> f32 {
+    fn lost_to(&self, large_pods: &[LargePod], links: &Links, cpu: f32, memory: f32) -> f32 {
         let idle = self.idle.len() as u32;
         let mut lost = 0.0;
-        for pods in node.waste_model.large_pods.chunk_by(|a, b| a.cards == b.cards) {
+        for pods in large_pods.chunk_by(|a, b| a.cards == b.cards) {
             let cards = pods[0].cards as u32;
-            let islands = node.links.islands(cards as usize);
+            let islands = links.islands(cards as usize);
             let sets = match islands {
                 _ if idle < cards => 0,
                 Some(islands) => {
@@ -221,7 +221,7 @@ pub fn waste_summary(node: NodeInfoRef) -> Option<WasteSummary> {
     Some(WasteSummary {
         free: capacity.free,
         remainders: capacity.remainders,
-        waste: capacity.waste(node).total(),
+        waste: capacity.waste(node.waste_model, node.links).total(),
     })
 }
 
@@ -229,7 +229,7 @@ pub fn waste_summary(node: NodeInfoRef) -> Option<WasteSummary> {
 pub fn added_by(node: NodeInfoRef, request: HostShare) -> f32 {
     let Some(inventory) = node.inventory else { return 0.0 };
     let (capacity, before) = FreeCapacity::now(node, inventory.in_service());
-    capacity.with_host(request).waste(node).total() - before
+    capacity.with_host(request).waste(node.waste_model, node.links).total() - before
 }
 
 /// Close to e to the minus `x`, at a fraction of the cost.
