@@ -177,11 +177,10 @@ impl VolcanoVgpu {
         for Grant { share, .. } in &mut grants {
             share.memory = share.memory.saturating_mul(self.0.unit());
         }
-        let bound_at =
-            pod.annotation(BIND_TIME).and_then(|it| Timestamp::from_second(it.parse().ok()?).ok());
+        let since = pod.unix_time(BIND_TIME).unwrap_or(Timestamp::MAX);
         let answer = match pod.annotation(BIND_PHASE) {
             Some("failed") => Answer::Failed,
-            _ => Answer::unless(awaits_plugin(pod).is_none(), bound_at.unwrap_or(Timestamp::MAX)),
+            _ => Answer::unless(awaits_plugin(pod).is_none(), since),
         };
         Ok(Recorded { grants, answer, ..Recorded::default() })
     }

@@ -8,7 +8,7 @@ use std::hash::BuildHasher;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
-use super::ranking::NodeScore;
+use super::scoring::NodeScore;
 use crate::ledger::{ClusterEvent, Generation, Ledger, NodeInfo, Trials};
 use crate::model::{Allowance, HostShare, Membership, Reason, Refusal, Request};
 use crate::placement::{CycleState, Shortlist};

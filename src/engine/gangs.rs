@@ -1,7 +1,7 @@
 //! Keeps a gang's plan up to date, and applies it to the gang's members.
 
 use super::planning::{FailedPlans, Plan, Scheduled};
-use super::ranking::Evaluation;
+use super::scoring::Evaluation;
 use super::{ClusterState, Engine, Statement};
 use crate::ledger::{ClusterEvent, Hold, Operation, Owner, PlanBasis, ScheduleError, Time, Trials};
 use crate::model::{Address, GangRank, NodeName, Reason, Refusal, Uid, closeness};

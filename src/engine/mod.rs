@@ -14,10 +14,10 @@ mod offered;
 mod planning;
 mod pod_groups;
 mod pods;
-mod ranking;
 mod ranks;
 mod requeue;
 mod schedule;
+mod scoring;
 mod state;
 mod statement;
 #[cfg(test)]
@@ -33,8 +33,8 @@ pub use faults::{FaultSurvey, Hit};
 pub use make_room::{Action, CALM_AFTER, Job, Limits, Room, RoomPlan, UnplacedPods, Victim};
 pub use offered::Offered;
 pub use pods::PodUpdate;
-pub use ranking::{Evaluation, NodeScore, Rank};
 pub use requeue::Requeuer;
+pub use scoring::{Evaluation, NodeScore, NormalizedScore};
 pub use state::{ClusterState, Dependency};
 pub use statement::Statement;
 

@@ -5,8 +5,8 @@ use rayon::prelude::*;
 use super::fit_cache::MIN_NODES_IN_PARALLEL;
 use super::offered::Offered;
 use super::pods::PodUpdate;
-use super::ranking::{self, NodeScore};
-use super::{ClusterState, Engine, Rank};
+use super::scoring::{self, NodeScore};
+use super::{ClusterState, Engine, NormalizedScore};
 use crate::ledger::{AssumedPod, ScheduleError, Trials};
 use crate::model::{Decision, PodRef, Reason, Refusal, Request};
 use crate::placement::{self, CycleState, Placement};
@@ -51,28 +51,32 @@ impl Engine {
         outcome
     }
 
-    /// Ranks the nodes and reserves the winner's cards.
+    /// Scores the nodes and reserves the winner's cards.
     pub fn prioritize(
         &self,
         pod: &PodRef,
         request: &Request,
         nodes: &[&str],
-    ) -> Result<Vec<Rank>, ScheduleError> {
+    ) -> Result<Vec<NormalizedScore>, ScheduleError> {
         let view = self.start_cycle(pod, request, true)?;
         let cycle = view.cycle(pod, request)?;
         let mut scores = self.evaluate_nodes(view, pod, &cycle, nodes, |verdict| verdict.ok())?;
-        while let Some(best) = ranking::best(&scores) {
+        while let Some(best) = scoring::best(&scores) {
             match self.lock().ledger.reserve(pod, &cycle, nodes[best]) {
                 Err(ScheduleError::Refused(_)) => scores[best] = None,
-                reserved => return reserved.map(|()| ranking::ranks(&scores, request)),
+                reserved => return reserved.map(|()| scoring::normalize(&scores, request)),
             }
         }
-        Ok(ranking::ranks(&scores, request))
+        Ok(scoring::normalize(&scores, request))
     }
 
-    /// Ranks the nodes for a pod with no cards by the cards that it would strand there. All the
+    /// Scores the nodes for a pod with no cards by the cards that it would strand there. All the
     /// best are winners. `None` if the pod or its policy prefers otherwise. Reserves nothing.
-    pub fn rank_without_cards(&self, request: &Request, nodes: &[&str]) -> Option<Vec<Rank>> {
+    pub fn prioritize_without_cards(
+        &self,
+        request: &Request,
+        nodes: &[&str],
+    ) -> Option<Vec<NormalizedScore>> {
         let ClusterState { ledger, policies, .. } = self.view();
         let weight = policies.get(request.policy.as_deref()).ok()?.weights.fragmentation;
         if weight == 0 || request.soft_preferences || request.concerns_us() || !self.is_ready() {
@@ -80,7 +84,7 @@ impl Engine {
         }
         let added =
             |node| Some(placement::waste::added_by(ledger.node(node)?.to_ref(), request.host));
-        Some(ranking::least_first(
+        Some(scoring::least_first(
             &nodes.iter().map(|node| added(node).unwrap_or(0.0)).collect::<Vec<_>>(),
         ))
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Engine, PodUpdate, Rank, Requeuer, Statement};
+use super::{Engine, NormalizedScore, PodUpdate, Requeuer, Statement};
 use crate::device::{Codecs, NodeData};
 use crate::k8s::objects::Pod;
 use crate::ledger::{Departure, ScheduleError, Time, Trials};
@@ -127,7 +127,7 @@ fn a_late_call_for_a_member_of_a_bound_gang_plans_nothing() {
         engine.filter(&pod, &request, &NODES),
         Err(ScheduleError::AlreadyBound("oak".into()))
     );
-    engine.rank_trials(&pod, &request, &NODES).unwrap();
+    engine.prioritize_trials(&pod, &request, &NODES).unwrap();
     assert!(engine.view().ledger.gang_plan("default/red").is_none());
 }
 
@@ -166,7 +166,7 @@ fn places_for_pods_that_never_come_lapse_although_a_member_keeps_being_replaced(
             .prioritize(&pod, &request, &NODES)
             .unwrap()
             .iter()
-            .position(|it| *it == Rank::Winner);
+            .position(|it| *it == NormalizedScore::Winner);
         engine.assume(&pod, &request, NODES[best.unwrap()], Trials::Ignored).unwrap();
         pod
     };

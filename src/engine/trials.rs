@@ -4,8 +4,8 @@
 use std::sync::atomic::Ordering;
 
 use super::gangs::PreFilter;
-use super::ranking::{self, NodeScore};
-use super::{ClusterState, Engine, Offered, Rank};
+use super::scoring::{self, NodeScore};
+use super::{ClusterState, Engine, NormalizedScore, Offered};
 use crate::ledger::{Hold, ScheduleError, Trials};
 use crate::model::{PodRef, Reason, Refusal, Request, Uid};
 use crate::placement::gang::GangMember;
@@ -51,17 +51,17 @@ impl Engine {
 
     /// Reserves nothing: the scheduler will say which node it tries. A gang is planned on these
     /// nodes only, and so within any limits that the scheduler has for it.
-    pub fn rank_trials(
+    pub fn prioritize_trials(
         &self,
         pod: &PodRef,
         request: &Request,
         nodes: &[&str],
-    ) -> Result<Vec<Rank>, ScheduleError> {
+    ) -> Result<Vec<NormalizedScore>, ScheduleError> {
         let cycle = self.start_trial_cycle(pod, request)?.cycle(pod, request)?;
         let (view, pre_filter) = self.pre_filter(&pod.uid, &cycle, nodes, Trials::Counted)?;
         let evaluate = |node| view.evaluate(&pod.uid, &cycle, &pre_filter, Trials::Counted, node);
         let scores = nodes.iter().map(|node| evaluate(node).ok().as_ref().map(NodeScore::from));
-        Ok(ranking::ranks(&scores.collect::<Vec<_>>(), request))
+        Ok(scoring::normalize(&scores.collect::<Vec<_>>(), request))
     }
 
     pub fn start_trial(

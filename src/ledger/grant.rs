@@ -243,7 +243,7 @@ impl NodeInfo {
     /// The cards that the pod or its rank has here, if they may still be handed over.
     fn earlier_choice(&self, uid: &str, cycle: &CycleState, trials: Trials) -> Option<&Choice> {
         let own = self.holds.iter().filter(|hold| hold.is_for(uid, cycle) && !hold.is_bound());
-        let own = own.min_by_key(|hold| matches!(hold.owner, Owner::Nominee(..)))?;
+        let own = own.min_by_key(|hold| matches!(hold.owner, Owner::Nominee { .. }))?;
         let Choice { request, alternative, assignment, .. } = own.choice.as_deref()?;
         let usage = self.tally(|hold| hold.owner == own.owner || hold.blocks(uid, cycle, trials));
         let node = NodeInfoRef { usage: &usage, ..self.to_ref() };

@@ -34,8 +34,11 @@ pub struct Hold {
 pub enum Owner {
     Pod(Uid),
     Rank(GangRank),
-    /// The pod, gang or controller that is nominated, and which of its nominations this is.
-    Nominee(Arc<str>, u32),
+    /// A pod, gang or controller. Each of its nominations has its own number.
+    Nominee {
+        name: Arc<str>,
+        number: u32,
+    },
     /// An allocated ResourceClaim, and the pod that has it to itself: see [`super::claims`].
     Claim(Uid, Option<Uid>),
 }
@@ -181,7 +184,9 @@ impl Hold {
             Owner::Pod(owner) => **owner == *uid,
             Owner::Claim(_, pod) => pod.as_deref() == Some(uid),
             Owner::Rank(rank) => cycle.gang_rank() == Some(rank),
-            Owner::Nominee(..) => self.nomination().is_some_and(|it| it.is_for(uid, cycle.request)),
+            Owner::Nominee { .. } => {
+                self.nomination().is_some_and(|it| it.is_for(uid, cycle.request))
+            }
         }
     }
 
@@ -245,7 +250,7 @@ impl Hold {
 
     /// Whether time alone can change it.
     pub(super) fn is_timed(&self) -> bool {
-        (self.expiry().is_some() && !matches!(self.owner, Owner::Nominee(..)))
+        (self.expiry().is_some() && !matches!(self.owner, Owner::Nominee { .. }))
             || self.has_turn()
             || self.report_wait() == ReportWait::IfManyUnreported
     }

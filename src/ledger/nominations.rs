@@ -73,7 +73,7 @@ impl Nomination {
 impl Hold {
     /// `pod` is how people see it.
     pub fn nominated(pod: PodRef, nomination: Nomination, number: u32, choice: Choice) -> Self {
-        let owner = Owner::Nominee(nomination.nominee.clone(), number);
+        let owner = Owner::Nominee { name: nomination.nominee.clone(), number };
         let choice = Arc::new(Choice { rank: None, ..choice });
         Self { owner, ..Self::new(pod, Stage::Nominated(nomination), choice) }
     }
@@ -101,14 +101,14 @@ impl Hold {
 
 impl Nominees {
     pub fn add(&mut self, hold: &Hold) {
-        if let (Owner::Nominee(name, number), Some(it)) = (&hold.owner, hold.nomination()) {
+        if let (Owner::Nominee { name, number }, Some(it)) = (&hold.owner, hold.nomination()) {
             self.next_end = Some(self.next_end.map_or(it.until, |end| end.min(it.until)));
             self.numbers.entry(name.clone()).or_default().insert(*number);
         }
     }
 
     pub fn remove(&mut self, owner: &Owner) {
-        if let Owner::Nominee(name, number) = owner {
+        if let Owner::Nominee { name, number } = owner {
             let without = |numbers: Option<OrdSet<u32>>| Some(numbers?.without(number));
             self.numbers =
                 self.numbers.alter(|it| without(it).filter(|it| !it.is_empty()), name.clone());
@@ -128,7 +128,7 @@ impl Ledger {
     ) -> impl Iterator<Item = (&'a NodeName, &'a Hold)> + Clone + use<'a> {
         let known = self.nominees.numbers.get_key_value(nominee);
         let owners = known.iter().flat_map(|(name, numbers)| {
-            numbers.iter().map(|&number| Owner::Nominee(Arc::clone(name), number))
+            numbers.iter().map(|&number| Owner::Nominee { name: Arc::clone(name), number })
         });
         owners.filter_map(|owner| self.hold(&owner)).collect::<Vec<_>>().into_iter()
     }

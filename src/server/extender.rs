@@ -17,7 +17,7 @@ use super::body::{self, BadRequest, MIB, Nodes};
 use super::{Routes, replies, with_request};
 
 use crate::app::App;
-use crate::engine::Rank;
+use crate::engine::NormalizedScore;
 use crate::k8s::objects::Pod;
 use crate::ledger::ScheduleError;
 use crate::model::{PodRef, Uid};
@@ -132,12 +132,13 @@ async fn prioritize(State(app): State<Arc<App>>, body: Body) -> Result<Response,
     body::answer(body, MAX_BODY, move |bytes| {
         let call = Call::parse(bytes)?;
         let names = call.names();
-        let ranks = with_request(&app, &call.pod, |pod, request| {
+        let scores = with_request(&app, &call.pod, |pod, request| {
             app.engine.prioritize(pod, request, &names)
         })?;
         // The reply has no place for an error. With no advice from us, bind will give the reason.
-        let ranks = ranks.ok().flatten().unwrap_or_else(|| vec![Rank::Refused; names.len()]);
-        Ok(replies::priorities(&names, &ranks))
+        let scores =
+            scores.ok().flatten().unwrap_or_else(|| vec![NormalizedScore::Refused; names.len()]);
+        Ok(replies::priorities(&names, &scores))
     })
     .await
 }
@@ -150,12 +151,12 @@ async fn prioritize_cardless(
     body::answer(body, MAX_BODY, move |bytes| {
         let call = Call::parse(bytes)?;
         let names = call.names();
-        let ranks = app
+        let scores = app
             .store
             .request(&call.pod)
             .ok()
-            .and_then(|request| app.engine.rank_without_cards(&request, &names));
-        Ok(replies::priorities(&names, &ranks.unwrap_or_default()))
+            .and_then(|request| app.engine.prioritize_without_cards(&request, &names));
+        Ok(replies::priorities(&names, &scores.unwrap_or_default()))
     })
     .await
 }

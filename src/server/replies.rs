@@ -2,7 +2,7 @@
 
 use serde_json::value::RawValue;
 
-use crate::engine::Rank;
+use crate::engine::NormalizedScore;
 use crate::model::Refusal;
 
 pub fn filter(
@@ -36,14 +36,14 @@ pub fn filter(
     [open, &passed, close, first, &failed, second, &unresolvable, b"}}"].concat()
 }
 
-pub fn priorities(names: &[&str], ranks: &[Rank]) -> Vec<u8> {
+pub fn priorities(names: &[&str], scores: &[NormalizedScore]) -> Vec<u8> {
     let mut out = Vec::with_capacity(names.len() * 40);
     out.push(b'[');
-    for (position, (name, rank)) in names.iter().zip(ranks).enumerate() {
+    for (position, (name, score)) in names.iter().zip(scores).enumerate() {
         out.extend_from_slice(if position == 0 { br#"{"Host":"# } else { br#",{"Host":"# });
         string(&mut out, name);
         out.extend_from_slice(br#","Score":"#);
-        match rank.points() {
+        match score.points() {
             digit @ ..10 => out.push(b'0' + digit),
             _ => out.extend_from_slice(b"10"),
         }

@@ -26,7 +26,7 @@ pub const MAX_PRIORITIZE_BODY: usize = 1024 * MIB;
 const MAX_BODY: usize = 64 * MIB;
 
 /// Volcano's own plugins add up to about 1,200.
-const POINTS_PER_RANK: u32 = 10_000;
+const SCORE_WEIGHT: u32 = 10_000;
 
 const STATUS_PENDING: u32 = 1;
 const STATUS_ALLOCATED: u32 = 2;
@@ -139,12 +139,13 @@ fn prioritize(app: &App, bytes: &[u8]) -> Result<Value, BadRequest> {
     let names: Vec<&str> =
         nodes.iter().flat_map(|nodes| &nodes.0).map(|node| &*node.name).collect();
 
-    let ranks =
-        with_request(app, &task.pod, |pod, request| app.engine.rank_trials(pod, request, &names))?;
-    let scores: Map<String, Value> = (names.iter().zip(ranks.iter().flatten().flatten()))
-        .map(|(&name, rank)| (name.to_owned(), (u32::from(rank.points()) * POINTS_PER_RANK).into()))
+    let outcome = with_request(app, &task.pod, |pod, request| {
+        app.engine.prioritize_trials(pod, request, &names)
+    })?;
+    let scores: Map<String, Value> = (names.iter().zip(outcome.iter().flatten().flatten()))
+        .map(|(&name, score)| (name.to_owned(), (u32::from(score.points()) * SCORE_WEIGHT).into()))
         .collect();
-    Ok(json!({"nodeScore": scores, "errorMessage": message(ranks)}))
+    Ok(json!({"nodeScore": scores, "errorMessage": message(outcome)}))
 }
 
 /// Also called for pipelined tasks and for evictions undone, neither of which takes cards.

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::NODES;
 use super::flaky::World;
 use crate::app::App;
-use crate::engine::Rank;
+use crate::engine::NormalizedScore;
 use crate::k8s::objects::{Object, Pod};
 use crate::ledger::ScheduleError;
 use crate::model::Uid;
@@ -61,9 +61,10 @@ impl Scheduler {
             self.0.insert(reference.uid, (parked.unwrap().revision().into(), offered));
             return;
         }
-        let ranks = (!errs(3)).then(|| app.engine.prioritize(&reference, &request, &offered).ok());
-        let winner =
-            ranks.flatten().and_then(|ranks| ranks.iter().position(|it| *it == Rank::Winner));
+        let scores = (!errs(3)).then(|| app.engine.prioritize(&reference, &request, &offered).ok());
+        let winner = scores
+            .flatten()
+            .and_then(|scores| scores.iter().position(|it| *it == NormalizedScore::Winner));
         let node = winner
             .filter(|_| !errs(4))
             .map_or_else(|| world.pick(&offered).unwrap(), |at| offered[at]);

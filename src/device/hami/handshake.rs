@@ -85,10 +85,7 @@ impl Handshake {
     /// The plugin is done when it has served every container or given up. `bind-phase: success`
     /// and a removed lock prove nothing: the Ascend plugin writes them after its first container.
     fn answer(&self, pod: &Pod, containers: usize) -> Answer {
-        let bound_at = pod
-            .annotation(BIND_TIME)
-            .and_then(|seconds| Timestamp::from_second(seconds.parse().ok()?).ok());
-        let since = bound_at.unwrap_or(Timestamp::MAX);
+        let since = pod.unix_time(BIND_TIME).unwrap_or(Timestamp::MAX);
         match pod.annotation(&self.to_allocate).map_or(0, devices::unserved).min(containers) {
             _ if pod.annotation(BIND_PHASE) == Some("failed") => Answer::Failed,
             0 => Answer::Served,

@@ -1,4 +1,5 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference, Time};
+use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Deserializer};
 
 use super::Strings;
@@ -26,6 +27,11 @@ pub trait Object: kube::Resource {
     fn annotation(&self, key: &str) -> Option<&str> {
         debug_assert!(super::annotations::is_read(key), "a snapshot would drop {key}");
         self.meta().annotations.as_ref()?.get(key).map(String::as_str)
+    }
+
+    /// An annotation that gives a time in seconds since 1970.
+    fn unix_time(&self, key: &str) -> Option<Timestamp> {
+        Timestamp::from_second(self.annotation(key)?.parse().ok()?).ok()
     }
 
     fn label(&self, key: &str) -> Option<&str> {

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use super::Placer;
 use super::fleet::{Fleet, Spot};
 use super::trace::Shape;
-use crate::engine::{Engine, Rank};
+use crate::engine::{Engine, NormalizedScore};
 use crate::ledger::{Departure, Trials};
 use crate::model::{
     Admission, BoundPod, Card, CardRequest, CardSet, ContainerRequest, DevicePlugin, Grant,
@@ -129,7 +129,7 @@ impl Cluster {
                 .prioritize(pod, request, &fitting)
                 .ok()?
                 .iter()
-                .position(|rank| *rank == Rank::Winner)?,
+                .position(|score| *score == NormalizedScore::Winner)?,
         };
         let assumed =
             self.engine.assume(pod, request, fitting.get(winner)?, Trials::Ignored).ok()?;
@@ -154,12 +154,13 @@ impl<'a> Driver<'a> {
 
     /// Our points outweigh the scheduler's own, which choose among equals.
     fn without_cards(&self, shape: usize, offered: &[&str], fleet: &Fleet) -> Option<usize> {
-        let ranks = self
+        let scores = self
             .scores_cardless
-            .then(|| self.cluster.engine.rank_without_cards(&self.requests[shape], offered))
+            .then(|| self.cluster.engine.prioritize_without_cards(&self.requests[shape], offered))
             .flatten();
-        let best = (0..offered.len())
-            .filter(|&at| ranks.as_ref().is_none_or(|ranks| ranks[at] == Rank::Winner));
+        let best = (0..offered.len()).filter(|&at| {
+            scores.as_ref().is_none_or(|scores| scores[at] == NormalizedScore::Winner)
+        });
         let nodes = best.filter_map(|at| offered[at].parse::<usize>().ok());
         nodes.min_by_key(|&node| Reverse(fleet.nodes[node].stock_score(&self.shapes[shape])))
     }

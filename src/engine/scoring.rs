@@ -1,4 +1,4 @@
-//! Turns scores into ranks.
+//! Compares the nodes' scores, and normalizes them for the scheduler.
 
 use std::cmp::Ordering;
 
@@ -6,7 +6,7 @@ use crate::model::Request;
 use crate::placement::{Placement, Terms};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Rank {
+pub enum NormalizedScore {
     /// The best node; or, for a pod with soft preferences, one as good on links and health.
     Winner,
     /// From 0 for the worst score among the fitting nodes to 1 for the best.
@@ -14,7 +14,7 @@ pub enum Rank {
     Refused,
 }
 
-impl Rank {
+impl NormalizedScore {
     /// 10 for a winner; the others share 0 to 9.
     pub fn points(self) -> u8 {
         match self {
@@ -82,9 +82,9 @@ pub fn best(scores: &[Option<NodeScore>]) -> Option<usize> {
     fitting.min_by(|(_, a), (_, b)| b.compare(a)).map(|(node, _)| node)
 }
 
-pub fn ranks(scores: &[Option<NodeScore>], request: &Request) -> Vec<Rank> {
+pub fn normalize(scores: &[Option<NodeScore>], request: &Request) -> Vec<NormalizedScore> {
     let Some((winner, top)) = best(scores).and_then(|node| Some((node, scores[node]?))) else {
-        return vec![Rank::Refused; scores.len()];
+        return vec![NormalizedScore::Refused; scores.len()];
     };
     let worst = scores.iter().flatten().map(|own| own.score).fold(top.score, f32::min);
     let range = top.score - worst;
@@ -97,27 +97,29 @@ pub fn ranks(scores: &[Option<NodeScore>], request: &Request) -> Vec<Rank> {
     };
     (scores.iter().enumerate())
         .map(|(node, own)| match own {
-            None => Rank::Refused,
+            None => NormalizedScore::Refused,
             Some(own) if node == winner || (request.soft_preferences && as_good(own)) => {
-                Rank::Winner
+                NormalizedScore::Winner
             }
-            Some(own) if range > 0.0 => Rank::Fits(((own.score - worst) / range).min(1.0)),
-            Some(_) => Rank::Fits(1.0),
+            Some(own) if range > 0.0 => {
+                NormalizedScore::Fits(((own.score - worst) / range).min(1.0))
+            }
+            Some(_) => NormalizedScore::Fits(1.0),
         })
         .collect()
 }
 
 /// Wastes within a hundred-thousandth of a card of the least count as equal to it.
-pub fn least_first(wastes: &[f32]) -> Vec<Rank> {
+pub fn least_first(wastes: &[f32]) -> Vec<NormalizedScore> {
     let (least, most) = wastes
         .iter()
         .fold((f32::MAX, f32::MIN), |(least, most), &waste| (least.min(waste), most.max(waste)));
-    let rank = |&waste: &f32| {
+    let score = |&waste: &f32| {
         if waste <= least + 0.01 {
-            Rank::Winner
+            NormalizedScore::Winner
         } else {
-            Rank::Fits((most - waste) / (most - least))
+            NormalizedScore::Fits((most - waste) / (most - least))
         }
     };
-    wastes.iter().map(rank).collect()
+    wastes.iter().map(score).collect()
 }
