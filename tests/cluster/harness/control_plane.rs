@@ -10,9 +10,7 @@ use tempfile::TempDir;
 
 use super::binaries::program;
 use super::process::{Process, free_port};
-use super::{
-    ADMISSION, Api, Collection, HYPER_NODES, eventually, name, read_yaml, repository, text,
-};
+use super::{ADMISSION, Api, Collection, eventually, name, read_yaml, repository};
 
 pub const VOLCANO_USER: &str = "system:serviceaccount:volcano-system:volcano-scheduler";
 
@@ -70,14 +68,7 @@ impl ControlPlane {
         }
         // A job with no pods is still found by its name, so none may stay.
         api.delete_all("/apis/batch/v1/namespaces/default/jobs?propagationPolicy=Background").await;
-        for definition in api.list("/apis/apiextensions.k8s.io/v1/customresourcedefinitions").await
-        {
-            let (plural, group) = name(&definition).split_once('.').unwrap();
-            let version = text(&definition["status"]["storedVersions"][0]);
-            let path = format!("/apis/{group}/{version}/namespaces/default/{plural}");
-            let _ = api.send("DELETE", &path, None).await;
-        }
-        let _ = api.send("DELETE", &Collection::of(&api, HYPER_NODES).path, None).await;
+        Collection::empty_all(&api).await;
         // The API server goes on enforcing a deleted policy for up to a second.
         for pod in policies.iter().map(name) {
             eventually("the policy to lapse", async || !api.denies_binding(pod).await).await;

@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{Api, Testbed, eventually};
+use super::{Api, Testbed, eventually, text};
+
+const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 
 /// Group, version, kind, plural and scope.
 pub type Kind = (&'static str, &'static str, &'static str, &'static str, &'static str);
@@ -22,11 +24,16 @@ pub struct Collection {
 
 impl Collection {
     pub fn of(api: &Api, kind @ (group, version, _, plural, scope): Kind) -> Self {
-        let namespace = if scope == "Cluster" { "" } else { "/namespaces/default" };
-        Self {
-            api: api.clone(),
-            kind,
-            path: format!("/apis/{group}/{version}{namespace}/{plural}"),
+        Self { api: api.clone(), kind, path: path(group, version, plural, scope) }
+    }
+
+    /// Deletes the objects of every kind that is defined, as far as the kind is served.
+    pub async fn empty_all(api: &Api) {
+        for definition in api.list(DEFINITIONS).await {
+            let [group, version, plural, scope] =
+                ["/spec/group", "/status/storedVersions/0", "/spec/names/plural", "/spec/scope"]
+                    .map(|field| text(definition.pointer(field).unwrap()));
+            let _ = api.send("DELETE", &path(group, version, plural, scope), None).await;
         }
     }
 
@@ -35,6 +42,11 @@ impl Collection {
         (object["apiVersion"], object["kind"]) = (json!(format!("{group}/{version}")), json!(kind));
         self.api.create(&self.path, &object).await;
     }
+}
+
+fn path(group: &str, version: &str, plural: &str, scope: &str) -> String {
+    let namespace = if scope == "Cluster" { "" } else { "/namespaces/default" };
+    format!("/apis/{group}/{version}{namespace}/{plural}")
 }
 
 impl Testbed {
@@ -52,13 +64,7 @@ impl Collection {
         let versions = json!([{"name": version, "served": true, "storage": true, "schema": schema, "subresources": subresources}]);
         let spec = json!({"group": group, "scope": scope, "names": {"kind": name, "plural": plural}, "versions": versions});
         let definition = json!({"metadata": {"name": format!("{plural}.{group}")}, "spec": spec});
-        let _ = api
-            .send(
-                "POST",
-                "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
-                Some(&definition),
-            )
-            .await;
+        let _ = api.send("POST", DEFINITIONS, Some(&definition)).await;
         let collection = Self::of(api, kind);
         eventually(plural, async || api.send("DELETE", &collection.path, None).await.is_ok()).await;
         collection

@@ -4,9 +4,10 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::Mutex;
 
 /// Runs the program, prints its id, and kills it when the pipe from the tests closes, as it does
 /// however they end. Exits with the program's status.
@@ -136,14 +137,21 @@ impl Drop for Process {
     }
 }
 
-/// Below the range from which outgoing connections take theirs, and never the same one twice.
+/// Never the same one twice, and none that another test process may take.
 pub fn free_port() -> u16 {
-    static NEXT: AtomicU32 = AtomicU32::new(0);
-    let candidate = || {
-        (10_000 + (std::process::id() % 40 * 500 + NEXT.fetch_add(1, Ordering::Relaxed)) % 20_000)
-            as u16
-    };
-    std::iter::repeat_with(candidate)
-        .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
-        .unwrap()
+    const BLOCK: u16 = 200;
+    // Listening on a block's first port keeps the block for this process.
+    static BLOCKS: Mutex<Vec<(TcpListener, Range<u16>)>> = Mutex::new(Vec::new());
+    let listen = |port: u16| TcpListener::bind(("127.0.0.1", port)).ok();
+    let mut blocks = BLOCKS.lock().unwrap();
+    loop {
+        let mut unused = blocks.iter_mut().flat_map(|(_, ports)| ports);
+        if let Some(port) = unused.find(|&port| listen(port).is_some()) {
+            return port;
+        }
+        // Below the range from which outgoing connections take theirs.
+        let mut starts = (10_000..30_000).step_by(BLOCK.into());
+        let block = starts.find_map(|start| Some((listen(start)?, start + 1..start + BLOCK)));
+        blocks.push(block.expect("a free block of ports"));
+    }
 }
