@@ -32,7 +32,7 @@ pub struct Entry {
     name: String,
     outcome: &'static str,
     message: String,
-    /// How often in a row the pod had this outcome.
+    /// How many times in a row the pod had this outcome.
     count: u32,
 }
 

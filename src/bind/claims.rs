@@ -25,7 +25,7 @@ const CONFIRM_WITHIN: Duration = Duration::from_secs(5);
 pub struct ClaimReview {
     pub claim: Claim,
     /// The version of the claim that it would replace.
-    pub revision: u64,
+    pub resource_version: u64,
     /// The name under which our own kube-scheduler runs.
     pub scheduler_name: String,
     pub dry_run: bool,
@@ -57,8 +57,8 @@ impl Binder {
         let request = pod.map(|pod| self.store.request(&pod)).transpose()?;
         let proposal = ClaimProposal {
             picked: &pick.allocation,
-            revision: review.revision,
-            ways: &pick.ways,
+            resource_version: review.resource_version,
+            alternatives: &pick.alternatives,
             with_cards: &|cards| pick.with_cards(cards),
             pod: reference.as_ref().zip(request.as_ref()),
             dry_run: review.dry_run,
@@ -89,7 +89,8 @@ impl Binder {
     fn is_ours(&self, pick: &Pick) -> bool {
         self.engine.node(&pick.allocation.node).is_none_or(|info| {
             info.closed != Some(ClosedReason::NotManaged)
-                && (info.inventory().is_none() || pick.ways.iter().any(|it| info.serves(it)))
+                && (info.inventory().is_none()
+                    || pick.alternatives.iter().any(|it| info.serves(it)))
         })
     }
 
@@ -134,9 +135,10 @@ impl Binder {
             match self.api.fence_claim(&claim).await.map(|it| it.as_ref().map(Claim::read)) {
                 // The watch will show it.
                 Ok(Some(now)) if now.is_allocated() => {}
-                Ok(now) => self
-                    .engine
-                    .drop_unconfirmed_claim(&claim.uid, now.map_or(u64::MAX, |it| it.revision)),
+                Ok(now) => self.engine.drop_unconfirmed_claim(
+                    &claim.uid,
+                    now.map_or(u64::MAX, |it| it.resource_version),
+                ),
                 Err(error) => {
                     tracing::warn!(%claim, error = ?error.to_string(), "cannot fence a claim")
                 }

@@ -168,7 +168,7 @@ impl Binder {
         }
         let binding = Binding {
             pod: pod.clone(),
-            revision: None,
+            resource_version: None,
             node: node.into(),
             annotations: Strings::new(),
         };
@@ -214,8 +214,8 @@ impl Binder {
                 .ok_or(Reason::UnknownNode.unresolvable())?;
             let arrived = Instant::now();
             deadline.wait(self.wait_for_namesake(node, pod).map(Ok)).await?;
-            let _turn = deadline.wait(async { Ok(queue.turn.lock().await) }).await?;
-            let (revision, lock) = loop {
+            let _head = deadline.wait(async { Ok(queue.head.lock().await) }).await?;
+            let (resource_version, lock) = loop {
                 deadline.wait(self.wait_until_clear(node, &queue)).await?;
                 // Read before locking: whoever fences the pod because of our lock then outdates it.
                 let seen = self.unbound(pod, source).await?;
@@ -223,7 +223,7 @@ impl Binder {
                     return Err(BindError::Edited);
                 }
                 if let Some(lock) = self.try_lock(node, &queue, pod).await? {
-                    break (seen.revision().to_owned(), lock);
+                    break (seen.resource_version().to_owned(), lock);
                 }
             };
             TELEMETRY.hand_over_waits.observe(arrived.elapsed().as_secs_f64());
@@ -243,7 +243,7 @@ impl Binder {
             let annotations = codecs.hand_over(&order);
             let binding = Binding {
                 pod: pod.clone(),
-                revision: Some(revision),
+                resource_version: Some(resource_version),
                 node: node.into(),
                 annotations,
             };
@@ -281,10 +281,13 @@ impl Binder {
             if let Some(found) = found
                 .filter(|it| volcano_vgpu::awaits_plugin(it) == Some(node) && it.reference() == pod)
             {
-                let (annotations, revision) =
-                    (volcano_vgpu::done_with(), Some(found.revision().into()));
+                let (annotations, resource_version) =
+                    (volcano_vgpu::done_with(), Some(found.resource_version().into()));
                 self.api
-                    .patch_pod(&pod, PodPatch { annotations, revision, ..PodPatch::default() })
+                    .patch_pod(
+                        &pod,
+                        PodPatch { annotations, resource_version, ..PodPatch::default() },
+                    )
                     .await?;
             }
         }
@@ -292,11 +295,18 @@ impl Binder {
     }
 
     pub(super) fn note_in_flight(&self, prepared: &Prepared, sent_by_another: bool) {
-        let (assumed, revision) =
-            (prepared.assumed.clone(), prepared.binding.revision.clone().unwrap_or_default());
+        let (assumed, resource_version) = (
+            prepared.assumed.clone(),
+            prepared.binding.resource_version.clone().unwrap_or_default(),
+        );
         self.in_flight.insert(
             assumed.pod.uid.clone(),
-            InFlight { assumed, revision, sent_by_another, summary: prepared.summary.clone() },
+            InFlight {
+                assumed,
+                resource_version,
+                sent_by_another,
+                summary: prepared.summary.clone(),
+            },
         );
     }
 

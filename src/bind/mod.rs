@@ -50,7 +50,7 @@ pub struct Binder {
 /// A Binding that has its cards and may be on its way to the API server.
 struct InFlight {
     assumed: AssumedPod,
-    revision: String,
+    resource_version: String,
     /// Another scheduler sends it, so we will not hear what becomes of it.
     sent_by_another: bool,
     /// The cards, in words.

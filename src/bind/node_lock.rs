@@ -27,7 +27,7 @@ impl Binder {
         let stuck = self.queues.iter().filter(|queue| queue.looks_stuck());
         let stuck: Vec<_> = stuck.map(|queue| (queue.key().clone(), queue.clone())).collect();
         concurrently(stuck, |(node, queue)| async move {
-            if let Ok(_turn) = queue.turn.try_lock()
+            if let Ok(_head) = queue.head.try_lock()
                 && matches!(self.hand_over(&node), HandOver::None | HandOver::Paused)
                 && let Err(error) = self.clear_stale_lock(&node, &queue).await
             {

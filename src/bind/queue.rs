@@ -13,7 +13,7 @@ pub const POLL: Duration = Duration::from_millis(250);
 
 pub(super) struct BindQueue {
     /// First come, first served. Only its holder takes the lock or clears a stale one.
-    pub turn: tokio::sync::Mutex<()>,
+    pub head: tokio::sync::Mutex<()>,
     pub seen: watch::Sender<Seen>,
     /// The last lock that this process wrote or fenced: the ledger knows what became of its pod.
     pub own_lock: Mutex<Option<NodeLock>>,
@@ -33,7 +33,7 @@ pub struct Seen {
 impl Default for BindQueue {
     fn default() -> Self {
         let seen = watch::Sender::new(Seen::now(None));
-        Self { turn: ().into(), seen, own_lock: None.into(), released: None.into() }
+        Self { head: ().into(), seen, own_lock: None.into(), released: None.into() }
     }
 }
 

@@ -96,18 +96,19 @@ impl Binder {
     /// Our own Binding, or one that is shown to us a second time.
     fn is_in_flight(&self, binding: &Binding) -> bool {
         self.in_flight.get(&binding.pod.uid).is_some_and(|sent| {
-            sent.assumed.node == binding.node && binding.revision.as_ref() == Some(&sent.revision)
+            sent.assumed.node == binding.node
+                && binding.resource_version.as_ref() == Some(&sent.resource_version)
         })
     }
 
     /// A scheduler whose Binding failed says so in the pod's status. That edit is as good as a
     /// fence, so the cards and the node need not wait for ours.
     pub fn see_unbound(&self, unbound: &Pod) {
-        let number = |revision: &str| revision.parse::<u64>().ok();
+        let number = |resource_version: &str| resource_version.parse::<u64>().ok();
         let outdated = |sent: &InFlight| {
             sent.sent_by_another
-                && number(&sent.revision)
-                    .zip(number(unbound.revision()))
+                && number(&sent.resource_version)
+                    .zip(number(unbound.resource_version()))
                     .is_some_and(|(sent, now)| now > sent)
         };
         if let Some((_, sent)) =

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::{Controller, evict};
 use crate::app::App;
 use crate::bind::fence;
-use crate::engine::{Action, Engine, Job, Limits, Room, RoomPlan, Victim};
+use crate::engine::{Action, Engine, Job, Limits, RoomOutcome, RoomPlan, Victim};
 use crate::k8s::api::{Budget, Eviction};
 use crate::k8s::{Api, ApiError, Recorder};
 use crate::ledger::Time;
@@ -77,7 +77,8 @@ impl MakeRoom {
         let names: HashSet<&Arc<str>> = jobs.iter().map(|job| &job.name).collect();
         self.attempts.retain(|name, _| names.contains(name));
         self.stuck.retain(|uid, _| view.ledger.hold_of_pod(uid).is_some());
-        let reservations = view.ledger.all_nominations().filter(|(_, hold)| hold.is_reservation());
+        let reservations =
+            view.ledger.all_nominations().filter(|(_, hold)| hold.is_for_starving_job());
         for nominee in reservations.filter_map(|(_, hold)| Some(&hold.nomination()?.nominee)) {
             if !names.contains(nominee) {
                 self.engine.withdraw_nominations(nominee);
@@ -140,9 +141,9 @@ impl MakeRoom {
         drop(view);
         let plan = loop {
             let plan = match blocking(|| self.plan(job, actions, budgets)) {
-                Some(Room::Planned(plan)) => plan,
-                Some(Room::Free) => return Ok(()),
-                None | Some(Room::TooManyMoves(_)) => {
+                Some(RoomOutcome::Planned(plan)) => plan,
+                Some(RoomOutcome::Free) => return Ok(()),
+                None | Some(RoomOutcome::TooManyMoves(_)) => {
                     self.engine.withdraw_nominations(&job.name);
                     return Ok(());
                 }
@@ -156,7 +157,7 @@ impl MakeRoom {
         self.carry_out(job, *plan, budgets).await
     }
 
-    fn plan(&self, job: &Job, actions: &[Action], budgets: &Budgets) -> Option<Room> {
+    fn plan(&self, job: &Job, actions: &[Action], budgets: &Budgets) -> Option<RoomOutcome> {
         let view = self.engine.view();
         let limits = Limits {
             is_stuck: &|uid| {
@@ -165,7 +166,7 @@ impl MakeRoom {
             is_permitted: &|pods| budgets.values().flatten().all(|budget| budget.allows(pods)),
         };
         let mut rooms = actions.iter().filter_map(|&action| view.plan_room(job, action, limits));
-        rooms.find(|room| !matches!(room, Room::TooManyMoves(_)))
+        rooms.find(|room| !matches!(room, RoomOutcome::TooManyMoves(_)))
     }
 
     async fn carry_out(
@@ -179,8 +180,12 @@ impl MakeRoom {
         }
         if plan.victims.iter().any(|victim| victim.goes_later) {
             self.plan_again_in(job, Duration::from_secs(2));
-            let is_held =
-                self.engine.view().ledger.nominations(&job.name).any(|it| !it.1.is_reservation());
+            let is_held = self
+                .engine
+                .view()
+                .ledger
+                .nominations(&job.name)
+                .any(|it| !it.1.is_for_starving_job());
             if is_held && plan.victims.iter().all(|victim| victim.goes_later) {
                 return Ok(());
             }

@@ -69,6 +69,7 @@ fn run<C: Controller>(app: &App, tasks: &mut Tasks, mut controller: C) {
             sleep(C::PERIOD).await;
             if engine.is_ready() {
                 controller.reconcile().await;
+                tracing::trace!("reconciled {}.", C::NAME);
             }
         }
     });

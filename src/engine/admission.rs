@@ -74,7 +74,10 @@ impl ClusterState {
         obstacles.into_iter().max_by_key(|(info, _)| info.usage.cards.len())
     }
 
-    fn serving<'a>(&'a self, request: &'a Request) -> impl Iterator<Item = &'a NodeInfo> {
+    pub(super) fn serving<'a>(
+        &'a self,
+        request: &'a Request,
+    ) -> impl Iterator<Item = &'a NodeInfo> {
         self.ledger.nodes().filter(|info| request.cards.iter().any(|it| info.serves(it)))
     }
 

@@ -15,9 +15,9 @@ pub struct ClaimProposal<'a> {
     /// The cards that its writer has picked.
     pub picked: &'a ClaimAllocation,
     /// The version of the claim on which alone it can land.
-    pub revision: u64,
+    pub resource_version: u64,
     /// The requests that the claim's cards may answer, best first.
-    pub ways: &'a [CardRequest],
+    pub alternatives: &'a [CardRequest],
     /// The claim with these cards, one for each that was picked.
     pub with_cards: &'a dyn Fn(&[CardId]) -> ClaimAllocation,
     pub pod: Option<(&'a PodRef, &'a Request)>,
@@ -46,18 +46,18 @@ impl Engine {
     }
 
     /// The watch shows this version of a claim. The last version of all is its deletion.
-    pub fn set_claim(&self, uid: &Uid, revision: u64, allocation: Option<ClaimAllocation>) {
+    pub fn set_claim(&self, uid: &Uid, resource_version: u64, allocation: Option<ClaimAllocation>) {
         let ClusterState { ledger, policies, .. } = &mut *self.lock();
         let node = allocation.as_ref().map(|it| it.node.clone());
-        ledger.set_claim(uid, revision, allocation);
+        ledger.set_claim(uid, resource_version, allocation);
         node.iter().for_each(|node| ledger.move_overlapping_holds(node, policies));
     }
 
     /// A fence has found the claim unallocated at this version. The watch may be ahead of it.
-    pub fn drop_unconfirmed_claim(&self, uid: &Uid, revision: u64) {
+    pub fn drop_unconfirmed_claim(&self, uid: &Uid, resource_version: u64) {
         let ledger = &mut self.lock().ledger;
         if ledger.unconfirmed_claim(uid).is_some() {
-            ledger.set_claim(uid, revision, None);
+            ledger.set_claim(uid, resource_version, None);
         }
     }
 
@@ -88,19 +88,19 @@ impl ClusterState {
     }
 
     fn allow_claim(&mut self, proposal: &ClaimProposal) -> Result<Vec<CardId>, ScheduleError> {
-        let ClaimProposal { picked, revision, ways, .. } = proposal;
+        let ClaimProposal { picked, resource_version, alternatives, .. } = proposal;
         let (uid, node) = (&picked.claim.uid, &picked.node);
         match self.ledger.claim(uid) {
             // Either write may land, so both must give the same cards.
             Some((earlier, at))
-                if at == *revision && self.ledger.unconfirmed_claim(uid).is_some() =>
+                if at == *resource_version && self.ledger.unconfirmed_claim(uid).is_some() =>
             {
                 let cards: Vec<CardId> = earlier.grants.iter().map(|it| it.card.clone()).collect();
-                let is_same = ways.iter().any(|way| lists(way, &cards))
+                let is_same = alternatives.iter().any(|alternative| lists(alternative, &cards))
                     && (proposal.with_cards)(&cards) == *earlier;
                 return is_same.then_some(cards).ok_or(ScheduleError::ClaimInProgress);
             }
-            Some((_, at)) if at > *revision => return Err(ScheduleError::ClaimInProgress),
+            Some((_, at)) if at > *resource_version => return Err(ScheduleError::ClaimInProgress),
             _ => self.ledger.set_claim(uid, u64::MAX, None),
         }
 
@@ -111,10 +111,10 @@ impl ClusterState {
         let info = self.ledger.node(node).ok_or(Reason::UnknownNode.unresolvable())?;
         self.ledger.bounds(&pod.uid, &cycle).admit(node, info.to_ref().address)?;
         let own = self.ledger.hold_of_pod(&pod.uid).filter(|_| self.has_hold_on(&pod.uid, node));
-        let assignment = choose(info, (&pod.uid, own.map(|(_, hold)| hold)), &cycle, ways)?;
+        let assignment = choose(info, (&pod.uid, own.map(|(_, hold)| hold)), &cycle, alternatives)?;
 
         let cards = in_place_of(picked, assignment);
-        self.ledger.allow_claim((proposal.with_cards)(&cards), *revision);
+        self.ledger.allow_claim((proposal.with_cards)(&cards), *resource_version);
         if !request.cards.is_empty() {
             // Its other claims and its CPU are kept for it too. Should that fail, each claim is judged alone.
             let _ = self.ledger.reserve(pod, &cycle, node);
@@ -130,37 +130,41 @@ fn choose(
     info: &NodeInfo,
     (uid, own): (&Uid, Option<&Hold>),
     cycle: &CycleState,
-    ways: &[CardRequest],
+    alternatives: &[CardRequest],
 ) -> Result<Assignment, Refusal> {
     let of_pod = cycle.request.cards.iter().find(|it| info.serves(it));
-    let ways = ways.iter().map(|way| CardRequest {
+    let alternatives = alternatives.iter().map(|alternative| CardRequest {
         direct_ring: of_pod.is_some_and(|it| it.direct_ring),
         labels: of_pod.map(|it| it.labels.clone()).unwrap_or_default(),
-        ..way.clone()
+        ..alternative.clone()
     });
-    let reserved = own.zip(ways.clone().next()).map(|(hold, mut way)| {
-        let ids = reserved_for(&way, hold, info).unwrap_or_default();
-        way.selectors.push(Selector::Id { ids, wanted: true });
+    let reserved = own.zip(alternatives.clone().next()).map(|(hold, mut alternative)| {
+        let ids = reserved_for(&alternative, hold, info).unwrap_or_default();
+        alternative.selectors.push(Selector::Id { ids, wanted: true });
         // The reservation has met these as a whole, and a claim may be only a part of it.
-        CardRequest { direct_ring: false, rules: Some(Arc::new(Rules(Vec::new()))), ..way }
+        CardRequest { direct_ring: false, rules: Some(Arc::new(Rules(Vec::new()))), ..alternative }
     });
-    let beside = |trials: Option<Trials>, way: CardRequest| {
+    let beside = |trials: Option<Trials>, alternative: CardRequest| {
         let usage = info.tally(|it| {
             it.is_bound() || trials.is_some_and(|trials| it.blocks(uid, cycle, trials))
         });
         let node = NodeInfoRef { usage: &usage, ..info.to_ref() };
-        let request = Request { cards: vec![way], ..cycle.request.clone() };
+        let request = Request { cards: vec![alternative], ..cycle.request.clone() };
         let cycle = CycleState::new(&request, &cycle.policies, cycle.multi_pod)?;
         Ok(placement::place(node, &cycle)?.assignment(node, &cycle))
     };
     let rounds =
         [Some(Trials::Counted), Some(Trials::Ignored)].into_iter().chain(own.map(|_| None));
-    let others = rounds.flat_map(|trials| ways.clone().map(move |way| (trials, way)));
-    let mut attempts = reserved.into_iter().map(|way| (Some(Trials::Ignored), way)).chain(others);
-    if let Some(assignment) = attempts.find_map(|(trials, way)| beside(trials, way).ok()) {
+    let others = rounds
+        .flat_map(|trials| alternatives.clone().map(move |alternative| (trials, alternative)));
+    let mut attempts =
+        reserved.into_iter().map(|alternative| (Some(Trials::Ignored), alternative)).chain(others);
+    if let Some(assignment) =
+        attempts.find_map(|(trials, alternative)| beside(trials, alternative).ok())
+    {
         return Ok(assignment);
     }
-    let best = ways.clone().next().ok_or(Reason::NotSelected.unresolvable())?;
+    let best = alternatives.clone().next().ok_or(Reason::NotSelected.unresolvable())?;
     beside(Some(Trials::Ignored), best)
 }
 

@@ -10,7 +10,7 @@ use crate::model::{
 use crate::placement::running::{self, Finding};
 use crate::placement::{CycleState, NodeInfoRef};
 
-/// As the most demanding pod would see it under the default policy.
+/// The cluster's faults, as a gang's member that uses RDMA sees them under the default policy.
 #[derive(Default)]
 pub struct FaultSurvey {
     /// The running pods that an isolating fault hits, each with whether that is a drain.

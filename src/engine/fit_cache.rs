@@ -134,8 +134,8 @@ impl Verdicts {
         // In slot order, which is close to the order of the nodes in memory.
         let nodes = ledger.all_slots().zip(self.by_slot.iter_mut().zip(&mut self.shortlists));
         let wanted = nodes.filter(|(_, (verdict, _))| matches!(verdict, Verdict::Wanted));
-        let mut tasks = Vec::with_capacity(count);
-        tasks.extend(wanted.take(count));
+        let mut pending = Vec::with_capacity(count);
+        pending.extend(wanted.take(count));
         let evaluate_all = |nodes: &mut [(&NodeInfo, (&mut Verdict, &mut Option<_>))]| {
             for at in 0..nodes.len() {
                 match nodes.get(at + PREFETCH_AHEAD) {
@@ -148,8 +148,8 @@ impl Verdicts {
             }
         };
         match count < MIN_NODES_IN_PARALLEL {
-            true => evaluate_all(&mut tasks),
-            false => tasks.par_chunks_mut(NODES_PER_TASK).for_each(evaluate_all),
+            true => evaluate_all(&mut pending),
+            false => pending.par_chunks_mut(NODES_PER_TASK).for_each(evaluate_all),
         }
     }
 }
@@ -158,7 +158,7 @@ impl Verdict {
     fn of(info: &NodeInfo, cycle: &CycleState, shortlist: &mut Option<Shortlist>) -> Self {
         let refused = |refusal: Refusal| {
             // CPU and memory count only beside room that is kept, and in a quota's choice of card.
-            let for_any_host = info.is_alike_for_all() && cycle.allowances.is_empty();
+            let for_any_host = !info.usage.has_kept_room && cycle.allowances.is_empty();
             Self::Refused { refusal: refusal.into(), for_any_host }
         };
         evaluate(info, cycle, shortlist).map_or_else(refused, Self::Fits)
@@ -172,7 +172,7 @@ fn evaluate(
 ) -> Result<NodeScore, Refusal> {
     if shortlist.is_none() {
         info.node.as_ref().ok_or(Reason::UnknownNode.unresolvable())?;
-        let is_plain = info.is_alike_for_all() && info.ensure_not_busy(cycle).is_ok();
+        let is_plain = !info.usage.has_kept_room && info.ensure_not_busy(cycle).is_ok();
         *shortlist = is_plain.then(|| Shortlist::of(info.to_ref(), cycle)).flatten();
     }
     if let Some(shortlist) = shortlist {

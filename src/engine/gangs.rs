@@ -1,6 +1,6 @@
 //! Keeps a gang's plan up to date, and applies it to the gang's members.
 
-use super::planning::{FailedPlans, Plan, Scheduled};
+use super::planning::{FailedPlans, MemberCycle, Plan};
 use super::scoring::Evaluation;
 use super::{ClusterState, Engine, Statement};
 use crate::ledger::{ClusterEvent, Hold, Operation, Owner, PlanBasis, ScheduleError, Time, Trials};
@@ -8,7 +8,7 @@ use crate::model::{Address, GangRank, NodeName, Reason, Refusal, Uid, closeness}
 use crate::placement::CycleState;
 use crate::placement::gang::Bounds;
 
-/// How often a gang is planned again if the cluster changes under the plan.
+/// How many times a gang is planned again if the cluster changes under the plan.
 const ATTEMPTS: usize = 4;
 
 /// What holds for a pod on every node: where it may go, and where it should.
@@ -30,7 +30,7 @@ impl Engine {
         offered: &[&str],
         trials: Trials,
     ) -> Result<(ClusterState, PreFilter), ScheduleError> {
-        let pod = Scheduled::new(uid, cycle, offered, trials);
+        let pod = MemberCycle::new(uid, cycle, offered, trials);
         for _ in 0..ATTEMPTS {
             let view = self.view();
             let (operations, outcome) = view.replan(pod.as_ref(), Some(&self.failed_plans));
@@ -98,7 +98,7 @@ impl Statement {
         trials: Trials,
         failed: Option<&FailedPlans>,
     ) -> PreFilter {
-        let pod = Scheduled::new(uid, cycle, offered, trials);
+        let pod = MemberCycle::new(uid, cycle, offered, trials);
         let (operations, outcome) = self.replan(pod.as_ref(), failed);
         operations.into_iter().for_each(|operation| self.apply(operation));
         self.pre_filter_after(uid, cycle, pod, trials, outcome)
@@ -111,22 +111,25 @@ impl ClusterState {
         &self,
         uid: &Uid,
         cycle: &CycleState,
-        pod: Option<Scheduled>,
+        pod: Option<MemberCycle>,
         trials: Trials,
         outcome: Result<(), Refusal>,
     ) -> PreFilter {
         let outcome = outcome.and_then(|()| {
-            let since = |pod: &Scheduled| Some(self.ledger.gang_plan(&pod.member.gang.name)?.since);
+            let since =
+                |pod: &MemberCycle| Some(self.ledger.gang_plan(&pod.member.gang.name)?.since);
             pod.as_ref().map_or(Ok(()), |pod| self.ensure_all_seen(pod, since(pod)))
         });
         let rank = cycle.gang_rank().filter(|_| outcome.is_ok());
         let planned = rank.and_then(|id| self.ledger.planned_node(&id.gang, id.rank));
-        let nominated =
-            self.ledger.nominations_for(uid, cycle.request).filter(|it| !it.1.is_reservation());
+        let nominated = self
+            .ledger
+            .nominations_for(uid, cycle.request)
+            .filter(|it| !it.1.is_for_starving_job());
         let has_room = |node: &&NodeName| {
             self.ledger.node(node).is_some_and(|it| it.place(uid, cycle, trials).is_ok())
         };
-        let is_planned_whole = pod.as_ref().is_some_and(Scheduled::needs_plan);
+        let is_planned_whole = pod.as_ref().is_some_and(MemberCycle::needs_plan);
         let nominated =
             nominated.map(|(node, _)| node).filter(|_| !is_planned_whole).find(has_room);
         let planned = self.ledger.retry_node(uid).or(nominated).or(planned);
@@ -146,7 +149,7 @@ impl ClusterState {
     /// The operations that give the pod's gang a good plan, and why it can have none.
     fn replan(
         &self,
-        pod: Option<&Scheduled>,
+        pod: Option<&MemberCycle>,
         failed: Option<&FailedPlans>,
     ) -> (Vec<Operation>, Result<(), Refusal>) {
         let Some(pod) = pod.filter(|pod| !self.has_good_plan(pod)) else {
@@ -188,7 +191,7 @@ impl ClusterState {
     }
 
     /// Planned holds for pods like this one are of no use where the scheduler would not put it.
-    fn release_unoffered(&self, pod: &Scheduled) -> Vec<Operation> {
+    fn release_unoffered(&self, pod: &MemberCycle) -> Vec<Operation> {
         let offered: foldhash::HashSet<&str> = pod.offered.iter().copied().collect();
         let gang = &pod.member.gang;
         let alike = gang.members.iter().filter(|it| it.signature() == Some(pod.signature()));
@@ -205,7 +208,7 @@ impl ClusterState {
     }
 
     /// Whether the pod's rank has a planned hold that it can take, in a plan that is up to date.
-    fn has_good_plan(&self, pod: &Scheduled) -> bool {
+    fn has_good_plan(&self, pod: &MemberCycle) -> bool {
         let (ledger, gang) = (&self.ledger, &pod.member.gang);
         let is_current = ledger.gang_plan(&gang.name).is_some_and(|plan| {
             let PlanBasis { generation, members, shapes, .. } = plan.basis;
@@ -227,7 +230,7 @@ impl ClusterState {
             && (!pod.hard || self.verdict_backs_plan(pod))
     }
 
-    fn ensure_all_seen(&self, pod: &Scheduled, since: Option<Time>) -> Result<(), Refusal> {
+    fn ensure_all_seen(&self, pod: &MemberCycle, since: Option<Time>) -> Result<(), Refusal> {
         self.awaited_pod(pod, since)
             .map_or(Ok(()), |name| Err(Reason::GangWaiting(name.into()).unresolvable()))
     }

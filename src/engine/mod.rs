@@ -30,7 +30,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 pub use claims::ClaimProposal;
 pub use faults::{FaultSurvey, Hit};
-pub use make_room::{Action, CALM_AFTER, Job, Limits, Room, RoomPlan, UnplacedPods, Victim};
+pub use make_room::{Action, CALM_AFTER, Job, Limits, RoomOutcome, RoomPlan, UnplacedPods, Victim};
 pub use offered::Offered;
 pub use pods::PodUpdate;
 pub use requeue::Requeuer;

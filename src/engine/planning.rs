@@ -18,7 +18,7 @@ use crate::placement::{CycleState, NodeInfoRef, grants_of};
 use crate::telemetry::TELEMETRY;
 
 /// The member of a gang that a scheduler is asking about.
-pub(super) struct Scheduled<'a> {
+pub(super) struct MemberCycle<'a> {
     pub uid: &'a str,
     pub cycle: &'a CycleState<'a>,
     pub member: &'a GangMember,
@@ -29,7 +29,7 @@ pub(super) struct Scheduled<'a> {
     pub hard: bool,
 }
 
-impl<'a> Scheduled<'a> {
+impl<'a> MemberCycle<'a> {
     /// `None` for a pod that is placed by itself.
     pub fn new(
         uid: &'a str,
@@ -93,7 +93,7 @@ struct FailedPlan {
 
 impl FailedPlans {
     /// Plans the gang, unless that has failed and nothing has happened since that could help.
-    pub(super) fn plan(&self, view: &ClusterState, pod: &Scheduled) -> Planned {
+    pub(super) fn plan(&self, view: &ClusterState, pod: &MemberCycle) -> Planned {
         let (gang, log) = (&pod.member.gang, &view.ledger.log);
         let hash = |node| foldhash::quality::FixedState::default().hash_one(node);
         let offered = pod.offered.iter().map(hash).fold(0, u64::wrapping_add);
@@ -138,12 +138,12 @@ impl FailedPlans {
 
 impl ClusterState {
     /// A planned hold for each member that has no node.
-    pub(super) fn plan_gang(&self, pod: &Scheduled) -> Planned {
+    pub(super) fn plan_gang(&self, pod: &MemberCycle) -> Planned {
         self.check_least_quota(pod).and_then(|()| self.lay_out(pod))
     }
 
     /// A gang keeps out of other gangs' plans if it can.
-    fn lay_out(&self, pod: &Scheduled) -> Planned {
+    fn lay_out(&self, pod: &MemberCycle) -> Planned {
         TELEMETRY.gang_plans.inc();
         let name = &pod.member.gang.name;
         let attempt =
@@ -169,8 +169,8 @@ impl ClusterState {
         })
     }
 
-    fn lay_out_among(&self, pod: &Scheduled, avoid: Avoid) -> Planned {
-        let &Scheduled { uid, cycle, member, offered, trials, hard } = pod;
+    fn lay_out_among(&self, pod: &MemberCycle, avoid: Avoid) -> Planned {
+        let &MemberCycle { uid, cycle, member, offered, trials, hard } = pod;
         let (gang, mut missing) = (&member.gang, Vec::new());
         let mut placed = HashMap::<&str, Vec<&Member>>::new();
         for member in &gang.members {
@@ -249,7 +249,7 @@ impl ClusterState {
     }
 
     /// What the quota leaves for a new plan. A soft plan counts against no quota.
-    fn gang_allowances(&self, pod: &Scheduled) -> Vec<Allowance> {
+    fn gang_allowances(&self, pod: &MemberCycle) -> Vec<Allowance> {
         let gang = &pod.member.gang;
         match pod.hard {
             true => {
@@ -262,7 +262,7 @@ impl ClusterState {
     }
 
     /// Refuses a gang whose minimum is over its quota even on the smallest cards, without planning.
-    fn check_least_quota(&self, pod: &Scheduled) -> Result<(), Refusal> {
+    fn check_least_quota(&self, pod: &MemberCycle) -> Result<(), Refusal> {
         let (gang, mut allowances) = (&pod.member.gang, self.gang_allowances(pod));
         allowances.retain(|it| gang.shapes.iter().all(|shape| it.covers(&shape.scopes)));
         if allowances.is_empty() {
@@ -289,10 +289,7 @@ impl ClusterState {
 
     /// The least that a pod takes on any node. `None` if no node has such cards.
     pub(super) fn least_amounts(&self, request: &CardRequest) -> Option<Amounts> {
-        let nodes = self
-            .ledger
-            .nodes()
-            .filter(|info| info.inventory().is_some_and(|it| *it.kind() == request.kind));
+        let nodes = self.ledger.nodes().filter(|info| info.serves(request));
         let smallest = nodes
             .flat_map(|info| &info.usage.cards)
             .map(|load| load.capacity)

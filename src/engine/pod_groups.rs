@@ -7,7 +7,7 @@ use imbl::{HashMap, OrdMap, OrdSet};
 
 use super::pods::PodInfo;
 use super::ranks::{self, Sizing};
-use super::verdicts::Verdict;
+use super::verdicts::SchedulerVerdict;
 use crate::model::{Gang, Size, Uid, Workload, WorkloadKey};
 
 #[derive(Clone, Default)]
@@ -30,7 +30,7 @@ struct PodGroup {
     /// Kept so that a pod with no rank of its own does not move when another leaves.
     earlier_ranks: Arc<Ranks<Uid, u32>>,
     /// By the signature of its pods.
-    verdicts: HashMap<u64, Verdict>,
+    verdicts: HashMap<u64, SchedulerVerdict>,
 }
 
 /// The gang, and the rank of every pod before those without cards are left out.
@@ -62,12 +62,17 @@ impl PodGroups {
         self.groups.get(job).into_iter().flat_map(|group| group.pods.values())
     }
 
-    pub(super) fn verdict(&self, job: &str, signature: u64) -> Option<&Verdict> {
+    pub(super) fn verdict(&self, job: &str, signature: u64) -> Option<&SchedulerVerdict> {
         self.groups.get(job)?.verdicts.get(&signature)
     }
 
     /// Returns how many verdicts the job has now.
-    pub(super) fn set_verdict(&mut self, job: &str, signature: u64, verdict: Verdict) -> usize {
+    pub(super) fn set_verdict(
+        &mut self,
+        job: &str,
+        signature: u64,
+        verdict: SchedulerVerdict,
+    ) -> usize {
         let Some(PodGroup { pods, verdicts, .. }) = self.groups.get_mut(job) else { return 0 };
         if verdicts.len() > 2 * pods.len() {
             let in_use: OrdSet<u64> =
@@ -78,14 +83,16 @@ impl PodGroups {
         verdicts.len()
     }
 
-    pub(super) fn retain_verdicts(&mut self, job: &str, keep: impl Fn(&Verdict) -> bool) {
+    pub(super) fn retain_verdicts(&mut self, job: &str, keep: impl Fn(&SchedulerVerdict) -> bool) {
         self.groups.get_mut(job).into_iter().for_each(|it| it.verdicts.retain(|_, it| keep(it)));
     }
 
     /// A pending pod of each job that also has a bound one.
     pub(super) fn half_bound(&self) -> impl Iterator<Item = &Arc<PodInfo>> {
-        let begun =
-            self.groups.values().filter(|group| group.pods.values().any(|pod| pod.is_bound()));
+        let begun = self
+            .groups
+            .values()
+            .filter(|group| group.pods.values().any(|pod| pod.is_bound_with_cards()));
         begun.filter_map(|group| group.pods.values().find(|pod| pod.request.is_some()))
     }
 
@@ -152,7 +159,7 @@ impl PodGroups {
         let newest = pods.iter().max_by_key(|pod| (pod.wants_cards, pod.request.is_some()));
         let membership = newest.map(|pod| &pod.membership);
         let unseen =
-            |kind| if self.kinds.contains(kind) { Sizing::Awaited } else { Sizing::Counted };
+            |kind| if self.kinds.contains(kind) { Sizing::Awaited } else { Sizing::ByPodCount };
         let summed;
         let sizing = match membership.map(|membership| &membership.size) {
             Some(Size::Declared(size)) => Sizing::Declared(*size),
@@ -161,9 +168,10 @@ impl PodGroups {
                 self.workload(kind, name).map_or(unseen(kind), |it| Sizing::Copies(it, *copies))
             }
             Some(Size::OfRole { kind, name, role }) => match self.workload(kind, name) {
-                Some(workload) => {
-                    workload.roles.get(role).map_or(Sizing::Counted, |&size| Sizing::Declared(size))
-                }
+                Some(workload) => workload
+                    .roles
+                    .get(role)
+                    .map_or(Sizing::ByPodCount, |&size| Sizing::Declared(size)),
                 None => unseen(kind),
             },
             Some(Size::OfParts { whole: (kind, name), parts }) => {
@@ -176,7 +184,7 @@ impl PodGroups {
                     Sizing::Copies(it, 1)
                 })
             }
-            Some(Size::Counted) | None => Sizing::Counted,
+            Some(Size::Counted) | None => Sizing::ByPodCount,
         };
         let owners = membership.into_iter().flat_map(|membership| &membership.workloads);
         let owners: Vec<&Workload> =

@@ -83,7 +83,7 @@ struct Wait {
 }
 
 impl PodInfo {
-    pub fn is_bound(&self) -> bool {
+    pub fn is_bound_with_cards(&self) -> bool {
         self.wants_cards && self.request.is_none()
     }
 }

@@ -15,7 +15,7 @@ const LEADING_ROLES: [&str; 6] = ["launcher", "driver", "master", "chief", "lead
 #[derive(Clone, Copy)]
 pub enum Sizing<'a> {
     /// The job is as large as the number of its pods.
-    Counted,
+    ByPodCount,
     /// Its workload does not exist yet.
     Awaited,
     Declared(u32),
@@ -33,13 +33,13 @@ pub fn build_gang(
     owners: &[&Workload],
 ) -> (Gang, HashMap<Uid, u32>) {
     let (workload, declared) = match sizing {
-        Sizing::Counted | Sizing::Awaited => (None, None),
+        Sizing::ByPodCount | Sizing::Awaited => (None, None),
         Sizing::Declared(size) | Sizing::WithCards(size) => (None, Some(size)),
         Sizing::Copies(workload, copies) => {
             (Some(workload), Some(workload.size.saturating_mul(copies)))
         }
     };
-    pods.sort_by_key(|pod| !pod.is_bound());
+    pods.sort_by_key(|pod| !pod.is_bound_with_cards());
     // MindCluster gives a pod with no chips the same rank as the first worker.
     let has_rank = |pod: &&PodInfo| pod.wants_cards || !pod.membership.ranks_skip_cardless;
     let ranked: Vec<&PodInfo> = pods.iter().copied().filter(has_rank).collect();
@@ -71,7 +71,7 @@ pub fn build_gang(
             shape: pod.request.as_ref().and_then(shape).unwrap_or(0),
             request: pod.request.clone(),
             terms: TermBits::of(&pod.membership.constraints, &terms),
-            super_pod_rank: pod.membership.super_pod_rank.filter(|_| pod.is_bound()),
+            super_pod_rank: pod.membership.super_pod_rank.filter(|_| pod.is_bound_with_cards()),
         }
     };
     let mut members: Vec<Member> = with_cards.iter().map(member).collect();

@@ -21,7 +21,7 @@ pub struct Requeuer {
 }
 
 /// One look at the cluster.
-struct Round<'a> {
+struct Pass<'a> {
     engine: &'a Engine,
     view: &'a ClusterState,
     /// The nodes that have freed room, oldest event first.
@@ -58,11 +58,10 @@ impl Requeuer {
             ClusterEvent::RoomFreed(node) => Some((at, node)),
             _ => None,
         });
-        let mut round =
-            Round { engine, view: &view, freed: freed.collect(), gangs: HashMap::new() };
+        let mut pass = Pass { engine, view: &view, freed: freed.collect(), gangs: HashMap::new() };
         for (info, refused, mut since) in pods {
             if since < log.generation() && due.len() < limit && !is_busy(&info.pod.uid) {
-                match round.fits(info, refused, since) {
+                match pass.fits(info, refused, since) {
                     Some(true) => due.push((info.pod.clone(), refused.attempt)),
                     _ => since = log.generation(),
                 }
@@ -73,7 +72,7 @@ impl Requeuer {
     }
 }
 
-impl Round<'_> {
+impl Pass<'_> {
     /// Whether the events after `since` have let the pod fit.
     fn fits(&mut self, info: &PodInfo, refused: &Unschedulable, since: Generation) -> Option<bool> {
         let (view, uid) = (self.view, &info.pod.uid);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use super::planning::Scheduled;
+use super::planning::MemberCycle;
 use super::{ClusterState, Offered, Statement};
 use crate::ledger::{ClusterEvent, NodeInfo, Time, Trials};
 use crate::model::{Gang, Member, Request};
@@ -16,7 +16,7 @@ use crate::placement::gang::{Class, GangMember, Missing};
 const FRESH_FOR: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
-pub struct Verdict {
+pub struct SchedulerVerdict {
     offered: Offered,
     at: Time,
 }
@@ -36,7 +36,7 @@ impl ClusterState {
         let count = self.pods.groups.set_verdict(
             job,
             own.signature,
-            Verdict { offered, at: self.ledger.now() },
+            SchedulerVerdict { offered, at: self.ledger.now() },
         );
         if is_new && count > 1 {
             self.ledger.log.record(ClusterEvent::GangChanged(job.clone()));
@@ -56,7 +56,7 @@ impl ClusterState {
 
     /// The name of a pod on which the scheduler must speak before this one may be bound.
     /// With a plan that was made at the time `since`, an old verdict does not count.
-    pub(super) fn awaited_pod(&self, pod: &Scheduled, since: Option<Time>) -> Option<&str> {
+    pub(super) fn awaited_pod(&self, pod: &MemberCycle, since: Option<Time>) -> Option<&str> {
         let gang = &pod.member.gang;
         // `explain` has heard no scheduler, and so could wait for ever.
         self.pods.groups.verdict(&gang.name, pod.signature()).filter(|_| pod.hard)?;
@@ -88,7 +88,7 @@ impl ClusterState {
     }
 
     fn lacks_verdict(&self, gang: &Gang, member: &Member, since: Option<Time>) -> bool {
-        let is_fresh = |it: &Verdict| since.is_none_or(|since| it.at + FRESH_FOR >= since);
+        let is_fresh = |it: &SchedulerVerdict| since.is_none_or(|since| it.at + FRESH_FOR >= since);
         let lacks =
             |signature| !self.pods.groups.verdict(&gang.name, signature).is_some_and(is_fresh);
         member.pod.is_some()
@@ -97,7 +97,7 @@ impl ClusterState {
     }
 
     /// Whether the scheduler would still put the pod's like on the nodes that are planned for them.
-    pub(super) fn verdict_backs_plan(&self, pod: &Scheduled) -> bool {
+    pub(super) fn verdict_backs_plan(&self, pod: &MemberCycle) -> bool {
         let gang = &pod.member.gang;
         let Some(verdict) = self.pods.groups.verdict(&gang.name, pod.signature()) else {
             return true;
@@ -118,13 +118,13 @@ impl ClusterState {
         // A resource that no node lists may be one that the scheduler is set to ignore.
         let unlisted = |info: &NodeInfo| request.scalars.unlisted(info.to_ref().scalars);
         let ignored = self.ledger.nodes().map(unlisted).min().unwrap_or(0);
-        move |info| unlisted(info) == ignored && info.passes(request)
+        move |info| unlisted(info) == ignored && info.matches_selector_and_taints(request)
     }
 
     /// Sorts the members into classes. Each of the `nodes` says whether it is offered for the pod.
     pub(super) fn classify<'m>(
         &self,
-        pod: &Scheduled,
+        pod: &MemberCycle,
         members: Vec<&'m Member>,
         nodes: &[(bool, &NodeInfo)],
     ) -> (Vec<Class>, Vec<Missing<'m>>) {
@@ -181,6 +181,6 @@ impl Statement {
     /// Plans as if the scheduler had just offered these nodes for the pods with this signature.
     pub(super) fn assume_verdict(&mut self, gang: &str, signature: u64, offered: Offered) {
         let ClusterState { pods, ledger, .. } = self.simulate();
-        pods.groups.set_verdict(gang, signature, Verdict { offered, at: ledger.now() });
+        pods.groups.set_verdict(gang, signature, SchedulerVerdict { offered, at: ledger.now() });
     }
 }

@@ -45,13 +45,13 @@ fn why(hold: &Hold) -> Option<String> {
         }
         Stage::Nominated(nomination) => match nomination.purpose {
             Purpose::Eviction => "Other pods are being evicted or moved to make this room.",
-            Purpose::Reservation { .. } => {
+            Purpose::Starvation { .. } => {
                 "Each card is kept for this job once the pods on it have ended."
             }
             Purpose::Retry => "Volcano is about to bind this pod again.",
             Purpose::Restart => "The gang is restarting, and its new pods will get these cards.",
             Purpose::Replacement => {
-                let (from, _) = nomination.departures.last()?;
+                let (from, _) = nomination.move_history.last()?;
                 return Some(format!(
                     "The pod is moving from {from}, and its replacement will get these cards."
                 ));

@@ -50,7 +50,7 @@ pub enum ApiError {
 pub struct Binding {
     pub pod: PodRef,
     /// The Binding lands only on this version of the pod.
-    pub revision: Option<String>,
+    pub resource_version: Option<String>,
     pub node: String,
     pub annotations: Strings,
 }
@@ -58,7 +58,7 @@ pub struct Binding {
 #[derive(Clone, Debug, Default)]
 pub struct PodPatch {
     /// The patch lands only on this version of the pod.
-    pub revision: Option<String>,
+    pub resource_version: Option<String>,
     pub labels: Strings,
     pub annotations: AnnotationChanges,
 }
@@ -78,7 +78,7 @@ pub struct StatusPatch {
 pub struct NewEvent {
     /// The same for an Event that repeats an earlier one.
     pub name: String,
-    /// How often it has happened. Above 1, the earlier Event is updated.
+    /// How many times it has happened. Above 1, the earlier Event is updated.
     pub count: i32,
     pub is_warning: bool,
     pub about: ObjectReference,

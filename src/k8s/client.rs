@@ -223,12 +223,12 @@ impl Api for Client {
 
     async fn bind(
         &self,
-        Binding { pod, revision, node, annotations }: Binding,
+        Binding { pod, resource_version, node, annotations }: Binding,
     ) -> Result<(), ApiError> {
         let body = json!({
             "apiVersion": "v1",
             "kind": "Binding",
-            "metadata": {"name": pod.name, "uid": pod.uid, "resourceVersion": revision, "annotations": annotations},
+            "metadata": {"name": pod.name, "uid": pod.uid, "resourceVersion": resource_version, "annotations": annotations},
             "target": {"kind": "Node", "name": node},
         });
         let params = PostParams { field_manager: Some(NAME.into()), dry_run: false };
@@ -240,8 +240,8 @@ impl Api for Client {
 
     async fn patch_pod(&self, pod: &PodRef, patch: PodPatch) -> Result<Option<Pod>, ApiError> {
         let mut body = json!({"metadata": {"uid": pod.uid, "labels": patch.labels, "annotations": patch.annotations}});
-        if let Some(revision) = patch.revision {
-            body["metadata"]["resourceVersion"] = revision.into();
+        if let Some(resource_version) = patch.resource_version {
+            body["metadata"]["resourceVersion"] = resource_version.into();
         }
         match call(self.pods(&pod.namespace).patch(&pod.name, &patch_params(), &Patch::Merge(body)))
             .await
@@ -366,8 +366,9 @@ impl Api for Client {
 
     async fn write_config_map(&self, map: ConfigMap) -> Result<(), ApiError> {
         let maps = self.config_maps(map.namespace_name());
-        let body = json!({"metadata": {"resourceVersion": map.revision()}, "data": map.data});
-        match map.revision() {
+        let body =
+            json!({"metadata": {"resourceVersion": map.resource_version()}, "data": map.data});
+        match map.resource_version() {
             "" => call(maps.create(&PostParams::default(), &map)).await,
             _ => call(maps.patch(map.name(), &patch_params(), &Patch::Merge(body))).await,
         }

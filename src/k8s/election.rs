@@ -47,7 +47,7 @@ pub struct Election {
 
 /// What a standby has seen of one version of the Lease.
 struct Observation {
-    revision: String,
+    resource_version: String,
     since: Instant,
     /// The last sign that its holder may be alive.
     silent_since: Instant,
@@ -56,7 +56,7 @@ struct Observation {
 impl Observation {
     fn of(lease: &Lease) -> Self {
         let now = Instant::now();
-        Self { revision: lease.revision().into(), since: now, silent_since: now }
+        Self { resource_version: lease.resource_version().into(), since: now, silent_since: now }
     }
 }
 
@@ -85,7 +85,9 @@ impl Election {
                     .and_then(holder_of)
                     .filter(|&name| name != holder && Some(name) != self.holder.as_deref());
                 if let Some(lease) = lease.as_ref().filter(|_| incumbent.is_some()) {
-                    let unchanged = observed.take().filter(|it| it.revision == lease.revision());
+                    let unchanged = observed
+                        .take()
+                        .filter(|it| it.resource_version == lease.resource_version());
                     let seen = observed.insert(unchanged.unwrap_or_else(|| Observation::of(lease)));
                     follow(peer_of(lease));
                     // An API server that is slow for us is slow for the leader's renewals too.

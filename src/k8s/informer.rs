@@ -58,7 +58,7 @@ impl<K: Object> Informer<K> {
         let change = self.receive().await?;
         if let (Change::Applied(object), true) = (&change, tracing::enabled!(tracing::Level::TRACE))
         {
-            self.delivered = Some(object.revision().into());
+            self.delivered = Some(object.resource_version().into());
         }
         Some(change)
     }

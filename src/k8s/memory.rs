@@ -40,12 +40,12 @@ struct Store<K> {
     /// By namespace and name. A list shares them, and copies each only as it is read.
     objects: BTreeMap<(String, String), Arc<K>>,
     watchers: Vec<mpsc::UnboundedSender<Event<K>>>,
-    revision: u64,
+    resource_version: u64,
 }
 
 impl<K> Default for Store<K> {
     fn default() -> Self {
-        Self { objects: BTreeMap::new(), watchers: Vec::new(), revision: 0 }
+        Self { objects: BTreeMap::new(), watchers: Vec::new(), resource_version: 0 }
     }
 }
 
@@ -55,8 +55,8 @@ impl<K: Object + Clone + Send + Sync + 'static> Store<K> {
     }
 
     fn put(&mut self, mut object: K) -> K {
-        self.revision += 1;
-        object.meta_mut().resource_version = Some(self.revision.to_string());
+        self.resource_version += 1;
+        object.meta_mut().resource_version = Some(self.resource_version.to_string());
         self.insert(Arc::new(object.clone()));
         self.tell(Event::Apply(object.clone()));
         object
@@ -259,7 +259,9 @@ impl Api for MemoryApi {
         let mut pods = self.pods.lock();
         let mut pod = pods.find(&binding.pod).ok_or(ApiError::Rejected("no such pod".into()))?;
         if pod.node().is_some()
-            || binding.revision.is_some_and(|revision| revision != pod.revision())
+            || binding
+                .resource_version
+                .is_some_and(|resource_version| resource_version != pod.resource_version())
         {
             return Err(ApiError::Conflict("the pod has changed".into()));
         }

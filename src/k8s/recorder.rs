@@ -24,7 +24,7 @@ pub struct Recorder {
     /// Every Event about a pod is noted here too.
     pub journal: Journal,
     api: Arc<dyn Api>,
-    /// How often each Event has happened, by a digest of it.
+    /// How many times each Event has happened, by a digest of it.
     counts: Mutex<HashMap<u64, i32>>,
     writes: mpsc::UnboundedSender<Write>,
     /// [`Self::run`] takes it.

@@ -17,11 +17,11 @@ pub enum ClusterEvent {
     /// The node may now take a pod that it refused before: it has freed cards, CPU or memory, has
     /// opened, or has been described anew.
     RoomFreed(NodeName),
-    /// The namespace has more of its quota left.
+    /// The namespace uses less of its quota, or the quota has changed.
     QuotaEased(Arc<str>),
     /// The gang's pods, its workload or its plan have changed.
     GangChanged(Arc<str>),
-    /// Some node's cards, faults or labels have changed, or its kubelet has rejected a pod.
+    /// Some node's cards, faults or labels have changed, or something else that may close it.
     HardwareChanged,
     /// Some pod with a hold has finished or was deleted.
     PodEnded,
@@ -29,7 +29,7 @@ pub enum ClusterEvent {
     ClaimSettled,
     /// The queue of some busy node has changed, so a pod that it refused may now pass.
     QueueMoved,
-    /// The policy has changed, or the set of kinds that we cannot list.
+    /// The policy or the switch layer has changed, or the set of kinds that we cannot list.
     SettingsChanged,
 }
 

@@ -33,28 +33,36 @@ pub(super) struct Claims {
 
 impl Ledger {
     /// The watch shows this version of a claim. The last version of all is its deletion.
-    pub fn set_claim(&mut self, uid: &Uid, revision: u64, allocation: Option<ClaimAllocation>) {
+    pub fn set_claim(
+        &mut self,
+        uid: &Uid,
+        resource_version: u64,
+        allocation: Option<ClaimAllocation>,
+    ) {
         if let Some((_, allowed_at)) = self.unconfirmed_claim(uid) {
             // The write that we allowed can land only on the version that we were shown.
-            if revision <= allowed_at {
+            if resource_version <= allowed_at {
                 return;
             }
             self.claims.unconfirmed.remove(uid);
             self.log.record(ClusterEvent::ClaimSettled);
         }
-        self.replace_claim(uid, allocation.map(|it| (Arc::new(it), revision)));
+        self.replace_claim(uid, allocation.map(|it| (Arc::new(it), resource_version)));
     }
 
     /// Holds the cards for a write that may land on this version of the claim.
-    pub fn allow_claim(&mut self, allocation: ClaimAllocation, revision: u64) {
+    pub fn allow_claim(&mut self, allocation: ClaimAllocation, resource_version: u64) {
         let uid = allocation.claim.uid.clone();
         self.claims.unconfirmed.insert(uid.clone(), self.now);
-        self.replace_claim(&uid, Some((Arc::new(allocation), revision)));
+        self.replace_claim(&uid, Some((Arc::new(allocation), resource_version)));
     }
 
     /// With the claim's version at which we learnt of it.
     pub fn claim(&self, uid: &str) -> Option<(&ClaimAllocation, u64)> {
-        self.claims.allocations.get(uid).map(|(allocation, revision)| (&**allocation, *revision))
+        self.claims
+            .allocations
+            .get(uid)
+            .map(|(allocation, resource_version)| (&**allocation, *resource_version))
     }
 
     pub fn unconfirmed_claim(&self, uid: &str) -> Option<(&ClaimAllocation, u64)> {
@@ -163,11 +171,11 @@ impl Ledger {
     /// A bound pod has ended. Its claims keep their cards until the watch shows them as freed.
     pub(super) fn leave_claims(&mut self, pod: &Uid) {
         for uid in self.claims.of_pod.get(pod).cloned().unwrap_or_default() {
-            let Some((old, revision)) = self.claim(&uid) else { continue };
+            let Some((old, resource_version)) = self.claim(&uid) else { continue };
             let mut new = old.clone();
             new.pods.retain(|other| other != pod);
             let is_freed = self.is_simulation && new.ends_with_pods && new.pods.is_empty();
-            self.replace_claim(&uid, (!is_freed).then(|| (Arc::new(new), revision)));
+            self.replace_claim(&uid, (!is_freed).then(|| (Arc::new(new), resource_version)));
         }
     }
 

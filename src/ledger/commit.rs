@@ -27,7 +27,7 @@ pub enum Operation {
 
 impl Ledger {
     /// Applies all of the operations or none. Each new hold is checked against its quota and its
-    /// node as they are now. Evicted pods keep their holds, since they run until the watch says not.
+    /// node as they are now. Evicted pods keep their holds, until the watch shows that they are gone.
     pub fn commit<'a>(
         &mut self,
         operations: impl IntoIterator<Item = &'a Operation>,
@@ -91,11 +91,11 @@ impl NodeInfo {
         let cycle = CycleState::new(&choice.request, policies, choice.multi_pod).ok()?;
         let mut usage = self.tally(|other| {
             // A reservation takes no planned place away, but may wait for one.
-            let is_passed =
-                goes(other) || (hold.is_reservation() && other.yields_to(&cycle, Trials::Ignored));
-            other.blocks(&hold.pod.uid, &cycle, Trials::Ignored) && !is_passed
+            let is_ignored = goes(other)
+                || (hold.is_for_starving_job() && other.yields_to(&cycle, Trials::Ignored));
+            other.blocks(&hold.pod.uid, &cycle, Trials::Ignored) && !is_ignored
         });
-        if self.is_counted(&hold.grants) {
+        if self.kubelet_picks(&hold.grants) {
             return Some(
                 placement::place(NodeInfoRef { usage: &usage, ..self.to_ref() }, &cycle).is_ok(),
             );

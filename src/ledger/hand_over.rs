@@ -1,7 +1,7 @@
 //! Whose turn it is on a node.
 //!
 //! A device plugin is not told which pod an Allocate call is for, so it must only ever find one
-//! pod to serve. A pod's turn begins when its bind is committed, and ends in one of three ways:
+//! pod to serve. A pod's turn begins at [`Ledger::pre_bind`], and ends in one of three ways:
 //!
 //! - The plugin answers in the pod's annotations. That is enough unless the answer may have been
 //!   given to another pod's call: then the turn lasts until the kubelet reports on the pod.
@@ -146,12 +146,12 @@ impl History {
     }
 
     /// What a pod waits for now that the watch shows `admission`. `before` is the stage of its hold.
-    /// `is_counted` says that the kubelet picks its cards.
+    /// `kubelet_picks` says that the kubelet picks its cards.
     pub fn advance(
         &mut self,
         before: Option<&Stage>,
         admission: Admission,
-        is_counted: bool,
+        kubelet_picks: bool,
         now: Time,
     ) -> Awaiting {
         let was = match before {
@@ -199,7 +199,7 @@ impl History {
                     _ if self.deleted_pod_turn.is_some() || self.rejections.is_some() => {
                         ReportWait::Strict
                     }
-                    _ if is_counted => ReportWait::IfManyUnreported,
+                    _ if kubelet_picks => ReportWait::IfManyUnreported,
                     true if is_plain => ReportWait::None,
                     _ => ReportWait::Brief,
                 };

@@ -98,7 +98,7 @@ pub enum Stage {
     },
 }
 
-/// Whether Volcano's tentative placements block a pod. They block only each other.
+/// Whether soft trials block a pod. They block only other trials.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trials {
     Ignored,
@@ -230,7 +230,7 @@ impl Hold {
     /// What it counts for under a quota.
     pub(super) fn charge(&self) -> Charge {
         // A moved pod counts until it has ended, and a reservation promises nothing.
-        let is_free = self.is_reservation() || self.purpose() == Some(Purpose::Replacement);
+        let is_free = self.is_for_starving_job() || self.purpose() == Some(Purpose::Replacement);
         let card_type = self.card_type.clone().filter(|_| self.has_cards() && !is_free)?;
         Some((card_type, self.scopes.clone(), amounts_of(&self.grants)))
     }

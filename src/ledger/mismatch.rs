@@ -1,5 +1,5 @@
 //! A kubelet hears of a dead card before the plugin's registration says which one it is. Until
-//! then any card could be the one, so the node is held.
+//! then any card could be the one, so the node is closed.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use crate::model::{Card, FaultLevel, FaultScope, NodeName, Origin, Outage};
 
 /// HAMi's plugins register every 30 s, and try again after 5 s. A mismatch that outlasts this has
 /// another cause, and the node opens with the kubelet's figure as its limit.
-const HOLD: Duration = Duration::from_secs(45);
+const CLOSED_FOR: Duration = Duration::from_secs(45);
 
 /// The kubelet offers less than the cards that are not known to be dead come to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,7 +49,7 @@ impl NodeInfo {
         (offered < registered).then(|| Mismatch { offered, registered, cards: sound.count() })
     }
 
-    /// The mismatch for which the node is held, or has been.
+    /// The mismatch for which the node is closed, or has been.
     pub fn known_mismatch(&self) -> Option<Mismatch> {
         self.mismatch.map(|(mismatch, _)| mismatch)
     }
@@ -58,11 +58,11 @@ impl NodeInfo {
         self.mismatch.is_some_and(|(_, until)| now < until)
     }
 
-    /// Other figures mean another dead card, and a new hold.
+    /// Other figures mean another dead card, which closes the node anew.
     pub(super) fn review_mismatch(&mut self, now: Time) {
         let mismatch = self.mismatch().filter(|it| it.offered > 0 && it.is_whole_cards());
         if mismatch != self.known_mismatch() {
-            self.mismatch = mismatch.map(|mismatch| (mismatch, now + HOLD));
+            self.mismatch = mismatch.map(|mismatch| (mismatch, now + CLOSED_FOR));
         }
     }
 }
@@ -70,7 +70,7 @@ impl NodeInfo {
 impl Ledger {
     /// The node's present mismatch began this long ago, before this process saw it.
     pub fn backdate_mismatch(&mut self, node: &NodeName, age: Duration) {
-        let until = self.now + HOLD.saturating_sub(age);
+        let until = self.now + CLOSED_FOR.saturating_sub(age);
         self.update(node, |info| {
             info.mismatch = info.known_mismatch().map(|mismatch| (mismatch, until))
         });

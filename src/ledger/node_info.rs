@@ -64,7 +64,7 @@ impl NodeInfo {
     }
 
     /// Whether the scheduler's checks of labels and taints let the pod on.
-    pub fn passes(&self, request: &Request) -> bool {
+    pub fn matches_selector_and_taints(&self, request: &Request) -> bool {
         let constraints = &request.membership.constraints.node;
         let passes = |it: &Node| constraints.hurdle(&self.name, &it.labels, &it.taints).is_none();
         self.node.as_ref().is_some_and(passes)
@@ -122,11 +122,6 @@ impl NodeInfo {
         }
     }
 
-    /// Whether [`Self::usage`] is just what blocks any pod that has no hold here, and is not a trial.
-    pub fn is_alike_for_all(&self) -> bool {
-        !self.usage.is_awaiting
-    }
-
     /// Places an unbound pod beside the holds that block it.
     pub fn place(
         &self,
@@ -141,7 +136,7 @@ impl NodeInfo {
         let placed = self.place_beside(cycle, blocks).map(|placement| {
             // A higher priority may take the room that pods were evicted for, but does so last.
             let is_owed = |hold: &Hold| {
-                hold.is_nominated() && !hold.is_reservation() && !hold.is_for(uid, cycle)
+                hold.is_nominated() && !hold.is_for_starving_job() && !hold.is_for(uid, cycle)
             };
             let spares = || self.place_beside(cycle, |hold| blocks(hold) || is_owed(hold)).ok();
             match self.holds.iter().any(|hold| is_owed(hold) && !blocks(hold)) {
@@ -193,7 +188,7 @@ impl NodeInfo {
         placement::place(NodeInfoRef { usage: &self.tally(counts), ..self.to_ref() }, cycle)
     }
 
-    /// The usage without nominations, which alone may overlap other holds.
+    /// The usage without nominations, which alone may overlap other hard holds.
     pub fn promised(&self) -> Usage {
         match self.has_tentative_holds {
             true => self.tally(|hold| hold.is_hard() && !hold.is_nominated()),
@@ -236,7 +231,7 @@ impl NodeInfo {
         let holds = self.holds.iter().filter(|hold| counts(hold));
         let mut usage =
             Usage::tally(self.inventory(), holds.clone().map(|hold| (hold.host, &hold.grants[..])));
-        usage.is_awaiting = holds
+        usage.has_kept_room = holds
             .clone()
             .any(|hold| hold.is_nominated() || hold.stage == Stage::Planned { hard: true });
         if let Some(node) = &self.node {
@@ -282,7 +277,7 @@ impl NodeInfo {
     }
 
     /// Whether these are units of a pool, which the kubelet picks with no word from us.
-    pub(super) fn is_counted(&self, grants: &[Grant]) -> bool {
+    pub(super) fn kubelet_picks(&self, grants: &[Grant]) -> bool {
         self.inventory()
             .is_some_and(|cards| !(cards.granted(grants) - cards.of_pool(None)).is_empty())
     }

@@ -1,5 +1,5 @@
 //! A nomination keeps room for pods that cannot use it yet, because other pods still have it or
-//! because they do not exist. It is the only kind of hold that may overlap others.
+//! because they do not exist. It is the only hard hold that may overlap other hard holds.
 
 use std::cmp::Ordering;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ const SETTLE_AFTER_MOVE: Duration = Duration::from_secs(60);
 const NO_RETURN_FOR: Duration = Duration::from_secs(3600);
 
 /// The nodes that a pod and those before it were moved from, each with the time.
-pub type Departures = Vec<(NodeName, Time)>;
+pub type MoveHistory = Vec<(NodeName, Time)>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Nomination {
@@ -26,7 +26,7 @@ pub struct Nomination {
     pub purpose: Purpose,
     pub until: Time,
     /// Only a replacement has any.
-    pub departures: Departures,
+    pub move_history: MoveHistory,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,7 +37,7 @@ pub enum Purpose {
     Replacement,
     /// The nominee waits for pods to end by themselves. Only a lower priority is kept out, and
     /// pods of the same priority that were created at `equals_from` or later.
-    Reservation { equals_from: Option<Timestamp> },
+    Starvation { equals_from: Option<Timestamp> },
     /// The nominee is a member of a Volcano gang, and its Binding was denied.
     Retry,
     /// The nominee is a gang whose pods are all being evicted, and will be created again.
@@ -51,7 +51,7 @@ pub(super) struct Nominees {
     /// None of them ends before this.
     next_end: Option<Time>,
     /// By the replacement of each moved pod.
-    departures: HashMap<Uid, Departures>,
+    move_history: HashMap<Uid, MoveHistory>,
 }
 
 impl Nomination {
@@ -62,7 +62,7 @@ impl Nomination {
     /// As in kube-scheduler, a pod of higher priority ignores it.
     pub(super) fn keeps_out(&self, priority: i32, other: &Request) -> bool {
         match (other.priority.cmp(&priority), self.purpose) {
-            (Ordering::Equal, Purpose::Reservation { equals_from }) => {
+            (Ordering::Equal, Purpose::Starvation { equals_from }) => {
                 equals_from.is_some_and(|from| other.membership.created >= from)
             }
             (order, _) => order.is_le(),
@@ -94,8 +94,8 @@ impl Hold {
         job.filter(|&job| self.nomination().is_some_and(|it| it.nominee == *job))
     }
 
-    pub fn is_reservation(&self) -> bool {
-        matches!(self.purpose(), Some(Purpose::Reservation { .. }))
+    pub fn is_for_starving_job(&self) -> bool {
+        matches!(self.purpose(), Some(Purpose::Starvation { .. }))
     }
 }
 
@@ -116,7 +116,7 @@ impl Nominees {
     }
 
     pub fn forget_moves(&mut self, uid: &str) {
-        self.departures.remove(uid);
+        self.move_history.remove(uid);
     }
 }
 
@@ -176,13 +176,13 @@ impl Ledger {
     }
 
     /// Those that still keep the pod from going back.
-    pub fn departures(&self, uid: &str) -> Departures {
-        let all = self.nominees.departures.get(uid).into_iter().flatten();
+    pub fn move_history(&self, uid: &str) -> MoveHistory {
+        let all = self.nominees.move_history.get(uid).into_iter().flatten();
         all.filter(|(_, at)| self.now < *at + NO_RETURN_FOR).cloned().collect()
     }
 
     pub fn was_just_moved(&self, uid: &str) -> bool {
-        self.departures(uid).iter().any(|(_, at)| self.now < *at + SETTLE_AFTER_MOVE)
+        self.move_history(uid).iter().any(|(_, at)| self.now < *at + SETTLE_AFTER_MOVE)
     }
 
     /// A pod that is being bound to this node uses up one of its nominations, if it has any.
@@ -194,11 +194,11 @@ impl Ledger {
         }) else {
             return;
         };
-        let (owner, departures) =
-            (hold.owner.clone(), hold.nomination().map(|it| it.departures.clone()));
+        let (owner, move_history) =
+            (hold.owner.clone(), hold.nomination().map(|it| it.move_history.clone()));
         self.nominees
-            .departures
-            .extend(departures.filter(|it| !it.is_empty()).map(|it| (uid.clone(), it)));
+            .move_history
+            .extend(move_history.filter(|it| !it.is_empty()).map(|it| (uid.clone(), it)));
         self.remove(&owner);
     }
 }

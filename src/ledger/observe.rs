@@ -118,10 +118,12 @@ impl Ledger {
             card_type = old.card_type.clone().or(card_type);
         }
         let (before, info) = (old.map(|old| old.stage.clone()), self.nodes.entry(&node));
-        let is_counted = info.is_counted(&grants);
+        let kubelet_picks = info.kubelet_picks(&grants);
         let awaiting = match records.is_empty() {
             true => Awaiting::Nothing,
-            false => info.history.advance(before.as_ref(), bound.admission, is_counted, self.now),
+            false => {
+                info.history.advance(before.as_ref(), bound.admission, kubelet_picks, self.now)
+            }
         };
         let stage = Stage::Bound { awaiting, records, reported, lifecycle };
         let owner = Owner::Pod(pod.uid.clone());
@@ -151,7 +153,7 @@ impl Ledger {
     pub fn note_foreign_binding(&mut self, uid: &Uid) {
         let Some((node, hold)) = self.hold_of_pod(uid) else { return };
         let own = &hold.grants[..hold.grants.len() - hold.claimed];
-        if !own.is_empty() && self.node(node).is_some_and(|info| !info.is_counted(own)) {
+        if !own.is_empty() && self.node(node).is_some_and(|info| !info.kubelet_picks(own)) {
             let (node, grant) = (node.clone(), (hold.pod.clone(), self.now + FOREIGN_GRANT_PAUSE));
             self.update_hardware(&node, |info| info.foreign_grant = Some(grant));
         }
@@ -182,7 +184,7 @@ impl Ledger {
         }
         let info = self.nodes.entry(&node);
         match departure {
-            Departure::Deleted if hold.has_turn() && !info.is_counted(&hold.grants) => {
+            Departure::Deleted if hold.has_turn() && !info.kubelet_picks(&hold.grants) => {
                 info.history.keep_turn(now + DELETED_POD_TURN)
             }
             Departure::Rejected(why) if !was_admitted && !hold.grants.is_empty() => {

@@ -94,7 +94,7 @@ impl Ledger {
             nominee: uid.clone(),
             purpose: Purpose::Retry,
             until,
-            departures: Vec::new(),
+            move_history: Vec::new(),
         })
     }
 

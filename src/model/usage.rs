@@ -78,7 +78,7 @@ pub struct Usage {
     pub host: HostShare,
     pub scalars: Scalars,
     /// Some of it is for pods that the scheduler does not know to be coming.
-    pub is_awaiting: bool,
+    pub has_kept_room: bool,
     /// Kept for speed, until the usage changes.
     pub waste_summary: Option<WasteSummary>,
 }
@@ -137,7 +137,7 @@ impl Usage {
         };
         earlier.host.within(self.host)
             && earlier.scalars.within(&self.scalars)
-            && self.is_awaiting >= earlier.is_awaiting
+            && self.has_kept_room >= earlier.has_kept_room
             && self.cards.iter().zip(&earlier.cards).all(covers)
     }
 

@@ -37,7 +37,7 @@ pub struct Mix {
     /// Arrivals at the last review, and departures since.
     reviewed: u64,
     departures: u64,
-    /// Departures for each arrival, lately: 0 while the cluster only fills, 1 in a steady state.
+    /// MoveHistory for each arrival, lately: 0 while the cluster only fills, 1 in a steady state.
     turnover: f32,
 }
 

@@ -134,7 +134,7 @@ pub fn place(node: NodeInfoRef, cycle: &CycleState) -> Result<Placement, Refusal
             Some(Err(latest)) => refusal = Some(latest),
             // The scheduler counts the node's own resources itself, but not those of pods to come.
             // Only the ledger knows whose those are, so it fills the name in.
-            Some(Ok(_)) if node.usage.is_awaiting && host_room(node, cycle.request) == 0 => {
+            Some(Ok(_)) if node.usage.has_kept_room && host_room(node, cycle.request) == 0 => {
                 return Err(Reason::KeptForGang("".into()).unresolvable());
             }
             Some(Ok(placed)) if !cycle.allowances.is_empty() => {

@@ -8,7 +8,7 @@ use super::choose::choose;
 use super::{Choice, Choices, EligibleCards, cards_of, fit, instances};
 use crate::model::{Attribute, Card, CardSet, ContainerRequest, Lifetime, Load};
 
-/// How often a container may be moved to make room for a later one.
+/// How many times a container may be moved to make room for a later one.
 const RETRIES: u32 = 64;
 
 type Loads = SmallVec<[Load; 8]>;

@@ -32,7 +32,7 @@ pub(super) fn choices(
 impl Shortlist {
     /// `None` if the pod does not fit, or if more than the score has a say: then ask [`super::place`].
     pub fn of(node: NodeInfoRef, cycle: &CycleState) -> Option<Self> {
-        (node.faults.is_empty() && !node.usage.is_awaiting && cycle.allowances.is_empty())
+        (node.faults.is_empty() && !node.usage.has_kept_room && cycle.allowances.is_empty())
             .then_some(())?;
         let survey = |alternative| EligibleCards::survey(node, cycle, alternative);
         let eligible = (0..cycle.request.cards.len()).find_map(survey)?.ok()?;

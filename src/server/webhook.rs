@@ -127,8 +127,12 @@ async fn admit_claim(
     }
     let (name, pod) = (claim.reference.clone(), claim.pods().next());
     let scheduler_name = app.options.scheduler_name.clone();
-    let review =
-        ClaimReview { claim, revision: old.revision, scheduler_name, dry_run: request.dry_run };
+    let review = ClaimReview {
+        claim,
+        resource_version: old.resource_version,
+        scheduler_name,
+        dry_run: request.dry_run,
+    };
     let response = match app.binder.review_claim(review).await {
         Ok(mut patch) => {
             let mut annotations =
@@ -179,7 +183,7 @@ fn binding(request: &AdmissionRequest<DynamicObject>) -> Option<Binding> {
             name: request.name.as_str().into(),
             uid: metadata.uid.as_deref().unwrap_or_default().into(),
         },
-        revision: metadata.resource_version.clone(),
+        resource_version: metadata.resource_version.clone(),
         node: data.pointer("/target/name")?.as_str()?.into(),
         annotations: metadata.annotations.clone().unwrap_or_default(),
     })
@@ -202,7 +206,7 @@ fn amend(
     let patch = json!([
         {"op": "add", "path": "/metadata/annotations", "value": annotations},
         {"op": "add", "path": "/metadata/uid", "value": admitted.pod.uid},
-        {"op": "add", "path": "/metadata/resourceVersion", "value": admitted.revision},
+        {"op": "add", "path": "/metadata/resourceVersion", "value": admitted.resource_version},
     ]);
     patched(response, patch)
 }

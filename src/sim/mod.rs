@@ -16,7 +16,7 @@ pub use machine::{Machine, ascend_node, metax_node, pod};
 
 use crate::app::App;
 use crate::device::hami::NodeLock;
-use crate::engine::{Action, Limits, Room, Statement};
+use crate::engine::{Action, Limits, RoomOutcome, Statement};
 use crate::k8s::MemoryApi;
 use crate::k8s::api::{Api, Watch};
 use crate::k8s::objects::Pod;
@@ -97,7 +97,7 @@ impl Sandbox {
                     .map(|_| 0);
             }
             match view.plan_room(&job, Action::Preempt, Limits::NONE)? {
-                Room::Planned(plan) => Some(plan.victims.len()),
+                RoomOutcome::Planned(plan) => Some(plan.victims.len()),
                 _ => None,
             }
         }

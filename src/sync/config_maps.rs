@@ -105,10 +105,10 @@ impl<'a> Settings<'a> {
         let Some(role) = self.syncer.options.role(namespace, name) else { return };
         let id = (namespace, name.to_owned());
         let earlier = match map {
-            Some(map) => self.revisions.insert(id, map.revision().into()),
+            Some(map) => self.revisions.insert(id, map.resource_version().into()),
             None => self.revisions.remove(&id),
         };
-        if map.is_some() && earlier.as_deref() == map.map(Object::revision) {
+        if map.is_some() && earlier.as_deref() == map.map(Object::resource_version) {
             return;
         }
         let document = |reason| Document { namespace, name, map, reason };

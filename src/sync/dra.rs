@@ -157,12 +157,12 @@ impl Syncer {
         let dra = self.store.dra.read();
         let all = claims(&dra)
             .into_iter()
-            .map(|it| (it.reference.uid.clone(), it.revision, dra.allocation_of(it)));
+            .map(|it| (it.reference.uid.clone(), it.resource_version, dra.allocation_of(it)));
         let outdated =
             Vec::from_iter(all.filter(|(.., it)| is_outdated(it.as_ref().map(|it| &it.node))));
         drop(dra);
-        outdated
-            .into_iter()
-            .for_each(|(uid, revision, it)| self.engine.set_claim(&uid, revision, it));
+        outdated.into_iter().for_each(|(uid, resource_version, it)| {
+            self.engine.set_claim(&uid, resource_version, it)
+        });
     }
 }

@@ -19,7 +19,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::App;
-use crate::engine::{Action, ClusterState, Limits, Room, Statement};
+use crate::engine::{Action, ClusterState, Limits, RoomOutcome, Statement};
 use crate::k8s::api::{Api, list};
 use crate::k8s::objects::{Object, Pod};
 use crate::ledger::Trials;
@@ -189,7 +189,7 @@ async fn compare_with_fresh_engine(world: &World, Process { app, .. }: &Process)
         let waits = |pod: &Pod| pod.node().is_none() && pod.reference() == hold.pod;
         let is_of_gang = hold.pod.name.contains('#');
         assert!(
-            hold.is_reservation() && (is_of_gang || pods.iter().any(waits)),
+            hold.is_for_starving_job() && (is_of_gang || pods.iter().any(waits)),
             "the nomination of {} is stranded after these Events:\n{}",
             hold.pod,
             recent_events(world)
@@ -220,7 +220,10 @@ async fn compare_with_fresh_engine(world: &World, Process { app, .. }: &Process)
         let job = fresh.job_of(fresh.pods.get(&pod.uid).unwrap(), world.now()).unwrap();
         let room =
             fresh.plan_room(&job, Action::Preempt, Limits::NONE).filter(|_| request.priority > 0);
-        assert!(!matches!(room, Some(Room::Planned(_))), "{pod} could preempt and still waits");
+        assert!(
+            !matches!(room, Some(RoomOutcome::Planned(_))),
+            "{pod} could preempt and still waits"
+        );
     }
 }
 

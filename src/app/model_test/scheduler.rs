@@ -35,7 +35,7 @@ impl Scheduler {
     pub fn run(&mut self, world: &World, app: &Arc<App>) -> bool {
         let pods = world.truth.pods();
         let is_due = |pod: &&Pod| {
-            let state = || (pod.revision().to_owned(), offered(&pods, pod));
+            let state = || (pod.resource_version().to_owned(), offered(&pods, pod));
             pod.node().is_none() && self.0.get(&pod.reference().uid) != Some(&state())
         };
         let due: Vec<&Pod> = pods.iter().filter(is_due).collect();
@@ -58,7 +58,7 @@ impl Scheduler {
         if is_refused {
             let condition = serde_json::from_value(json!([{"reason": "Unschedulable"}])).unwrap();
             let parked = world.truth.edit_pod(&reference, |pod| pod.status.conditions = condition);
-            self.0.insert(reference.uid, (parked.unwrap().revision().into(), offered));
+            self.0.insert(reference.uid, (parked.unwrap().resource_version().into(), offered));
             return;
         }
         let scores = (!errs(3)).then(|| app.engine.prioritize(&reference, &request, &offered).ok());

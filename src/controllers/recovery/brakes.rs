@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::cause::{Cause, Kind};
+use super::cause::{Cause, CauseKind};
 use crate::engine::FaultSurvey;
 use crate::model::NodeName;
 use crate::telemetry::TELEMETRY;
@@ -51,10 +51,10 @@ impl Brakes {
 
     pub fn halts(&self, cause: &Cause) -> bool {
         match cause.kind {
-            Kind::CardFault | Kind::NodeFault | Kind::Separated => self.is_halted,
-            Kind::SubHealth => self.is_halted || self.is_halted_for_sub_health,
+            CauseKind::CardFault | CauseKind::NodeFault | CauseKind::Separated => self.is_halted,
+            CauseKind::SubHealth => self.is_halted || self.is_halted_for_sub_health,
             // No report of a fault could be wrong about these.
-            Kind::Maintenance | Kind::Switched | Kind::Failed => false,
+            CauseKind::Maintenance | CauseKind::Switched | CauseKind::Failed => false,
         }
     }
 

@@ -18,7 +18,7 @@ pub struct Cause {
     pub membership: Membership,
     pub recovery: Recovery,
     pub policy_evicts: bool,
-    pub kind: Kind,
+    pub kind: CauseKind,
     /// Such as `fault XID79 on card 3`.
     pub words: String,
     /// The pod has failed, and no fault explains that.
@@ -28,7 +28,7 @@ pub struct Cause {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum CauseKind {
     CardFault,
     NodeFault,
     Maintenance,
@@ -51,23 +51,25 @@ impl Cause {
         let exits = recovery.exits_on_sub_health();
         let (kind, words, fault) = match (hit, recovery.mark) {
             _ if recovery.has_failed => {
-                (recovery.retries > 0).then(|| labelled(Kind::Failed, "the pod has failed"))?
+                (recovery.retries > 0).then(|| labelled(CauseKind::Failed, "the pod has failed"))?
             }
-            (Some(hit), _) if hit.fault.is_maintenance() => labelled(Kind::Maintenance, &hit.words),
+            (Some(hit), _) if hit.fault.is_maintenance() => {
+                labelled(CauseKind::Maintenance, &hit.words)
+            }
             (Some(hit), _) if hit.isolates && hit.fault.scope == FaultScope::Node => {
-                reported(Kind::NodeFault, hit)
+                reported(CauseKind::NodeFault, hit)
             }
-            (Some(hit), _) if hit.isolates => reported(Kind::CardFault, hit),
+            (Some(hit), _) if hit.isolates => reported(CauseKind::CardFault, hit),
             (_, Some(Mark::Switched)) => {
-                labelled(Kind::Switched, "clusterd has ended its part in a hot switch")
+                labelled(CauseKind::Switched, "clusterd has ended its part in a hot switch")
             }
             (_, Some(Mark::Separate)) => {
-                labelled(Kind::Separated, "clusterd has labelled it fault-type=Separate")
+                labelled(CauseKind::Separated, "clusterd has labelled it fault-type=Separate")
             }
             (_, Some(Mark::SubHealth)) if exits => {
-                labelled(Kind::SubHealth, "clusterd's label fault-type=SubHealth")
+                labelled(CauseKind::SubHealth, "clusterd's label fault-type=SubHealth")
             }
-            (Some(hit), _) if exits => reported(Kind::SubHealth, hit),
+            (Some(hit), _) if exits => reported(CauseKind::SubHealth, hit),
             _ => return None,
         };
         let (membership, policy_evicts) = (membership(&pod).ok()?, view.policy_evicts(&request));
@@ -88,14 +90,14 @@ impl Cause {
 
     /// In a hot switch, the job stands still until the old pod is gone.
     pub fn settle(&self) -> Duration {
-        if self.kind == Kind::Switched { Duration::ZERO } else { super::SETTLE }
+        if self.kind == CauseKind::Switched { Duration::ZERO } else { super::SETTLE }
     }
 
     pub fn event_reason(&self) -> &'static str {
         match self.kind {
-            Kind::Maintenance => "Maintenance",
-            Kind::Switched => "HotSwitch",
-            Kind::Failed => "PodFailed",
+            CauseKind::Maintenance => "Maintenance",
+            CauseKind::Switched => "HotSwitch",
+            CauseKind::Failed => "PodFailed",
             _ => "CardFault",
         }
     }
@@ -103,8 +105,8 @@ impl Cause {
     /// The reason of each victim's Event, and the label of the evictions metric.
     pub fn eviction_names(&self) -> (&'static str, &'static str) {
         match self.kind {
-            Kind::Maintenance => ("EvictedForMaintenance", "maintenance"),
-            Kind::Failed => ("EvictedForRetry", "retry"),
+            CauseKind::Maintenance => ("EvictedForMaintenance", "maintenance"),
+            CauseKind::Failed => ("EvictedForRetry", "retry"),
             _ => ("EvictedForFault", "fault"),
         }
     }
@@ -112,11 +114,11 @@ impl Cause {
     /// What MindCluster's infer-operator looks for.
     pub fn pod_status(&self) -> &'static str {
         match self.kind {
-            Kind::CardFault | Kind::Maintenance => "Unhealthy-CardUnhealthy",
-            Kind::NodeFault => "Unhealthy-NodeUnhealthy",
-            Kind::SubHealth | Kind::Switched => "Unhealthy-SubHealthFault",
-            Kind::Separated => "Unhealthy-RelationFaultSeparate",
-            Kind::Failed => "Unhealthy-pod-failed",
+            CauseKind::CardFault | CauseKind::Maintenance => "Unhealthy-CardUnhealthy",
+            CauseKind::NodeFault => "Unhealthy-NodeUnhealthy",
+            CauseKind::SubHealth | CauseKind::Switched => "Unhealthy-SubHealthFault",
+            CauseKind::Separated => "Unhealthy-RelationFaultSeparate",
+            CauseKind::Failed => "Unhealthy-pod-failed",
         }
     }
 }
@@ -125,12 +127,16 @@ impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (node, words) = (self.node(), &self.words);
         match self.kind {
-            Kind::CardFault | Kind::NodeFault => {
+            CauseKind::CardFault | CauseKind::NodeFault => {
                 write!(f, "its cards on {node} are isolated by {words}")
             }
-            Kind::Maintenance => write!(f, "its cards on {node} are being drained for {words}"),
-            Kind::SubHealth => write!(f, "its cards on {node} are degraded, according to {words}"),
-            Kind::Separated | Kind::Switched | Kind::Failed => f.write_str(words),
+            CauseKind::Maintenance => {
+                write!(f, "its cards on {node} are being drained for {words}")
+            }
+            CauseKind::SubHealth => {
+                write!(f, "its cards on {node} are degraded, according to {words}")
+            }
+            CauseKind::Separated | CauseKind::Switched | CauseKind::Failed => f.write_str(words),
         }
     }
 }

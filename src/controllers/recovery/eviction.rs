@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
 
-use super::cause::{Cause, Kind};
+use super::cause::{Cause, CauseKind};
 use super::{Recoverer, reset_config, retry_counts};
 use crate::controllers::evict;
 use crate::engine::{ClusterState, RoomPlan};
@@ -16,11 +16,11 @@ use crate::tasks::blocking;
 use crate::text::some_of;
 use crate::workload::recovery::{Mark, Mode, Recovery, Scope, SubHealthStrategy};
 
-/// How often a restart is planned if the cluster changes under the plan.
+/// How many times a restart is planned if the cluster changes under the plan.
 const ATTEMPTS: usize = 3;
 
 /// The evictions for one cause.
-pub struct Round {
+pub struct EvictionBatch {
     /// The last goes first. Their replacements are not among them.
     pub victims: Vec<(PodRef, Eviction)>,
     /// The reason of their Events, and the label of the evictions metric.
@@ -34,11 +34,14 @@ pub struct Round {
 
 impl Recoverer {
     /// `None` for a failed pod whose job has no retry left.
-    pub(super) async fn begin_round(&self, cause: &Cause) -> Result<Option<Round>, ApiError> {
+    pub(super) async fn begin_batch(
+        &self,
+        cause: &Cause,
+    ) -> Result<Option<EvictionBatch>, ApiError> {
         let (api, pod, job) =
             (&*self.app.api, cause.pod.reference(), cause.membership.job.as_ref());
         let (view, mut faulty, mut retry) = (self.app.engine.view(), vec![cause.pod.clone()], None);
-        if cause.kind == Kind::Failed {
+        if cause.kind == CauseKind::Failed {
             let Some(key) = retry_counts::key_if_any_left(api, &cause.pod).await? else {
                 let message = "the pod is not evicted, since its job has no retries left";
                 self.app.recorder.warn_pod(&pod, "NoRetryLeft", message.into());
@@ -54,7 +57,7 @@ impl Recoverer {
                 && !view.has_minimum_without(job, &Vec::from_iter(&references));
             needs_all || faulty.iter().any(|pod| Recovery::of(pod).is_master)
         });
-        // The faulty pod goes last: while it stays, a round that was cut short is taken up again.
+        // The faulty pod goes last: while it stays, a batch that was cut short is taken up again.
         if let Some(job) = whole {
             let others = self.consenting_pods(&view, job, cause.policy_evicts).await?;
             faulty.extend(others.into_iter().filter(|it| !references.contains(&it.reference())));
@@ -62,30 +65,30 @@ impl Recoverer {
         let exit = cause
             .recovery
             .sub_health
-            .filter(|_| matches!(cause.kind, Kind::SubHealth | Kind::Switched));
+            .filter(|_| matches!(cause.kind, CauseKind::SubHealth | CauseKind::Switched));
         let how = |pod: &Pod| match exit {
             Some(SubHealthStrategy::GraceExit) => Eviction::Graceful,
             Some(_) => Eviction::AtOnce,
             None => self.eviction_of(&view, pod),
         };
-        let mut round = Round {
+        let mut batch = EvictionBatch {
             victims: faulty.iter().map(|pod| (pod.reference(), how(pod))).collect(),
             names: cause.eviction_names(),
             message: format!("evicted because of pod {pod}: {cause}"),
             restart: None,
             retry,
         };
-        if !self.may_all_go(&round).await? {
+        if !self.may_all_go(&batch).await? {
             return Err(ApiError::Rejected("its pods may not all be evicted".into()));
         }
         if let Some(job) = whole {
-            self.hold_room(job, &mut round, |view| view.plan_restart(job, api.now()));
+            self.hold_room(job, &mut batch, |view| view.plan_restart(job, api.now()));
         }
         // Under process recovery, clusterd tells the job itself.
         if exit == Some(SubHealthStrategy::GraceExit) && cause.recovery.scope != Scope::Pod {
             reset_config::announce_exit(&self.app, &cause.pod).await;
         }
-        Ok(Some(round))
+        Ok(Some(batch))
     }
 
     /// Pods that fail together cost their job one retry.
@@ -135,16 +138,16 @@ impl Recoverer {
         }
     }
 
-    /// Holds room for the gang if there is a plan, and all of its pods are in the round.
+    /// Holds room for the gang if there is a plan, and all of its pods are in the batch.
     pub(super) fn hold_room(
         &self,
         gang: &Arc<str>,
-        round: &mut Round,
+        batch: &mut EvictionBatch,
         plan: impl Fn(&ClusterState) -> Option<RoomPlan>,
     ) {
         let engine = &self.app.engine;
         let is_agreed = |plan: &RoomPlan| {
-            plan.victims.iter().all(|it| round.victims.iter().any(|(pod, _)| *pod == it.pod))
+            plan.victims.iter().all(|it| batch.victims.iter().any(|(pod, _)| *pod == it.pod))
         };
         let plan = || blocking(|| plan(&engine.view())).filter(is_agreed);
         let hold = |plan: RoomPlan| {
@@ -152,13 +155,16 @@ impl Recoverer {
             engine.begin_restart(gang, plan).ok().map(|()| nodes)
         };
         if let Some(nodes) = (0..ATTEMPTS).map_while(|_| plan()).find_map(hold) {
-            round.message += &format!("; cards on {nodes} are kept for the gang's new pods");
-            round.restart = Some(gang.clone());
+            batch.message += &format!("; cards on {nodes} are kept for the gang's new pods");
+            batch.restart = Some(gang.clone());
         }
     }
 
     /// A budget that refused halfway would cost the job its sound pods, and leave it the faulty one.
-    pub(super) async fn may_all_go(&self, Round { victims, .. }: &Round) -> Result<bool, ApiError> {
+    pub(super) async fn may_all_go(
+        &self,
+        EvictionBatch { victims, .. }: &EvictionBatch,
+    ) -> Result<bool, ApiError> {
         let Some((first, _)) = victims.first() else { return Ok(false) };
         // A budget does not keep a pod that has failed, and a dry run says all about a single one.
         let view = self.app.engine.view();
@@ -176,21 +182,21 @@ impl Recoverer {
         Ok(may_go)
     }
 
-    pub(super) async fn evict_all(&self, round: &mut Round) -> Result<(), ApiError> {
-        let (app, (reason, label)) = (&self.app, round.names);
-        while let Some((pod, how)) = round.victims.last() {
+    pub(super) async fn evict_all(&self, batch: &mut EvictionBatch) -> Result<(), ApiError> {
+        let (app, (reason, label)) = (&self.app, batch.names);
+        while let Some((pod, how)) = batch.victims.last() {
             if self.staying(pod).await?.is_some() {
                 let evicted = evict(&*app.api, &app.engine, pod, *how, label).await;
-                if let Some(gang) = round.restart.take_if(|_| evicted.is_err()) {
+                if let Some(gang) = batch.restart.take_if(|_| evicted.is_err()) {
                     app.engine.cancel_restart(&gang);
                 }
                 evicted?;
-                app.recorder.warn_pod(pod, reason, round.message.clone());
+                app.recorder.warn_pod(pod, reason, batch.message.clone());
             }
-            round.victims.pop();
+            batch.victims.pop();
         }
         // Only now: MindCluster's operator fails a job that has a failed pod and no retry left.
-        match round.retry.take() {
+        match batch.retry.take() {
             Some(job) => with_retries(|| retry_counts::spend(&*app.api, &job)).await,
             None => Ok(()),
         }

@@ -27,7 +27,7 @@ use crate::tasks::blocking;
 use crate::workload::recovery::{LabelledPod, Mark, Mode, POD_STATUS, Recovery};
 use brakes::Brakes;
 use cause::Cause;
-use eviction::Round;
+use eviction::EvictionBatch;
 
 /// A fault must last this long to evict, which also lets a wave of them be seen as one.
 const SETTLE: Duration = Duration::from_secs(3);
@@ -53,7 +53,7 @@ struct Case {
     /// Its labels at the last look, and whether an isolating fault hit it.
     seen: (Option<Recovery>, bool),
     /// Set once its eviction is decided.
-    round: Option<Round>,
+    batch: Option<EvictionBatch>,
 }
 
 impl Controller for Recoverer {
@@ -118,7 +118,7 @@ impl Recoverer {
     async fn look_at(&mut self, pod: &PodRef, case: &mut Case) -> Result<Duration, ApiError> {
         let Some(found) = self.staying(pod).await? else { return Ok(RETRY_AFTER) };
         let Some(cause) = Cause::of(&self.app, found) else {
-            (case.told, case.round) = (None, None);
+            (case.told, case.batch) = (None, None);
             return Ok(RETRY_AFTER);
         };
         let since = match &case.told {
@@ -138,7 +138,7 @@ impl Recoverer {
             Mode::Off => return Ok(LOOK_AGAIN_AFTER),
             // What has begun is counted already.
             _ if self.brakes.halts(&cause)
-                || !(case.round.is_some() || self.brakes.has_allowance()) =>
+                || !(case.batch.is_some() || self.brakes.has_allowance()) =>
             {
                 return Ok(SETTLE);
             }
@@ -146,12 +146,12 @@ impl Recoverer {
             Mode::External => return self.leave_to_controller(&cause).await,
             Mode::Grace | Mode::Force => {}
         }
-        if case.round.is_none() {
-            case.round = self.begin_round(&cause).await?;
-            case.round.iter().for_each(|_| self.brakes.count(Some(&cause)));
+        if case.batch.is_none() {
+            case.batch = self.begin_batch(&cause).await?;
+            case.batch.iter().for_each(|_| self.brakes.count(Some(&cause)));
         }
-        match &mut case.round {
-            Some(round) => self.evict_all(round).await.map(|()| RETRY_AFTER),
+        match &mut case.batch {
+            Some(batch) => self.evict_all(batch).await.map(|()| RETRY_AFTER),
             None => Ok(LOOK_AGAIN_AFTER),
         }
     }

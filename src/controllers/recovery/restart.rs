@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::eviction::Round;
+use super::eviction::EvictionBatch;
 use super::{LOOK_AGAIN_AFTER, RETRY_AFTER, Recoverer, SETTLE};
-use crate::engine::{Action, ClusterState, Job, Limits, Room};
+use crate::engine::{Action, ClusterState, Job, Limits, RoomOutcome};
 use crate::k8s::ApiError;
 use crate::tasks::blocking;
 use crate::text::some_of;
@@ -57,7 +57,7 @@ impl Recoverer {
             return Ok(LOOK_AGAIN_AFTER);
         }
         let plan = |view: &ClusterState| match view.plan_room(job, Action::Restart, Limits::NONE)? {
-            Room::Planned(plan) => Some(*plan),
+            RoomOutcome::Planned(plan) => Some(*plan),
             _ => None,
         };
         let Some(first) = blocking(|| plan(&view)) else { return Ok(RETRY_AFTER) };
@@ -83,7 +83,7 @@ impl Recoverer {
         if self.brakes.is_halted || !self.brakes.has_allowance() || !app.api.still_leads().await? {
             return Ok(RETRY_AFTER);
         }
-        let mut round = Round {
+        let mut batch = EvictionBatch {
             victims: consenting
                 .iter()
                 .map(|pod| (pod.reference(), self.eviction_of(&view, pod)))
@@ -96,10 +96,10 @@ impl Recoverer {
             restart: None,
             retry: None,
         };
-        if self.may_all_go(&round).await? {
-            self.hold_room(&job.name, &mut round, plan);
+        if self.may_all_go(&batch).await? {
+            self.hold_room(&job.name, &mut batch, plan);
         }
-        if round.restart.is_none() {
+        if batch.restart.is_none() {
             return Ok(RETRY_AFTER);
         }
         self.brakes.count(None);
@@ -109,6 +109,6 @@ impl Recoverer {
             "the running pods of its gang are evicted, so that all of them can start elsewhere"
                 .into(),
         );
-        self.evict_all(&mut round).await.map(|()| PAUSE_AFTER_RESTART)
+        self.evict_all(&mut batch).await.map(|()| PAUSE_AFTER_RESTART)
     }
 }

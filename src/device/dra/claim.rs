@@ -20,7 +20,7 @@ const FINALIZER: &str = "resource.kubernetes.io/delete-protection";
 #[derive(Clone)]
 pub struct Claim {
     pub reference: ClaimRef,
-    pub revision: u64,
+    pub resource_version: u64,
     has_finalizer: bool,
     /// The pod for which it was made, and with which it is deleted.
     owner: Option<Uid>,
@@ -36,7 +36,7 @@ impl Claim {
         let mut owners = object.metadata.owner_references.iter().flatten();
         Self {
             reference: ClaimRef { namespace, name, uid },
-            revision: object.revision().parse().unwrap_or_default(),
+            resource_version: object.resource_version().parse().unwrap_or_default(),
             has_finalizer: object.metadata.finalizers.iter().flatten().any(|it| it == FINALIZER),
             owner: owners.find(|it| it.kind == "Pod").map(|it| it.uid.as_str().into()),
             spec: read(&object.data["spec"]),

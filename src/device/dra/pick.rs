@@ -23,7 +23,7 @@ pub struct Pick {
     pub allocation: ClaimAllocation,
     /// The requests that its cards may answer, best first: for any cards that would do, if the pick
     /// may be swapped, and for just the picked ones.
-    pub ways: Vec<CardRequest>,
+    pub alternatives: Vec<CardRequest>,
     /// The position among the claim's results of each grant.
     positions: Vec<usize>,
     cards: Vec<(CardId, Arc<Device>)>,
@@ -137,17 +137,17 @@ impl Dra {
             && groups.iter().any(|it| it.allowed.is_some())
             && (match_attributes.is_empty() || groups.iter().all(|it| it.allowed.is_some()));
         let swappable = CardRequest { match_attributes, ..request(driver.kind(), &groups, true) };
-        let mut ways = Vec::from_iter(can_swap.then_some(swappable));
+        let mut alternatives = Vec::from_iter(can_swap.then_some(swappable));
         // A swap could take the very card that the scheduler has picked for another claim of the pod.
         let is_needed = |pod| self.has_fixed_claims(pod, claim, &cards);
-        ways.insert(
-            if scheduled.is_some_and(is_needed) { 0 } else { ways.len() },
+        alternatives.insert(
+            if scheduled.is_some_and(is_needed) { 0 } else { alternatives.len() },
             request(driver.kind(), &groups, false),
         );
         Ok(Some(Pick {
             allocation: claim
                 .allocation(node, groups.iter().flat_map(|it| it.grants.clone()).collect()),
-            ways,
+            alternatives,
             positions: groups.iter().flat_map(|it| it.positions.clone()).collect(),
             cards,
         }))

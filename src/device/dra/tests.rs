@@ -335,8 +335,8 @@ fn every_swap_satisfies_the_claim() {
             let pick = dra.pick(&read(&claim), Some(&Pod::default())).unwrap().unwrap();
             let proposal = ClaimProposal {
                 picked: &pick.allocation,
-                revision: 1,
-                ways: &pick.ways,
+                resource_version: 1,
+                alternatives: &pick.alternatives,
                 with_cards: &|cards| pick.with_cards(cards),
                 pod: None,
                 dry_run: false,

@@ -13,7 +13,7 @@ use crate::ledger::{Hold, NodeInfo, Operation, Owner, Purpose, Stage};
 use crate::model::{Gang, Lifecycle, PodConstraints, PodRef, Request, Uid};
 
 /// We leave a pod to kube-scheduler's own preemption for so long, by when its victims are ending.
-const SCHEDULERS_TURN: Duration = Duration::from_secs(3);
+const LEAVE_TO_SCHEDULER_FOR: Duration = Duration::from_secs(3);
 
 /// A pod that is still there so long after its grace period may be there for ever.
 const OVERDUE_AFTER: SignedDuration = SignedDuration::from_secs(120);
@@ -197,7 +197,7 @@ impl Engine {
         let is_ours = ledger.nominations(uid).any(|it| it.1.purpose() == Some(Purpose::Eviction));
         pods.add_suitable_nodes(uid, &Offered::of(nodes));
         if would_work && !is_ours {
-            pods.leave_to_scheduler(uid, ledger.now() + SCHEDULERS_TURN);
+            pods.leave_to_scheduler(uid, ledger.now() + LEAVE_TO_SCHEDULER_FOR);
         }
         !is_ours
     }

@@ -53,7 +53,7 @@ impl Limits<'_> {
     pub const NONE: Self = Self { is_stuck: &|_| false, is_permitted: &|_| true };
 }
 
-pub enum Room {
+pub enum RoomOutcome {
     /// The job fits as it is, and only waits for its scheduler.
     Free,
     Planned(Box<RoomPlan>),
@@ -137,7 +137,11 @@ impl ClusterState {
                 info.tally(|it| is_sibling(it) || (it.is_bound() && !job.can_wait_for(it)));
             let is_good = nomination.until > self.ledger.now() + RENEW_BEFORE
                 && job.wants(request)
-                && if hold.pod == job.pod { suits(info) } else { info.passes(request) }
+                && if hold.pod == job.pod {
+                    suits(info)
+                } else {
+                    info.matches_selector_and_taints(request)
+                }
                 && placement::host_room(NodeInfoRef { usage: &others, ..info.to_ref() }, request)
                     > 0;
             Some(is_good && info.has_room_for(hold, &self.policies, |it| job.can_wait_for(it))?)

@@ -67,7 +67,8 @@ impl RoomPlan {
 fn leaves_room_for_job(cluster: &ClusterState, node: &str) -> bool {
     let Some(info) = cluster.ledger.node(node) else { return false };
     let is_for_job = |hold: &Hold| hold.purpose() == Some(Purpose::Eviction);
-    let usage = info.tally(|hold| hold.is_hard() && !hold.is_reservation() && !is_for_job(hold));
+    let usage =
+        info.tally(|hold| hold.is_hard() && !hold.is_for_starving_job() && !is_for_job(hold));
     let mut draft = DraftNode::beside(usage);
     let choices =
         info.holds.iter().filter(|hold| is_for_job(hold)).filter_map(|it| it.choice.as_ref());
@@ -92,9 +93,9 @@ fn replacement(before: &ClusterState, after: &Statement, pod: &PodRef) -> Option
     let is_as_good = |new: &Terms| {
         now.is_none_or(|now| new.links > now.links - SAME_LINKS && new.health >= now.health)
     };
-    let (mut departures, (own_node, _)) =
-        (before.ledger.departures(&pod.uid), before.ledger.hold_of_pod(&pod.uid)?);
-    let is_new = |info: &NodeInfo| departures.iter().all(|(left, _)| *left != info.name);
+    let (mut move_history, (own_node, _)) =
+        (before.ledger.move_history(&pod.uid), before.ledger.hold_of_pod(&pod.uid)?);
+    let is_new = |info: &NodeInfo| move_history.iter().all(|(left, _)| *left != info.name);
     let places =
         after.ledger.nodes().filter(|info| suits(info) && is_new(info)).filter_map(|info| {
             Some((
@@ -103,21 +104,21 @@ fn replacement(before: &ClusterState, after: &Statement, pod: &PodRef) -> Option
             ))
         });
     let (info, placement) = places.min_by(|a, b| b.1.score.total_cmp(&a.1.score))?;
-    departures.push((own_node.clone(), before.ledger.now()));
+    move_history.push((own_node.clone(), before.ledger.now()));
 
     let nominee = request.membership.controller.clone()?;
     let (number, until) =
         (after.ledger.next_nomination(&nominee), after.ledger.now() + NOMINATION_TTL);
     let name = format!("{}#replacement", pod.name).into();
     let pod = PodRef { name, uid: nominee.clone(), ..pod.clone() };
-    let nomination = Nomination { nominee, purpose: Purpose::Replacement, until, departures };
+    let nomination = Nomination { nominee, purpose: Purpose::Replacement, until, move_history };
     let choice = Choice::new(&placement, info.to_ref(), &cycle);
     Some((info.name.clone(), Hold::nominated(pod, nomination, number, choice)))
 }
 
 /// Also beside the places of its siblings' replacements, which the pod itself could take.
 fn place_beside_all(info: &NodeInfo, cycle: &CycleState, request: &Request) -> Option<Placement> {
-    let counts = |hold: &Hold| match hold.is_reservation() {
+    let counts = |hold: &Hold| match hold.is_for_starving_job() {
         true => hold.blocks("", cycle, Trials::Ignored),
         false => hold.is_hard(),
     };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::plan::{Layout, Planner};
-use super::victims::{Gone, Resident};
+use super::victims::{BoundHold, VictimSet};
 use super::{Action, Job, RoomPlan, Victim};
 use crate::engine::ClusterState;
 use crate::ledger::{Choice, Hold, NodeInfo, Nomination, Operation, Owner, Purpose};
@@ -17,14 +17,14 @@ use crate::placement::{CycleState, grants_of};
 /// Longer than most pods take to end. A job whose victims take longer is nominated again.
 pub(super) const NOMINATION_TTL: Duration = Duration::from_secs(600);
 /// Long enough for most training jobs in the way to end.
-const RESERVATION_TTL: Duration = Duration::from_secs(24 * 3600);
+const STARVATION_TTL: Duration = Duration::from_secs(24 * 3600);
 
 impl<'a> Planner<'a> {
     /// `before` still has the job's earlier nominations.
     pub fn finish(
         &self,
         before: &ClusterState,
-        gone: &Gone<'a>,
+        gone: &VictimSet<'a>,
         layout: Layout,
     ) -> Option<RoomPlan> {
         let (action, ledger) = (self.victims.action, &self.cluster.ledger);
@@ -33,19 +33,19 @@ impl<'a> Planner<'a> {
             .pods
             .iter()
             .for_each(|(node, pod, request)| by_node.entry(node).or_default().push((pod, request)));
-        let mut seats = by_node
+        let mut placements = by_node
             .into_iter()
-            .map(|(node, pods)| self.seat(ledger.node(node)?, pods, gone))
+            .map(|(node, pods)| self.place_on(ledger.node(node)?, pods, gone))
             .collect::<Option<Vec<_>>>()?;
-        self.check_quota(seats.iter().flat_map(|seats| &seats.choices).map(|(_, choice)| choice))?;
+        self.check_quota(placements.iter().flat_map(|it| &it.choices).map(|(_, choice)| choice))?;
         if action == Action::Reserve {
-            self.keep_within_share(&mut seats)?;
+            self.keep_within_share(&mut placements)?;
         }
 
-        let in_the_way = seats.iter().flat_map(|seats| &seats.in_the_way).copied();
-        let (needed, awaited): (Vec<Resident>, Vec<Resident>) =
+        let in_the_way = placements.iter().flat_map(|it| &it.in_the_way).copied();
+        let (needed, awaited): (Vec<BoundHold>, Vec<BoundHold>) =
             in_the_way.partition(|pod| action != Action::Reserve && pod.hold.is_running());
-        let mut victims = self.victims.with_gangs(&Gone::new(), &needed)?;
+        let mut victims = self.victims.with_gangs(&VictimSet::new(), &needed)?;
         // The pods that the job needs go last, so a plan that is cut short is found again.
         victims.rotate_left(needed.len());
 
@@ -57,16 +57,16 @@ impl<'a> Planner<'a> {
                 .into_iter()
                 .for_each(|rank| statement.apply(Operation::Release(Owner::Rank(rank))));
         }
-        let nodes = seats.iter().map(|seats| seats.node.name.clone()).collect();
+        let nodes = placements.iter().map(|it| it.node.name.clone()).collect();
         let nomination = self.nomination(before);
-        let choices = seats
+        let choices = placements
             .into_iter()
             .flat_map(|it| it.choices.into_iter().map(move |choice| (it.node, choice)));
         for (number, (node, (pod, choice))) in (0..).zip(choices) {
             statement.place(&node.name, Hold::nominated(pod, nomination.clone(), number, choice));
         }
         let awaits_cards = victims.iter().chain(&awaited).any(|it| it.hold.has_cards());
-        let victim = |it: &Resident| Victim {
+        let victim = |it: &BoundHold| Victim {
             goes_later: awaits_cards && !it.hold.has_cards(),
             pod: it.hold.pod.clone(),
             node: it.node.name.clone(),
@@ -82,14 +82,14 @@ impl<'a> Planner<'a> {
     }
 
     /// Chooses these pods' cards on the node, with as few of its own pods gone as will do.
-    fn seat(
+    fn place_on(
         &self,
         node: &'a NodeInfo,
         mut pods: Vec<(&PodRef, &Arc<Request>)>,
-        gone: &Gone<'a>,
-    ) -> Option<Seats<'a>> {
+        gone: &VictimSet<'a>,
+    ) -> Option<NodePlacement<'a>> {
         pods.sort_by_key(|(_, request)| Reverse(cards_per_pod(request)));
-        let place = |in_the_way: &[Resident]| {
+        let place = |in_the_way: &[BoundHold]| {
             let mut draft = DraftNode::beside(
                 self.demands
                     .first()?
@@ -108,8 +108,8 @@ impl<'a> Planner<'a> {
             hold.is_bound()
                 && (gone.contains_key(&hold.pod.uid) || self.victims.job.can_wait_for(hold))
         };
-        let mut in_the_way: Vec<Resident> =
-            node.holds.iter().filter(goes).map(|hold| Resident { node, hold }).collect();
+        let mut in_the_way: Vec<BoundHold> =
+            node.holds.iter().filter(goes).map(|hold| BoundHold { node, hold }).collect();
         in_the_way
             .sort_by_key(|pod| (pod.hold.is_running(), self.victims.cost([pod]), &pod.hold.pod));
         for at in (0..in_the_way.len()).rev() {
@@ -118,7 +118,7 @@ impl<'a> Planner<'a> {
                 in_the_way.insert(at, spared);
             }
         }
-        Some(Seats { node, choices: place(&in_the_way)?, in_the_way })
+        Some(NodePlacement { node, choices: place(&in_the_way)?, in_the_way })
     }
 
     /// The job must be within its quota while its victims still run.
@@ -133,17 +133,17 @@ impl<'a> Planner<'a> {
     }
 
     /// Keeps the nodes that are closest to being free, up to the policy's share of the cluster.
-    fn keep_within_share(&self, seats: &mut Vec<Seats>) -> Option<()> {
+    fn keep_within_share(&self, placements: &mut Vec<NodePlacement>) -> Option<()> {
         let (_, mut reserved) = self.cluster.reserved_ahead_of(self.job);
         let limit = self.cluster.reservation_limit(self.job);
-        seats.sort_by_key(|it| (self.victims.cost(&it.in_the_way), &it.node.name));
-        seats.retain(|it| {
+        placements.sort_by_key(|it| (self.victims.cost(&it.in_the_way), &it.node.name));
+        placements.retain(|it| {
             let is_first = reserved == 0;
             reserved +=
                 it.choices.iter().map(|(_, choice)| it.node.size_of_choice(choice)).sum::<usize>();
             is_first || reserved <= limit
         });
-        (!seats.is_empty()).then_some(())
+        (!placements.is_empty()).then_some(())
     }
 
     fn nomination(&self, before: &ClusterState) -> Nomination {
@@ -157,20 +157,20 @@ impl<'a> Planner<'a> {
                     .filter(|&after| after <= job.age)
                     .map(|_| job.request().membership.created);
                 let mut earlier =
-                    before.ledger.nominations(&job.name).filter(|it| it.1.is_reservation());
+                    before.ledger.nominations(&job.name).filter(|it| it.1.is_for_starving_job());
                 let until = earlier.find_map(|(_, hold)| Some(hold.nomination()?.until));
-                (Purpose::Reservation { equals_from }, until.unwrap_or(now + RESERVATION_TTL))
+                (Purpose::Starvation { equals_from }, until.unwrap_or(now + STARVATION_TTL))
             }
         };
-        Nomination { nominee: job.name.clone(), purpose, until, departures: Vec::new() }
+        Nomination { nominee: job.name.clone(), purpose, until, move_history: Vec::new() }
     }
 }
 
 /// The job's pods on one node.
-struct Seats<'a> {
+struct NodePlacement<'a> {
     node: &'a NodeInfo,
     choices: Vec<(PodRef, Choice)>,
-    in_the_way: Vec<Resident<'a>>,
+    in_the_way: Vec<BoundHold<'a>>,
 }
 
 impl ClusterState {
@@ -180,7 +180,7 @@ impl ClusterState {
         let ahead = self.ledger.all_nominations().filter_map(|(node, hold)| {
             let (created, nominee) =
                 (hold.choice.as_ref()?.request.membership.created, &hold.nomination()?.nominee);
-            let is_ahead = hold.is_reservation()
+            let is_ahead = hold.is_for_starving_job()
                 && *nominee != job.name
                 && (Reverse(hold.priority), created, nominee) < own;
             let info = self
@@ -196,9 +196,7 @@ impl ClusterState {
     /// In thousandths of a card, of the kind that the job wants.
     pub(super) fn reservation_limit(&self, job: &Job) -> usize {
         let request = job.request();
-        let serving =
-            self.ledger.nodes().filter(|info| request.cards.iter().any(|it| info.serves(it)));
-        let cards: usize = serving.map(|info| info.usage.cards.len()).sum();
+        let cards: usize = self.serving(request).map(|info| info.usage.cards.len()).sum();
         let policy = self.policies.get(request.policy.as_deref());
         cards * WHOLE * policy.map_or(0, |it| usize::from(it.make_room.max_reserved_percent)) / 100
     }

@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::search::{Group, Search, Site};
-use super::victims::{Gone, Victims};
-use super::{Action, Job, Limits, Room};
-use crate::engine::planning::Scheduled;
+use super::search::{CandidateNode, Group, Search};
+use super::victims::{VictimSet, Victims};
+use super::{Action, Job, Limits, RoomOutcome};
+use crate::engine::planning::MemberCycle;
 use crate::engine::{ClusterState, Offered, Statement};
 use crate::ledger::{Hold, Operation, Trials};
 use crate::model::{Allowance, GangRank, Member, NodeName, PodRef, Request, Uid};
@@ -21,7 +21,7 @@ const FINALISTS: usize = 3;
 const EXTRA_PODS: [usize; 5] = [0, 1, 2, 4, 16];
 /// Each class of alike pods takes a pass over all nodes.
 const MAX_CLASSES: usize = 128;
-/// How often the search starts over without a pod that has no new place.
+/// How many times the search starts over without a pod that has no new place.
 const MOVE_ATTEMPTS: usize = 12;
 
 pub(super) struct Planner<'a> {
@@ -36,7 +36,7 @@ pub(super) struct Planner<'a> {
 
 pub(super) struct Demand<'a> {
     pub search: Search<'a>,
-    pub sites: Vec<Site<'a>>,
+    pub candidates: Vec<CandidateNode<'a>>,
     pub wanted: usize,
 }
 
@@ -50,9 +50,9 @@ pub(super) struct Layout {
 
 impl ClusterState {
     /// The cheapest way to make room for the job by this action, whatever its policy says.
-    pub fn plan_room(&self, job: &Job, action: Action, limits: Limits) -> Option<Room> {
+    pub fn plan_room(&self, job: &Job, action: Action, limits: Limits) -> Option<RoomOutcome> {
         if action == Action::Restart {
-            return self.plan_restart_for(job).map(|plan| Room::Planned(plan.into()));
+            return self.plan_restart_for(job).map(|plan| RoomOutcome::Planned(plan.into()));
         }
         if action == Action::Reserve && self.reserved_ahead_of(job).1 >= self.reservation_limit(job)
         {
@@ -62,37 +62,39 @@ impl ClusterState {
         if action == Action::Reserve
             && self.ledger.gang_plan(&job.name).is_some_and(|plan| plan.hard)
         {
-            return Some(Room::Free);
+            return Some(RoomOutcome::Free);
         }
         let cluster = self.without_holds_of(&job.name);
         let cycle = cluster.cycle(&job.pod, job.request()).ok()?;
         if cluster.is_over_quota(job) {
             return None;
         }
-        let (mut homeless, mut most_cards) = (HashSet::new(), usize::MAX);
+        let (mut unmovable, mut most_cards) = (HashSet::new(), usize::MAX);
         for attempt in 0..MOVE_ATTEMPTS {
-            let (gangs, known) = (Default::default(), homeless.clone());
+            let (gangs, known) = (Default::default(), unmovable.clone());
             let victims =
-                Victims { cluster: &cluster, job, action, limits, homeless: &known, gangs };
+                Victims { cluster: &cluster, job, action, limits, unmovable: &known, gangs };
             let planner = Planner::new(&cluster, &cycle, &victims)?;
             if planner.fits_now() {
-                return Some(Room::Free);
+                return Some(RoomOutcome::Free);
             }
             let (gone, layout) = planner.choose()?;
             let mut plan = planner.finish(self, &gone, layout)?;
             if action != Action::Move {
-                return Some(Room::Planned(plan.into()));
+                return Some(RoomOutcome::Planned(plan.into()));
             }
             let cards = Some(plan.cards_moved(self)).filter(|&cards| cards <= most_cards)?;
             let Err(uid) = plan.place_replacements(self) else {
                 let excess = plan.excess_of_moves(self, job);
-                return Some(excess.map_or(Room::Planned(plan.into()), Room::TooManyMoves));
+                return Some(
+                    excess.map_or(RoomOutcome::Planned(plan.into()), RoomOutcome::TooManyMoves),
+                );
             };
             if plan.may_soon_place(self, &uid) {
                 most_cards = cards;
             }
             // At first only that pod is ruled out, since its like may have a place.
-            homeless
+            unmovable
                 .extend(self.pods.movable_like(&uid).filter(|it| *it == uid || attempt % 3 == 2));
         }
         None
@@ -135,27 +137,29 @@ impl<'a> Planner<'a> {
                     && bounds.admit(&info.name, info.to_ref().address).is_ok()
             });
             let (nodes, search) = (Vec::from_iter(nodes), Search::new(victims, own, wanted));
-            let sites = nodes.into_iter().filter_map(|info| search.site(info)).collect();
-            demands.push(Demand { search, sites, wanted });
+            let candidates = nodes.into_iter().filter_map(|info| search.candidate(info)).collect();
+            demands.push(Demand { search, candidates, wanted });
         }
-        demands.sort_by_key(|it| (Reverse(cards_per_pod(it.search.cycle.request)), it.sites.len()));
+        demands.sort_by_key(|it| {
+            (Reverse(cards_per_pod(it.search.cycle.request)), it.candidates.len())
+        });
         Some(Self { cluster, job, cycle, victims, demands })
     }
 
     pub fn fits_now(&self) -> bool {
         let has_room =
-            |it: &Demand| it.sites.iter().map(|site| site.room).sum::<usize>() >= it.wanted;
+            |it: &Demand| it.candidates.iter().map(|it| it.room).sum::<usize>() >= it.wanted;
         self.demands.first().is_some_and(has_room) && self.lay_out([]).is_some()
     }
 
     /// The cheapest victims with which the job has a layout.
-    pub fn choose(&self) -> Option<(Gone<'a>, Layout)> {
+    pub fn choose(&self) -> Option<(VictimSet<'a>, Layout)> {
         let (largest, member) =
             (self.demands.first()?, self.job.gang.as_ref().and(self.cycle.member.as_ref()));
         let level = member.and_then(|member| member.required.as_deref());
         let mut groups: Vec<Group> = match level {
-            Some(_) => Group::all(&largest.sites, level).collect(),
-            None => vec![Group::of(largest.sites.clone())],
+            Some(_) => Group::all(&largest.candidates, level).collect(),
+            None => vec![Group::of(largest.candidates.clone())],
         };
         groups.sort_by_cached_key(|group| group.estimate(0, largest.wanted));
         let run = member.and_then(|member| member.runs.iter().rfind(|run| !run.soft));
@@ -163,26 +167,27 @@ impl<'a> Planner<'a> {
             let (search, wanted) = (&largest.search, largest.wanted + extra);
             let mut gone = match run {
                 Some(run) => search.fill_runs(
-                    &group.sites,
+                    &group.candidates,
                     (run.level.as_deref(), run.pods as usize),
                     wanted,
                 ),
-                None => search.fill(&group.sites, wanted, &Gone::new()),
+                None => search.fill(&group.candidates, wanted, &VictimSet::new()),
             }?;
-            let mut earlier = (largest, group.sites.clone());
+            let mut earlier = (largest, group.candidates.clone());
             for demand in &self.demands[1..] {
-                demand.search.avoid(earlier.0.search.seat(&earlier.1, earlier.0.wanted, &gone));
-                let mut sites = demand.sites.clone();
-                sites.retain(|site| level.is_none() || group.would_have(site, level));
+                demand.search.avoid(earlier.0.search.place(&earlier.1, earlier.0.wanted, &gone));
+                let mut candidates = demand.candidates.clone();
+                candidates
+                    .retain(|candidate| level.is_none() || group.would_have(candidate, level));
                 // Room for more is only a help, and a pod that is tied to one node may have none.
-                let fill = |extra| demand.search.fill(&sites, demand.wanted + extra, &gone);
+                let fill = |extra| demand.search.fill(&candidates, demand.wanted + extra, &gone);
                 gone = fill(extra).or_else(|| fill(0))?;
-                earlier = (demand, sites);
+                earlier = (demand, candidates);
             }
             Some(gone)
         };
-        let ending: Vec<&Uid> = (self.demands.iter().flat_map(|it| &it.sites))
-            .flat_map(|site| &site.node.holds)
+        let ending: Vec<&Uid> = (self.demands.iter().flat_map(|it| &it.candidates))
+            .flat_map(|it| &it.node.holds)
             .filter(|hold| self.victims.job.can_wait_for(hold))
             .map(|hold| &hold.pod.uid)
             .collect();
@@ -201,14 +206,14 @@ impl<'a> Planner<'a> {
         let (mut cluster, job) = (self.cluster.clone(), self.job);
         gone.into_iter().for_each(|uid| cluster.evict(uid));
         let names = |demand: &Demand<'a>| -> Vec<&'a str> {
-            demand.sites.iter().map(|site| site.node.name.as_str()).collect()
+            demand.candidates.iter().map(|it| it.node.name.as_str()).collect()
         };
         let Some(gang) = &job.gang else {
             let place = |name: &str| {
                 let info = cluster
                     .ledger
                     .node(name)
-                    .filter(|it| self.demands[0].search.room(it, &Gone::new()) > 0)?;
+                    .filter(|it| self.demands[0].search.room(it, &VictimSet::new()) > 0)?;
                 Some((info, info.place(&job.pod.uid, self.cycle, Trials::Ignored).ok()?))
             };
             let places = names(self.demands.first()?).into_iter().filter_map(place);
@@ -231,17 +236,17 @@ impl<'a> Planner<'a> {
                 let alike =
                     self.demands.iter().filter(|it| it.search.cycle.request.has_shape_of(request));
                 let suits = self.cluster.suitable_nodes(member.pod.as_ref(), request);
-                let sites = alike.flat_map(|it| &it.sites).filter(|it| suits(it.node));
-                let nodes: Vec<&str> = sites.map(|site| site.node.name.as_str()).collect();
+                let candidates = alike.flat_map(|it| &it.candidates).filter(|it| suits(it.node));
+                let nodes: Vec<&str> = candidates.map(|it| it.node.name.as_str()).collect();
                 cluster.assume_verdict(&gang.name, signature, Offered::of(&nodes));
                 if is_own {
                     offered = nodes;
                 }
             }
         }
-        let pod = Scheduled::new(&job.pod.uid, self.cycle, &offered, Trials::Ignored)?;
-        let plan = cluster.plan_gang(&Scheduled { hard: true, ..pod }).ok()?;
-        let seat = |(node, hold): (NodeName, Hold)| {
+        let pod = MemberCycle::new(&job.pod.uid, self.cycle, &offered, Trials::Ignored)?;
+        let plan = cluster.plan_gang(&MemberCycle { hard: true, ..pod }).ok()?;
+        let with_node = |(node, hold): (NodeName, Hold)| {
             let choice = hold.choice?;
             let member = gang.member(choice.rank.as_ref()?.rank)?;
             let info = member.pod.as_ref().and_then(|uid| cluster.pods.get(uid));
@@ -249,7 +254,7 @@ impl<'a> Planner<'a> {
             Some((node, info.map_or(hold.pod, |info| info.pod.clone()), request))
         };
         Some(Layout {
-            pods: plan.holds.into_iter().filter_map(seat).collect(),
+            pods: plan.holds.into_iter().filter_map(with_node).collect(),
             displaced: plan.displaced,
         })
     }

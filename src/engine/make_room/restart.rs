@@ -97,7 +97,7 @@ impl ClusterState {
             } else if !ending.is_empty() && !ending.iter().any(|uid| is_ending(self, uid)) {
                 let restart = Restart { ending: Vec::new(), until: now + RECREATED_WITHIN };
                 self.restarts.insert(gang.clone(), restart);
-                self.wake(&gang);
+                self.log_gang_changed(&gang);
             }
         }
     }
@@ -107,10 +107,10 @@ impl ClusterState {
             self.ledger.withdraw_nominations(gang);
         }
         self.restarts.remove(gang);
-        self.wake(gang);
+        self.log_gang_changed(gang);
     }
 
-    fn wake(&mut self, gang: &Arc<str>) {
+    fn log_gang_changed(&mut self, gang: &Arc<str>) {
         if self.pods.groups.contains(gang) {
             self.ledger.log.record(ClusterEvent::GangChanged(gang.clone()));
         }
@@ -119,9 +119,9 @@ impl ClusterState {
 
 /// Nominates room for the job that is free, or whose pods are ending.
 fn hold_free_room(cluster: &Statement, job: &Job) -> Option<RoomPlan> {
-    let (cycle, homeless) = (cluster.cycle(&job.pod, job.request()).ok()?, HashSet::new());
+    let (cycle, unmovable) = (cluster.cycle(&job.pod, job.request()).ok()?, HashSet::new());
     let (action, limits, gangs) = (Action::Restart, Limits::NONE, Default::default());
-    let victims = Victims { cluster, job, action, limits, homeless: &homeless, gangs };
+    let victims = Victims { cluster, job, action, limits, unmovable: &unmovable, gangs };
     let planner = Planner::new(cluster, &cycle, &victims)?;
     let (gone, layout) = planner.choose()?;
     planner.finish(cluster, &gone, layout)
@@ -137,7 +137,7 @@ impl Engine {
             state.ledger.now() + if ending.is_empty() { RECREATED_WITHIN } else { LONGEST_RESTART };
         state.restarts.insert(gang.clone(), Restart { ending, until });
         // Any other plan for the gang that is under way now conflicts.
-        state.wake(gang);
+        state.log_gang_changed(gang);
         Ok(())
     }
 

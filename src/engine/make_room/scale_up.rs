@@ -28,7 +28,7 @@ impl ClusterState {
             let is_used = |info: &&NodeInfo| {
                 let is_idle =
                     info.faults.is_empty() && info.promised().cards.iter().all(Load::is_idle);
-                info.inventory().is_some() && info.passes(request) && !is_idle
+                info.inventory().is_some() && info.matches_selector_and_taints(request) && !is_idle
             };
             let mut used_nodes =
                 Vec::from_iter(self.ledger.nodes().filter(is_used).map(|it| it.name.clone()));
@@ -58,9 +58,10 @@ impl ClusterState {
         {
             return Some(false);
         }
-        let (cycle, homeless) = (cluster.cycle(&job.pod, job.request()).ok()?, &HashSet::new());
+        let (cycle, unmovable) = (cluster.cycle(&job.pod, job.request()).ok()?, &HashSet::new());
+        // A restart takes no pod of another job, so this plans with no victims.
         let (action, limits, gangs) = (Action::Restart, Limits::NONE, Default::default());
-        let nobody = Victims { cluster: &cluster, job, action, limits, homeless, gangs };
+        let nobody = Victims { cluster: &cluster, job, action, limits, unmovable, gangs };
         Some(!Planner::new(&cluster, &cycle, &nobody)?.fits_now())
     }
 }

@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::Action;
-use super::victims::{Gone, Resident, Victims};
+use super::victims::{BoundHold, VictimSet, Victims};
 use crate::ledger::{Choice, Hold, NodeInfo, Stage, Trials};
 use crate::model::{Domain, Load, Uid, Usage};
 use crate::placement::gang::{self, DraftNode};
@@ -30,16 +30,16 @@ pub struct Search<'a> {
     /// No node needs room for more pods than this.
     most: usize,
     /// By the slot of their node: the job's other pods, which have been given room already.
-    seated: RefCell<Seated>,
+    placed: RefCell<PlacedPods>,
     /// By the slot of each node that was searched thoroughly: the pods that were found.
     found: RefCell<HashMap<usize, Vec<&'a Uid>>>,
 }
 
-pub type Seated = HashMap<usize, Vec<Hold>>;
+pub type PlacedPods = HashMap<usize, Vec<Hold>>;
 
 /// A node that suits the pods.
 #[derive(Clone)]
-pub struct Site<'a> {
+pub struct CandidateNode<'a> {
     pub node: &'a NodeInfo,
     /// How many of them it takes with no eviction.
     pub room: usize,
@@ -49,21 +49,21 @@ pub struct Site<'a> {
 
 /// The nodes of one group of a level, with what each place there might cost, cheapest first.
 pub struct Group<'a> {
-    pub sites: Vec<Site<'a>>,
+    pub candidates: Vec<CandidateNode<'a>>,
     costs: Vec<Cost>,
 }
 
 impl<'a> Search<'a> {
     pub fn new(victims: &'a Victims<'a>, cycle: CycleState<'a>, most: usize) -> Self {
         let most = if cycle.request.one_per_node { 1 } else { most };
-        Self { victims, cycle, most, seated: RefCell::default(), found: RefCell::default() }
+        Self { victims, cycle, most, placed: RefCell::default(), found: RefCell::default() }
     }
 
     /// The node as the job would find it without the pods that `go`, and those that are ending.
     fn draft(&self, node: &NodeInfo, goes: impl Fn(&Uid) -> bool) -> DraftNode {
         let mut usage =
             self.usage(node, |hold| self.victims.job.can_wait_for(hold) || goes(&hold.pod.uid));
-        for hold in self.seated.borrow().get(&node.slot).into_iter().flatten() {
+        for hold in self.placed.borrow().get(&node.slot).into_iter().flatten() {
             usage.add(node.inventory(), [(hold.host, &hold.grants[..])]);
             usage.scalars.add(&hold.scalars, node.to_ref().scalars);
         }
@@ -82,43 +82,49 @@ impl<'a> Search<'a> {
     }
 
     /// From now on the search leaves the room of these pods alone.
-    pub fn avoid(&self, seated: Seated) {
-        self.seated.replace(seated);
+    pub fn avoid(&self, placed: PlacedPods) {
+        self.placed.replace(placed);
     }
 
-    /// The seated pods, and `count` more of this search's: first where pods have gone for them.
-    pub fn seat(&self, sites: &[Site], count: usize, gone: &Gone) -> Seated {
-        let is_cleared =
-            |site: &&Site| site.node.holds.iter().any(|it| gone.contains_key(&it.pod.uid));
-        let nodes = sites
+    /// The placed pods, and `count` more of this search's: first where pods have gone for them.
+    pub fn place(
+        &self,
+        candidates: &[CandidateNode],
+        count: usize,
+        gone: &VictimSet,
+    ) -> PlacedPods {
+        let is_cleared = |candidate: &&CandidateNode| {
+            candidate.node.holds.iter().any(|it| gone.contains_key(&it.pod.uid))
+        };
+        let nodes = candidates
             .iter()
             .filter(is_cleared)
-            .chain(sites.iter().filter(|it| it.room > 0 && !is_cleared(it)));
-        let places = nodes.flat_map(|&Site { node, .. }| {
+            .chain(candidates.iter().filter(|it| it.room > 0 && !is_cleared(it)));
+        let places = nodes.flat_map(|&CandidateNode { node, .. }| {
             let mut draft = self.draft(node, |uid| gone.contains_key(uid));
             let places = std::iter::from_fn(move || draft.add(node.to_ref(), &self.cycle, true));
             places
                 .take(self.most)
                 .map(move |it| (node, Choice::new(&it, node.to_ref(), &self.cycle)))
         });
-        let mut seated = self.seated.borrow().clone();
+        let mut placed = self.placed.borrow().clone();
         for (node, choice) in places.take(count) {
             let hold = Hold::new(
                 self.victims.job.pod.clone(),
                 Stage::Planned { hard: true },
                 choice.into(),
             );
-            seated.entry(node.slot).or_default().push(hold);
+            placed.entry(node.slot).or_default().push(hold);
         }
-        seated
+        placed
     }
 
-    pub fn room(&self, node: &NodeInfo, gone: &Gone) -> usize {
+    pub fn room(&self, node: &NodeInfo, gone: &VictimSet) -> usize {
         self.draft(node, |uid| gone.contains_key(uid)).count(node.to_ref(), &self.cycle, self.most)
     }
 
     /// `None` for a node that can never have room.
-    pub fn site(&self, node: &'a NodeInfo) -> Option<Site<'a>> {
+    pub fn candidate(&self, node: &'a NodeInfo) -> Option<CandidateNode<'a>> {
         let request = self.cycle.request.cards.iter().find(|cards| node.serves(cards))?;
         let draft = match node.has_tentative_holds || node.holds.iter().any(Hold::is_leaving) {
             true => self.draft(node, |_| false),
@@ -140,40 +146,48 @@ impl<'a> Search<'a> {
         }
         // Sizes are rough: many small slices can fill a card by its slots.
         estimates.extend((estimates.is_empty() && cost != Cost::default()).then_some(cost));
-        (room > 0 || !estimates.is_empty()).then_some(Site { node, room, estimates })
+        (room > 0 || !estimates.is_empty()).then_some(CandidateNode { node, room, estimates })
     }
 
-    /// Takes more pods, until the sites have room for `wanted`.
-    pub fn fill(&self, sites: &[Site<'a>], wanted: usize, before: &Gone<'a>) -> Option<Gone<'a>> {
-        let position: HashMap<usize, usize> =
-            sites.iter().enumerate().map(|(at, site)| (site.node.slot, at)).collect();
-        let sites_of = |pods: &mut dyn Iterator<Item = &Resident>| {
+    /// Takes more pods, until the nodes have room for `wanted`.
+    pub fn fill(
+        &self,
+        candidates: &[CandidateNode<'a>],
+        wanted: usize,
+        before: &VictimSet<'a>,
+    ) -> Option<VictimSet<'a>> {
+        let position: HashMap<usize, usize> = candidates
+            .iter()
+            .enumerate()
+            .map(|(at, candidate)| (candidate.node.slot, at))
+            .collect();
+        let nodes_of = |pods: &mut dyn Iterator<Item = &BoundHold>| {
             let mut found: Vec<usize> =
                 pods.filter_map(|pod| position.get(&pod.node.slot).copied()).collect();
             found.sort_unstable();
             found.dedup();
             found
         };
-        let (mut gone, mut rooms): (Gone, Vec<usize>) =
-            (before.clone(), sites.iter().map(|site| site.room).collect());
-        let mut queue = Queue::of(sites, wanted + EXTRA_NODES);
-        let mut changed = sites_of(&mut before.values());
-        changed.extend(self.seated.borrow().keys().filter_map(|slot| position.get(slot)));
+        let (mut gone, mut rooms): (VictimSet, Vec<usize>) =
+            (before.clone(), candidates.iter().map(|candidate| candidate.room).collect());
+        let mut queue = CandidateHeap::of(candidates, wanted + EXTRA_NODES);
+        let mut changed = nodes_of(&mut before.values());
+        changed.extend(self.placed.borrow().keys().filter_map(|slot| position.get(slot)));
         loop {
             for at in changed {
-                rooms[at] = self.room(sites[at].node, &gone);
+                rooms[at] = self.room(candidates[at].node, &gone);
                 queue.search_next(at);
             }
             if rooms.iter().sum::<usize>() >= wanted {
                 break;
             }
-            let pods = queue.cheapest(|at| self.step(sites[at].node, rooms[at], &gone))?;
+            let pods = queue.cheapest(|at| self.step(candidates[at].node, rooms[at], &gone))?;
             gone.extend(pods.iter().map(|pod| (pod.uid(), *pod)));
-            changed = sites_of(&mut pods.iter());
+            changed = nodes_of(&mut pods.iter());
         }
 
         // A gang that went late may have left more room than the earlier victims did.
-        let mut taken: Vec<Resident> =
+        let mut taken: Vec<BoundHold> =
             gone.values().filter(|pod| !before.contains_key(pod.uid())).copied().collect();
         taken.sort_by_key(|pod| Reverse(self.victims.cost([pod])));
         let mut surplus = rooms.iter().sum::<usize>() - wanted;
@@ -183,8 +197,8 @@ impl<'a> Search<'a> {
             }
             let (unit, mut fewer) = (self.victims.unit_of(&gone, pod), gone.clone());
             unit.iter().for_each(|pod| _ = fewer.remove(pod.uid()));
-            let recount = |at: usize| (at, self.room(sites[at].node, &fewer));
-            let after: Vec<_> = sites_of(&mut unit.iter()).into_iter().map(recount).collect();
+            let recount = |at: usize| (at, self.room(candidates[at].node, &fewer));
+            let after: Vec<_> = nodes_of(&mut unit.iter()).into_iter().map(recount).collect();
             let lost: usize = after.iter().map(|&(at, room)| rooms[at].saturating_sub(room)).sum();
             if lost <= surplus {
                 after.into_iter().for_each(|(at, room)| rooms[at] = room);
@@ -197,18 +211,19 @@ impl<'a> Search<'a> {
     /// As [`Self::fill`], with each `run` pods in one group of the level.
     pub fn fill_runs(
         &self,
-        sites: &[Site<'a>],
+        candidates: &[CandidateNode<'a>],
         (level, run): (Option<&str>, usize),
         wanted: usize,
-    ) -> Option<Gone<'a>> {
-        let mut groups: Vec<(Group, usize)> = Group::all(sites, level).map(|it| (it, 0)).collect();
-        let (mut gone, mut left) = (Gone::new(), wanted);
+    ) -> Option<VictimSet<'a>> {
+        let mut groups: Vec<(Group, usize)> =
+            Group::all(candidates, level).map(|it| (it, 0)).collect();
+        let (mut gone, mut left) = (VictimSet::new(), wanted);
         while left > 0 {
             let count = run.min(left);
             let estimate = |at: &usize| groups[*at].0.estimate(groups[*at].1, count);
             let best = (0..groups.len()).min_by_key(estimate)?;
             let (group, placed) = &mut groups[best];
-            match self.fill(&group.sites, *placed + count, &gone) {
+            match self.fill(&group.candidates, *placed + count, &gone) {
                 Some(more) => (gone, *placed, left) = (more, *placed + count, left - count),
                 None => drop(groups.remove(best)),
             }
@@ -221,32 +236,30 @@ impl<'a> Search<'a> {
         &self,
         node: &'a NodeInfo,
         room: usize,
-        gone: &Gone<'a>,
-    ) -> Option<(Cost, Vec<Resident<'a>>)> {
-        let mut candidates = self.victims.candidates(node);
-        candidates.retain(|(_, pod)| room < self.most && !gone.contains_key(pod.uid()));
+        gone: &VictimSet<'a>,
+    ) -> Option<(Cost, Vec<BoundHold<'a>>)> {
+        let mut may_go = self.victims.candidates(node);
+        may_go.retain(|(_, pod)| room < self.most && !gone.contains_key(pod.uid()));
         let all = |set: &[usize]| {
-            let pods: Vec<Resident> = set.iter().map(|&at| candidates[at].1).collect();
+            let pods: Vec<BoundHold> = set.iter().map(|&at| may_go[at].1).collect();
             self.victims.with_gangs(gone, &pods)
         };
         let search = victims::Search {
-            priorities: &candidates.iter().map(|(cost, _)| cost.priority()).collect::<Vec<_>>(),
+            priorities: &may_go.iter().map(|(cost, _)| cost.priority()).collect::<Vec<_>>(),
             frees: &|set| {
-                let is_taken = |uid: &Uid| set.iter().any(|&at| candidates[at].1.uid() == uid);
+                let is_taken = |uid: &Uid| set.iter().any(|&at| may_go[at].1.uid() == uid);
                 let draft = self.draft(node, |uid| is_taken(uid) || gone.contains_key(uid));
                 draft.count(node.to_ref(), &self.cycle, room + 1) > room
             },
             cost: &|set| {
                 let pods = all(set)?;
-                let uids = pods.iter().map(Resident::uid).chain(gone.keys().copied());
+                let uids = pods.iter().map(BoundHold::uid).chain(gone.keys().copied());
                 self.victims.is_permitted(uids).then(|| self.victims.cost(&pods))
             },
         };
         let mut found = self.found.borrow_mut();
         let earlier = found.get(&node.slot).map(|uids| {
-            (0..candidates.len())
-                .filter(|&at| uids.contains(&candidates[at].1.uid()))
-                .collect::<Vec<_>>()
+            (0..may_go.len()).filter(|&at| uids.contains(&may_go[at].1.uid())).collect::<Vec<_>>()
         });
         let is_thorough = self.victims.action != Action::Reserve
             && (earlier.is_some() || found.len() < THOROUGH_NODES);
@@ -256,62 +269,67 @@ impl<'a> Search<'a> {
             None => search.quick()?,
         };
         if is_thorough {
-            found.insert(node.slot, best.iter().map(|&at| candidates[at].1.uid()).collect());
+            found.insert(node.slot, best.iter().map(|&at| may_go[at].1.uid()).collect());
         }
         Some(((search.cost)(&best)?, all(&best)?))
     }
 }
 
-/// The sites, by what their next place costs or is estimated to.
-struct Queue {
+/// The nodes, by what their next place costs or is estimated to.
+struct CandidateHeap {
     heap: BinaryHeap<Reverse<Entry>>,
-    /// How many more results may be set aside for a site that promises better.
-    patience: usize,
+    /// How many more results may be set aside for a node that promises better.
+    searches_left: usize,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Entry {
-    /// Its estimate is no longer worth a look, unless no searched site is left.
+    /// Its estimate is no longer worth a look, unless no searched node is left.
     is_last_resort: bool,
     cost: Cost,
     is_estimate: bool,
-    site: usize,
+    candidate: usize,
 }
 
-impl Queue {
-    fn of(sites: &[Site], patience: usize) -> Self {
-        let entry = |(site, it): (usize, &Site)| {
+impl CandidateHeap {
+    fn of(candidates: &[CandidateNode], searches_left: usize) -> Self {
+        let entry = |(candidate, it): (usize, &CandidateNode)| {
             let cost = *it.estimates.first()?;
-            Some(Reverse(Entry { is_last_resort: false, cost, is_estimate: true, site }))
+            Some(Reverse(Entry { is_last_resort: false, cost, is_estimate: true, candidate }))
         };
         let mut queue =
-            Self { heap: sites.iter().enumerate().filter_map(entry).collect(), patience };
+            Self { heap: candidates.iter().enumerate().filter_map(entry).collect(), searches_left };
         let promising: Vec<_> =
             std::iter::from_fn(|| queue.heap.pop()).take(THOROUGH_NODES).collect();
-        promising.into_iter().for_each(|Reverse(entry)| queue.search_next(entry.site));
+        promising.into_iter().for_each(|Reverse(entry)| queue.search_next(entry.candidate));
         queue
     }
 
-    fn push(&mut self, site: usize, cost: Cost) {
-        self.heap.push(Reverse(Entry { is_last_resort: false, cost, is_estimate: false, site }));
+    fn push(&mut self, candidate: usize, cost: Cost) {
+        self.heap.push(Reverse(Entry {
+            is_last_resort: false,
+            cost,
+            is_estimate: false,
+            candidate,
+        }));
     }
 
-    /// Has the site searched before any is chosen.
-    fn search_next(&mut self, site: usize) {
-        self.push(site, Cost::default());
+    /// Has the node searched before any is chosen.
+    fn search_next(&mut self, candidate: usize) {
+        self.push(candidate, Cost::default());
     }
 
     fn cheapest<T>(&mut self, search: impl Fn(usize) -> Option<(Cost, T)>) -> Option<T> {
         loop {
             let Reverse(entry) = self.heap.pop()?;
-            let Some((cost, found)) = search(entry.site) else { continue };
+            let Some((cost, found)) = search(entry.candidate) else { continue };
             let next = self.heap.peek().filter(|Reverse(next)| !next.is_last_resort);
             if next.is_none_or(|Reverse(next)| cost <= next.cost) {
                 return Some(found);
             }
-            self.push(entry.site, cost);
-            self.patience = self.patience.saturating_sub(entry.is_estimate.into());
-            if self.patience == 0 && entry.is_estimate && !entry.is_last_resort {
+            self.push(entry.candidate, cost);
+            self.searches_left = self.searches_left.saturating_sub(entry.is_estimate.into());
+            if self.searches_left == 0 && entry.is_estimate && !entry.is_last_resort {
                 let demote = |Reverse(it): Reverse<Entry>| {
                     Reverse(Entry { is_last_resort: it.is_estimate, ..it })
                 };
@@ -321,7 +339,7 @@ impl Queue {
     }
 }
 
-impl<'a> Site<'a> {
+impl<'a> CandidateNode<'a> {
     fn group(&self, level: Option<&str>) -> Option<(&'a [Domain], &'a str)> {
         gang::group_of(&self.node.name, self.node.to_ref().address, level)
     }
@@ -329,27 +347,34 @@ impl<'a> Site<'a> {
 
 impl<'a> Group<'a> {
     /// The groups of this level, or the narrowest ones.
-    pub fn all(sites: &[Site<'a>], level: Option<&str>) -> impl Iterator<Item = Self> + use<'a> {
-        let mut groups = BTreeMap::<_, Vec<Site>>::new();
-        for site in sites {
-            site.group(level)
+    pub fn all(
+        candidates: &[CandidateNode<'a>],
+        level: Option<&str>,
+    ) -> impl Iterator<Item = Self> + use<'a> {
+        let mut groups = BTreeMap::<_, Vec<CandidateNode>>::new();
+        for candidate in candidates {
+            candidate
+                .group(level)
                 .into_iter()
-                .for_each(|key| groups.entry(key).or_default().push(site.clone()));
+                .for_each(|key| groups.entry(key).or_default().push(candidate.clone()));
         }
         groups.into_values().map(Self::of)
     }
 
-    pub fn of(sites: Vec<Site<'a>>) -> Self {
-        let free = sites.iter().flat_map(|site| std::iter::repeat_n(Cost::default(), site.room));
-        let mut costs: Vec<Cost> =
-            free.chain(sites.iter().flat_map(|site| site.estimates.iter().copied())).collect();
+    pub fn of(candidates: Vec<CandidateNode<'a>>) -> Self {
+        let free = candidates
+            .iter()
+            .flat_map(|candidate| std::iter::repeat_n(Cost::default(), candidate.room));
+        let mut costs: Vec<Cost> = free
+            .chain(candidates.iter().flat_map(|candidate| candidate.estimates.iter().copied()))
+            .collect();
         costs.sort_unstable();
-        Self { sites, costs }
+        Self { candidates, costs }
     }
 
     /// Whether this node, which may suit other pods than the group's own do, lies in it.
-    pub fn would_have(&self, site: &Site<'a>, level: Option<&str>) -> bool {
-        self.sites.first().is_some_and(|own| own.group(level) == site.group(level))
+    pub fn would_have(&self, candidate: &CandidateNode<'a>, level: Option<&str>) -> bool {
+        self.candidates.first().is_some_and(|own| own.group(level) == candidate.group(level))
     }
 
     /// For `count` places after the first `taken`: how many it seems to lack, and what the rest cost.

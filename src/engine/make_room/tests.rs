@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{Action, Limits, Room, RoomPlan};
+use super::{Action, Limits, RoomOutcome, RoomPlan};
 use crate::device::{Codecs, NodeData};
 use crate::engine::{Engine, PodUpdate};
 use crate::k8s::objects::Pod;
@@ -79,9 +79,9 @@ fn plan(engine: &Engine, action: Action, pod: Value) -> Option<RoomPlan> {
     let view = engine.view();
     let job = view.job_of(view.pods.get(&reference.uid)?, Default::default())?;
     match view.plan_room(&job, action, Limits::NONE)? {
-        Room::Planned(plan) => Some(*plan),
-        Room::Free => panic!("it fits as it is"),
-        Room::TooManyMoves(_) => None,
+        RoomOutcome::Planned(plan) => Some(*plan),
+        RoomOutcome::Free => panic!("it fits as it is"),
+        RoomOutcome::TooManyMoves(_) => None,
     }
 }
 

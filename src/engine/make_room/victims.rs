@@ -13,19 +13,19 @@ use crate::ledger::{Hold, NodeInfo};
 use crate::model::Uid;
 use crate::placement::victims::Cost;
 
-/// A bound pod.
+/// A bound pod's hold, with its node.
 #[derive(Clone, Copy)]
-pub struct Resident<'a> {
+pub struct BoundHold<'a> {
     pub node: &'a NodeInfo,
     pub hold: &'a Hold,
 }
 
 /// The pods that a search has taken so far. A clone is cheap.
-pub type Gone<'a> = imbl::OrdMap<&'a Uid, Resident<'a>>;
+pub type VictimSet<'a> = imbl::OrdMap<&'a Uid, BoundHold<'a>>;
 
 /// A running gang. Once it falls below its minimum, the rest of it would only waste cards.
 pub struct RunningGang<'a> {
-    members: Vec<Resident<'a>>,
+    members: Vec<BoundHold<'a>>,
     /// How many members it has above its minimum.
     spare: usize,
     /// Of all its members. `None` if one of them may not go.
@@ -38,11 +38,11 @@ pub struct Victims<'a> {
     pub action: Action,
     pub limits: Limits<'a>,
     /// The pods for which an earlier attempt has found no new place.
-    pub homeless: &'a HashSet<Uid>,
+    pub unmovable: &'a HashSet<Uid>,
     pub gangs: RefCell<HashMap<&'a Arc<str>, Rc<RunningGang<'a>>>>,
 }
 
-impl<'a> Resident<'a> {
+impl<'a> BoundHold<'a> {
     pub fn uid(&self) -> &'a Uid {
         &self.hold.pod.uid
     }
@@ -50,9 +50,9 @@ impl<'a> Resident<'a> {
 
 impl<'a> Victims<'a> {
     /// The pods of the node that may go, each with what it would cost alone, in the order in which to take them.
-    pub fn candidates(&self, node: &'a NodeInfo) -> Vec<(Cost, Resident<'a>)> {
+    pub fn candidates(&self, node: &'a NodeInfo) -> Vec<(Cost, BoundHold<'a>)> {
         let priced = |hold| {
-            let pod = Some(Resident { node, hold }).filter(|pod| self.may_go(pod))?;
+            let pod = Some(BoundHold { node, hold }).filter(|pod| self.may_go(pod))?;
             let whole = self.gang_of(&pod).filter(|gang| gang.spare == 0);
             Some((whole.map_or(Some(self.price(&pod)), |gang| gang.cost)?, pod))
         };
@@ -63,10 +63,14 @@ impl<'a> Victims<'a> {
 
     /// These pods, and the rest of each gang that they break, without those that are `gone`
     /// already. `None` if that takes a pod that may not go.
-    pub fn with_gangs(&self, gone: &Gone, pods: &[Resident<'a>]) -> Option<Vec<Resident<'a>>> {
+    pub fn with_gangs(
+        &self,
+        gone: &VictimSet,
+        pods: &[BoundHold<'a>],
+    ) -> Option<Vec<BoundHold<'a>>> {
         let mut all = pods.to_vec();
         for gang in pods.iter().filter_map(|pod| self.gang_of(pod)) {
-            let goes = |member: &&Resident| {
+            let goes = |member: &&BoundHold| {
                 gone.contains_key(member.uid()) || all.iter().any(|it| it.uid() == member.uid())
             };
             let staying: Vec<_> = gang.members.iter().filter(|it| !goes(it)).copied().collect();
@@ -79,13 +83,13 @@ impl<'a> Victims<'a> {
     }
 
     /// The pod, or its whole gang if all of that is `gone`.
-    pub fn unit_of(&self, gone: &Gone, pod: Resident<'a>) -> Vec<Resident<'a>> {
+    pub fn unit_of(&self, gone: &VictimSet, pod: BoundHold<'a>) -> Vec<BoundHold<'a>> {
         let is_gone =
             |it: &Rc<RunningGang>| it.members.iter().all(|it| gone.contains_key(it.uid()));
         self.gang_of(&pod).filter(is_gone).map_or(vec![pod], |gang| gang.members.clone())
     }
 
-    pub fn cost<'p>(&self, pods: impl IntoIterator<Item = &'p Resident<'p>>) -> Cost {
+    pub fn cost<'p>(&self, pods: impl IntoIterator<Item = &'p BoundHold<'p>>) -> Cost {
         pods.into_iter().map(|pod| self.price(pod)).sum()
     }
 
@@ -94,7 +98,7 @@ impl<'a> Victims<'a> {
     }
 
     /// Preemption takes the lowest priority and then the fewest pods, as kube-scheduler's does.
-    fn price(&self, Resident { node, hold }: &Resident) -> Cost {
+    fn price(&self, BoundHold { node, hold }: &BoundHold) -> Cost {
         let cards = node.size_of(hold) as u64;
         match self.action {
             // Of a gang's spare members, the first is the last to go: the others may depend on it.
@@ -108,7 +112,7 @@ impl<'a> Victims<'a> {
         }
     }
 
-    fn may_go(&self, Resident { hold, .. }: &Resident) -> bool {
+    fn may_go(&self, BoundHold { hold, .. }: &BoundHold) -> bool {
         let (uid, priority) = (&hold.pod.uid, self.job.request().priority);
         if !hold.is_running() || self.job.gang.as_ref().is_some_and(|it| it.ranks.contains_key(uid))
         {
@@ -122,23 +126,21 @@ impl<'a> Victims<'a> {
                 hold.priority <= priority
                     && self.cluster.pods.movable(uid).is_some()
                     && !self.cluster.ledger.was_just_moved(uid)
-                    && !self.homeless.contains(uid)
-                    && self.job_name(uid).is_none()
+                    && !self.unmovable.contains(uid)
+                    && self.cluster.gang_that_needs(uid).is_none()
             }
             // A job's launcher is not among its gang's members, but the job would not survive it.
             Action::Preempt => {
-                hold.priority < priority && (hold.has_cards() || self.job_name(uid).is_none())
+                hold.priority < priority
+                    && (hold.has_cards() || self.cluster.gang_that_needs(uid).is_none())
             }
         };
         is_allowed && !(self.limits.is_stuck)(uid) && (self.limits.is_permitted)(&[uid])
     }
 
-    fn job_name(&self, uid: &Uid) -> Option<&'a Arc<str>> {
-        self.cluster.gang_that_needs(uid)
-    }
-
-    fn gang_of(&self, pod: &Resident) -> Option<Rc<RunningGang<'a>>> {
-        let name = (self.action == Action::Preempt).then(|| self.job_name(pod.uid()))??;
+    fn gang_of(&self, pod: &BoundHold) -> Option<Rc<RunningGang<'a>>> {
+        let name =
+            (self.action == Action::Preempt).then(|| self.cluster.gang_that_needs(pod.uid()))??;
         let mut gangs = self.gangs.borrow_mut();
         Some(gangs.entry(name).or_insert_with(|| self.survey(name).into()).clone())
     }
@@ -147,10 +149,10 @@ impl<'a> Victims<'a> {
         let (ledger, gang) = (&self.cluster.ledger, self.cluster.pods.groups.gang(name));
         let placed = |uid: &Uid| {
             let (node, hold) = ledger.hold_of_pod(uid)?;
-            Some(Resident { node: ledger.node(node)?, hold }).filter(|_| !hold.is_leaving())
+            Some(BoundHold { node: ledger.node(node)?, hold }).filter(|_| !hold.is_leaving())
         };
         let pods = gang.iter().flat_map(|gang| &gang.members).filter_map(|it| it.pod.as_ref());
-        let members: Vec<Resident> = pods.filter_map(placed).collect();
+        let members: Vec<BoundHold> = pods.filter_map(placed).collect();
         let minimum = gang.and_then(|gang| gang.declared).unwrap_or(members.len());
         RunningGang {
             spare: members.len().saturating_sub(minimum),

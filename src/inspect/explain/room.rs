@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::simulator::Simulator;
-use crate::engine::{Action, Job, Limits, Room, RoomPlan};
+use crate::engine::{Action, Job, Limits, RoomOutcome, RoomPlan};
 use crate::k8s::objects::Pod;
 use crate::model::{NodeName, PodRef};
 use crate::policy::Delay;
@@ -48,10 +48,12 @@ pub fn steps(simulator: &Simulator, pod: &Pod) -> Vec<RoomStep> {
     };
     for action in Action::ALL.into_iter().filter(applies) {
         match cluster.plan_room(&job, action, Limits::NONE) {
-            Some(Room::Planned(plan)) if action == Action::Reserve || !plan.victims.is_empty() => {
+            Some(RoomOutcome::Planned(plan))
+                if action == Action::Reserve || !plan.victims.is_empty() =>
+            {
                 steps.push(RoomStep::new(&job, *plan, Delay(delay_of(action))))
             }
-            Some(Room::TooManyMoves(moves)) => {
+            Some(RoomOutcome::TooManyMoves(moves)) => {
                 let (key, (nodes, pods)) = ("makeRoom.maxMoves", Default::default());
                 let summary = format!(
                     "Moving pods would make room, but that needs `{key}: {moves}` in the policy"

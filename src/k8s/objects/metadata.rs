@@ -20,7 +20,7 @@ pub trait Object: kube::Resource {
         format!("{}/{}", self.namespace_name(), self.name()).trim_start_matches('/').into()
     }
 
-    fn revision(&self) -> &str {
+    fn resource_version(&self) -> &str {
         self.meta().resource_version.as_deref().unwrap_or_default()
     }
 

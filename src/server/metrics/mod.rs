@@ -58,7 +58,7 @@ fn register_ledger(registry: &mut Registry, app: &App) {
         }
         for hold in info.holds.iter().filter(|hold| hold.has_cards()) {
             holds.get_or_create(&vec![("stage", hold.stage.name().into())]).inc();
-            if hold.is_reservation() {
+            if hold.is_for_starving_job() {
                 reserved.inc_by(info.size_of(hold) as f64 / WHOLE as f64);
             }
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 
 use super::{CARDS_PER_NODE, Job, Scheduler, Start};
-use crate::engine::{Action, Limits, PodUpdate, Room, RoomPlan};
+use crate::engine::{Action, Limits, PodUpdate, RoomOutcome, RoomPlan};
 use crate::ledger::Departure;
 use crate::model::{CardSet, Membership, PodRef, Request, Size, WHOLE};
 use crate::policy::{MakeRoom, Policies};
@@ -67,7 +67,9 @@ impl<'a> Server<'a> {
         let (view, (pod, _)) = (self.cluster.engine.view(), self.pods.get(&job)?.first()?);
         let job = view.job_of(view.pods.get(&pod.uid)?, timestamp(self.now))?;
         view.actions_for(&job).find(|due| *due == action)?;
-        let Room::Planned(plan) = view.plan_room(&job, action, Limits::NONE)? else { return None };
+        let RoomOutcome::Planned(plan) = view.plan_room(&job, action, Limits::NONE)? else {
+            return None;
+        };
         if !plan.is_in_force(&job, &view) {
             self.cluster.engine.commit(plan.statement.clone()).ok()?;
         }
