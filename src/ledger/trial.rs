@@ -165,7 +165,8 @@ impl Ledger {
         }
     }
 
-    /// Drops the soft trials on any card that a hard hold has left too small for them.
+    /// Drops the soft trials on any card that a hard hold has left too small for them. Nominations
+    /// do not count, because a trial may lie on one: its own, or one that does not keep it out.
     pub(super) fn displace_trials(&mut self, node: &NodeName) {
         let cards =
             self.node(node).and_then(|info| info.overfull_with_trials()).unwrap_or_default();
@@ -180,7 +181,7 @@ impl Ledger {
 impl NodeInfo {
     fn overfull_with_trials(&self) -> Option<Vec<Card>> {
         let inventory = self.inventory().filter(|_| self.holds.iter().any(Hold::is_soft_trial))?;
-        let loads = self.tally(|hold| !hold.is_soft_plan()).cards;
+        let loads = self.tally(|hold| !hold.is_soft_plan() && !hold.is_nominated()).cards;
         let overfull = CardSet::matching(&loads, |load| {
             !load.used.within(load.capacity) || load.sharing.class == Sharing::ALONE
         });

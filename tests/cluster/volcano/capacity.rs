@@ -23,7 +23,8 @@ async fn totals_are_written_on_a_difference_and_withdrawn_when_they_no_longer_ap
     .await;
     bridge.proxy.take_requests();
     bridge.api.annotate_node("oak", "hami.io/node-handshake", "Reported").await;
-    linger().await;
+    bridge.wait_until_seen(&path).await;
+    bridge.let_controller_act("capacity").await;
     assert_eq!(bridge.proxy.take_requests(), [""; 0]);
 
     // As a kubelet does when it registers again.

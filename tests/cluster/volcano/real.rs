@@ -126,13 +126,13 @@ async fn sliced_and_multi_card_gangs_bind_and_one_too_big_holds_nothing() {
 async fn f1_f5_f19_hold_for_single_pods() {
     let mut bridge = volcano!([node("oak", 2, 20_000), node("elm", 8, 1000)]);
     bridge.report_faults("oak", &nic_fault("21000024", "SeparateDPU", &[0])).await;
+    bridge.wait_until_map_is_seen("kube-system", "dpuinfo-oak").await;
     for name in ["ant", "bee", "cat"] {
         submit(&bridge, name, vec![member(name, 0, slice(10_000))]).await;
     }
     let recorder = start_volcano(&mut bridge).await;
     eventually("two halves", async || bridge.count_running().await == 2).await;
-    let rounds = recorder.count("close");
-    eventually("more rounds", async || recorder.count("close") > rounds + 2).await;
+    recorder.wait_for_rounds(3).await;
     assert_eq!(bridge.check().await, checker::Amounts::from([("oak-1".into(), [20_000, 0, 2])]));
     bridge.report_faults("oak", NO_FAULT).await;
     eventually("the card's return", async || bridge.count_running().await == 3).await;
@@ -208,15 +208,16 @@ async fn volcano_and_kube_scheduler_race_for_the_same_cards() {
             bridge.create_all(ours.to_vec())
         );
         // Volcano works once a second, and would otherwise find the cluster already full.
-        tokio::time::sleep(Duration::from_millis(200)).await;
+        if number % 5 == 4 {
+            recorder.wait_for_rounds(1).await;
+        }
     }
     let mut running = usize::MAX;
     while std::mem::replace(&mut running, bridge.count_running().await) != running {
         bridge.check().await;
         // Only a round that begins after a denial retries the pod.
-        let rounds = recorder.count("close");
-        for round in 1..=2 {
-            eventually("another round", async || recorder.count("close") >= rounds + round).await;
+        for _ in 0..2 {
+            recorder.wait_for_rounds(1).await;
         }
         let starting = format!("{PODS}?fieldSelector=spec.nodeName!=,status.phase=Pending");
         let is_idle = async || {
@@ -335,13 +336,26 @@ async fn f25_the_first_member_allows_for_the_gang_and_a_hard_tier_is_kept() {
 
 #[test_with::env(VOLCANO_BIN)]
 #[tokio::test]
-async fn of_two_gangs_with_room_for_one_the_other_holds_nothing() {
+async fn of_two_gangs_with_room_for_one_the_other_holds_nothing_and_never_starts_in_part() {
     let mut bridge = volcano!(["a1", "a2", "a3"].map(|name| node(name, 8, 20_000)));
     for gang in ["red", "blue"] {
         submit(&bridge, gang, (0..2).map(|number| member(gang, number, whole(8))).collect()).await;
     }
-    start_volcano(&mut bridge).await;
-    crate::gangs::expect_one_whole_gang(&bridge, 2).await;
+    let recorder = start_volcano(&mut bridge).await;
+    let winner = crate::gangs::expect_one_whole_gang(&bridge, 2).await;
+    let loser = if winner == "red" { "blue" } else { "red" };
+    let refused = bridge.extender.failed_binds().await;
+
+    // Nor does half of it start on the free node once that is reserved for it.
+    bridge.set_policy("makeRoom: {reserveAfter: 0s}").await;
+    // Volcano marks only the second member as unschedulable, because it could place the first.
+    bridge.api.expect_event(&format!("{loser}-1"), "RoomReserved").await;
+    recorder.wait_for_rounds(4).await;
+    assert_eq!((bridge.count_running().await, bridge.extender.failed_binds().await), (2, refused));
+    for rank in 0..2 {
+        bridge.delete(&format!("{winner}-{rank}")).await;
+    }
+    assert_eq!(nodes_of(&bridge, loser, 2).await.len(), 2);
     bridge.finish().await;
 }
 

@@ -77,6 +77,11 @@ impl Recorder {
         self.calls.lock().unwrap().iter().filter(|call| call["verb"] == verb).count()
     }
 
+    pub async fn wait_for_rounds(&self, more: usize) {
+        let goal = self.count("close") + more;
+        eventually("more of Volcano's rounds", async || self.count("close") >= goal).await;
+    }
+
     /// The first round in which Volcano tried anything, one call a line.
     pub fn first_round(&self) -> String {
         let calls = self.calls();

@@ -102,6 +102,29 @@ async fn trials_that_repeat_without_a_binding_yield_to_other_pods_and_wake_nobod
 }
 
 #[tokio::test]
+async fn room_that_is_reserved_for_a_waiting_job_is_not_tried_out_twice() {
+    let bridge = bridge!([node("oak", 2, 20_000)]);
+    bridge.set_policy("makeRoom: {reserveAfter: 0s}").await;
+    bridge.place(pod("resident", whole(1)), "oak").await;
+    let big = bridge.create(pod("big", whole(2))).await;
+    assert_ne!(bridge.extender.filter(&big, &["oak"]).await, [Verdict::Fits]);
+    bridge.api.expect_event("big", "RoomReserved").await;
+
+    // A reservation lets equals in. The first round's trial is hard, and the later ones are soft.
+    let pods = bridge.create_all(["ant", "bee"].map(|name| pod(name, whole(1)))).await;
+    for _ in 0..3 {
+        assert_eq!(bridge.event("allocate", &pods[0], "oak", ALLOCATED_STATUS).await, "");
+        assert_eq!(bridge.predicate(&pods[1], "oak", &["ant"]).await, 2);
+        assert!(
+            bridge.event("allocate", &pods[1], "oak", ALLOCATED_STATUS).await.contains("memory")
+        );
+        bridge.event("deallocate", &pods[0], "oak", PENDING).await;
+        bridge.close().await;
+    }
+    bridge.finish().await;
+}
+
+#[tokio::test]
 async fn a_long_round_keeps_its_first_trials() {
     let bridge = bridge!([node("oak", 1, 20_000)]);
     let pods = bridge.create_all(["ant", "bee"].map(|name| pod(name, whole(1)))).await;
