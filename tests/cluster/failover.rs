@@ -8,6 +8,15 @@ use crate::harness::*;
 
 const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/toposched/leases/toposched";
 
+/// Four renewals take longer than a standby waits before it takes over from a dead leader.
+async fn wait_for_renewals(bed: &Testbed) {
+    let renewed = async || bed.api.get(LEASE).await["spec"]["renewTime"].take();
+    for _ in 0..4 {
+        let last = renewed().await;
+        eventually("a renewal of the Lease", async || renewed().await != last).await;
+    }
+}
+
 #[tokio::test]
 async fn f8_a_standby_relays_and_grants_nothing_until_it_has_caught_up() {
     let mut bed = testbed!([node("oak", 1, 20_000)], Setup::args(&["--leader-elect"]));
@@ -33,7 +42,7 @@ async fn f8_a_standby_relays_and_grants_nothing_until_it_has_caught_up() {
     assert!(matches!(second.filter(&pods[1], &["oak"]).await[0], Verdict::Failed(_)));
 
     bed.extender.restart().await;
-    linger().await;
+    wait_for_renewals(&bed).await;
     assert!(second.grants().await && !bed.extender.grants().await);
     second.process.signal("TERM");
     let start = Instant::now();
@@ -78,7 +87,7 @@ async fn a_pause_of_the_api_server_changes_no_leader() {
     bed.plane.signal_api_server("CONT");
     bed.place(pod("ant", whole(1)), "oak").await;
     bed.extender.wait_until_ready().await;
-    linger().await;
+    wait_for_renewals(&bed).await;
     assert_eq!(lease().await["holderIdentity"], before["holderIdentity"]);
     assert!(!second.grants().await && !bed.extender.process.log().contains("no longer leads"));
     drop(second);

@@ -6,6 +6,7 @@ use crate::harness::*;
 async fn a_fault_keeps_a_pod_pending_with_its_code_until_it_clears() {
     let mut bed = testbed!([node("oak", 2, 20_000), node("elm", 2, 20_000)], Setup::proxied());
     bed.report_faults("oak", &nic_fault("21000024", "SeparateDPU", &[1])).await;
+    bed.wait_until_map_is_seen("kube-system", "dpuinfo-oak").await;
     bed.start_scheduler();
     bed.create(pod("ant", whole(2)).with("nodeSelector", json!({"kubernetes.io/hostname": "oak"})))
         .await;
@@ -14,7 +15,9 @@ async fn a_fault_keeps_a_pod_pending_with_its_code_until_it_clears() {
     // Nobody is woken by a change that does not help, or by room on a node that was not offered.
     bed.report_faults("oak", &node_fault("22000026")).await;
     bed.api.annotate_node("elm", REGISTER, json!(cards("elm", 4, 20_000)).to_string()).await;
-    linger().await;
+    bed.wait_until_map_is_seen("kube-system", "dpuinfo-oak").await;
+    bed.wait_until_seen(&format!("{NODES}/elm")).await;
+    bed.let_controller_act("requeue").await;
     let wakes = || {
         bed.proxy
             .take_requests()

@@ -151,8 +151,12 @@ async fn f11_a_refused_pod_is_retried_even_if_the_scheduler_outruns_our_watch() 
     bed.api.expect_event("bee", "too few cards with all their memory free").await;
 
     bed.proxy.cause(|trouble| trouble.watches_stalled = true);
+    let filters = async || {
+        bed.extender.metric("toposched_call_duration_seconds_count{route=\"/filter\"}").await
+    };
+    let earlier = filters().await;
     bed.delete("ant").await;
-    linger().await;
+    eventually("the scheduler to ask again", async || filters().await > earlier).await;
     assert!(bed.api.pod("bee").await["spec"]["nodeName"].is_null());
     bed.proxy.cause(|trouble| trouble.watches_stalled = false);
     bed.running("bee").await;

@@ -68,12 +68,14 @@ async fn a_broken_policy_leaves_the_last_good_one_in_force_across_a_restart() {
 
 #[tokio::test]
 async fn a_sites_resource_names_apply_live_but_a_tenants_do_not() {
-    let bed = testbed!([node("oak", 2, 20_000)]);
+    let mut bed = testbed!([node("oak", 2, 20_000)]);
+    let api = bed.api.clone();
     let configure = async |namespace, text| {
-        bed.api.put_config_map(namespace, "hami-scheduler-device", "device-config.yaml", text).await
+        api.put_config_map(namespace, "hami-scheduler-device", "device-config.yaml", text).await
     };
     configure("default", "nvidia: {defaultMemory: 1}").await;
-    linger().await;
+    // A new process is ready only once it has read every ConfigMap that it heeds.
+    bed.extender.restart().await;
     assert_eq!(bed.place(pod("ant", whole(1)), "oak").await, "oak-0,NVIDIA,20000,0:;");
 
     configure(
@@ -105,7 +107,7 @@ async fn nodes_outside_the_selector_are_refused_and_left_alone() {
     bed.extender
         .expect_refusal(&bed.create(pod("ant", whole(1))).await, "oak", "node selector")
         .await;
-    linger().await;
+    bed.let_controller_act("stale-locks").await;
     assert_eq!(bed.api.lock("oak").await.as_deref(), Some(foreign_lock));
     bed.api.patch(&format!("{NODES}/oak"), json!({"metadata": {"labels": {"pool": "a"}}})).await;
     bed.place(pod("bee", whole(1)), "oak").await;

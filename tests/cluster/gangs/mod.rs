@@ -70,7 +70,11 @@ async fn holds(bed: &Testbed) -> Vec<Value> {
 /// Returns the name of the gang.
 pub async fn expect_one_whole_gang(bed: &Testbed, size: usize) -> String {
     eventually("one gang to run", async || bed.count_running().await == size).await;
-    linger().await;
+    let is_decided = |pod: &Value| {
+        pod["spec"]["nodeName"].is_string() || pod["status"].to_string().contains("PodScheduled")
+    };
+    let all_are = async || bed.api.list(PODS).await.iter().all(is_decided);
+    eventually("the scheduler to try the other pods", all_are).await;
     eventually("no other hold", async || holds(bed).await.len() == size).await;
     let holds = holds(bed).await;
     let gangs: BTreeSet<_> = holds

@@ -15,8 +15,9 @@ const GUARD: &str = r#"exec 3<&0; "$@" >&2 & program=$!; echo $program
 (read -r _ <&3; kill -9 $program) & guard=$!
 wait $program; status=$?; kill $guard; exit $status"#;
 
-/// For `Testbed::wait_until_seen`. Benchmarks go without.
-const TRACE_WATCHES: &str = "warn,toposched=info,toposched::k8s::informer=trace";
+/// For `Testbed::wait_until_seen` and `wait_for_runs`. Benchmarks go without.
+const TRACES: &str =
+    "warn,toposched=info,toposched::k8s::informer=trace,toposched::controllers=trace";
 
 pub struct Process {
     shell: Child,
@@ -43,7 +44,7 @@ impl Process {
             .env("HOME", directory)
             // Where Volcano puts a socket.
             .env("DEBUG_SOCKET_DIR", directory)
-            .envs(cfg!(debug_assertions).then_some(("TOPOSCHED_LOG", TRACE_WATCHES)))
+            .envs(cfg!(debug_assertions).then_some(("TOPOSCHED_LOG", TRACES)))
             // Kubernetes' programs would spend much of the tests' time collecting garbage.
             .envs(
                 [("GOGC", "500"), ("GOMEMLIMIT", "900MiB")]

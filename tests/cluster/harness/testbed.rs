@@ -160,6 +160,19 @@ impl Testbed {
         .await;
     }
 
+    /// Waits until the controller has had its chance to act on what toposched has seen. One run
+    /// may be under way already, and what the next one starts may land in the third.
+    pub async fn let_controller_act(&self, controller: &str) {
+        self.wait_for_runs(controller, 3).await;
+    }
+
+    pub async fn wait_for_runs(&self, controller: &str, more: usize) {
+        let line = format!("reconciled {controller}.");
+        let runs = || self.extender.process.log_with_traces().matches(&line).count();
+        let goal = runs() + more;
+        eventually(&format!("runs of {controller}"), async || runs() >= goal).await;
+    }
+
     pub async fn wait_until_pod_is_seen(&self, name: &str) {
         self.wait_until_seen(&format!("{PODS}/{name}")).await;
     }

@@ -22,7 +22,7 @@ async fn f18_victims_share_a_card_and_none_is_evicted_in_vain() {
     bed.start_scheduler();
     bed.create(urgent(pod("early", slice(16_000)))).await;
     bed.api.expect_event("early", "FailedScheduling").await;
-    linger().await;
+    bed.let_controller_act("make-room").await;
     assert_eq!(survivors(&bed).await.len(), 4, "a slice does not preempt by default");
     bed.delete("early").await;
 
@@ -34,7 +34,7 @@ async fn f18_victims_share_a_card_and_none_is_evicted_in_vain() {
     bed.extender.restart().await;
     bed.create_all([urgent(pod("huge", slice(17_000))), pod("peer", slice(16_000))]).await;
     bed.api.expect_event("huge", "FailedScheduling").await;
-    linger().await;
+    bed.let_controller_act("make-room").await;
     assert_eq!(survivors(&bed).await.len(), 4);
 
     bed.create(urgent(pod("vip", slice(16_000)))).await;

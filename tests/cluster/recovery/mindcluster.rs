@@ -101,7 +101,7 @@ async fn only_clusterds_view_evicts_and_under_process_recovery_a_worker_goes_alo
     bed.api.put_config_map("mindx-dl", SHARD, SHARD, "{").await;
     plugin_reports(&bed, &node, Some("RestartBusiness")).await;
     bed.api.expect_event(&node, "fault 80E01801 on card 0").await;
-    outwait_an_eviction().await;
+    outwait_an_eviction(&bed).await;
     assert_eq!(bed.count_running().await, 2);
 
     clusterd_reports(&node, Some("RestartBusiness")).await;
@@ -176,7 +176,7 @@ async fn each_pod_gets_the_treatment_that_its_labels_ask_for() {
     };
     eventually("the mark", async || status().await.is_some()).await;
     assert_eq!(status().await.unwrap(), "Unhealthy-RelationFaultSeparate");
-    linger().await;
+    bed.let_controller_act("recovery").await;
     assert_eq!(survivors(&bed).await, ["external", "ignores", "software", "switches"]);
     bed.finish().await;
 }

@@ -21,11 +21,9 @@ async fn wait_until_gone(bed: &Testbed, pods: &[&str]) {
     eventually(&format!("{pods:?} to be evicted"), is_gone).await;
 }
 
-/// Outlasts the time for which a fault must settle, and the next look after it.
-async fn outwait_an_eviction() {
-    for _ in 0..4 {
-        linger().await;
-    }
+/// The runs are a second apart, so these outlast the 3 s for which a fault must settle.
+async fn outwait_an_eviction(bed: &Testbed) {
+    bed.wait_for_runs("recovery", 7).await;
 }
 
 #[tokio::test]
@@ -40,7 +38,7 @@ async fn a_fault_is_told_to_the_pods_on_its_card_and_evicts_those_that_opted_in(
     bed.report_faults("oak", &nic_fault("21000024", "SeparateDPU", &[1])).await;
     bed.api.expect_event("cat", "fault 21000024 on the NIC hrn5_1 of card 1").await;
     bed.api.expect_event("bee", "EvictedForFault").await;
-    linger().await;
+    bed.let_controller_act("recovery").await;
     assert_eq!(survivors(&bed).await, ["ant", "cat"]);
     bed.finish().await;
 }
@@ -54,7 +52,7 @@ async fn nobody_is_evicted_while_much_of_the_cluster_reports_faults() {
         bed.report_faults(name, &node_fault("22000026")).await;
     }
     bed.api.expect_event("ant", "CardFault").await;
-    outwait_an_eviction().await;
+    outwait_an_eviction(&bed).await;
     assert!(bed.extender.admin("/metrics").await.1.contains("toposched_recovery_halted 1"));
     assert_eq!(survivors(&bed).await, ["ant"]);
     bed.report_faults("ash", NO_FAULT).await;
@@ -78,7 +76,7 @@ async fn a_gang_goes_together_but_not_for_a_precaution_and_not_without_opting_in
     bed.extender
         .expect_refusal(&bed.create(pod("new", slice(1))).await, "oak", "PreSeparate")
         .await;
-    outwait_an_eviction().await;
+    outwait_an_eviction(&bed).await;
     assert_eq!(bed.count_running().await, 3);
 
     let card = annotation(&bed.api.pod("ant").await, ALLOCATED).unwrap()["oak-".len()..][..1]

@@ -80,7 +80,7 @@ async fn under_a_plugin_that_only_counts_a_pod_is_hit_if_it_must_have_the_dead_c
         offer(node, count).await;
     }
     wait_until_gone(&bed, &["all"]).await;
-    linger().await;
+    bed.let_controller_act("recovery").await;
     assert_eq!(survivors(&bed).await, ["half", "spared"]);
     offer("fir", 2).await;
     bed.finish().await;
@@ -137,7 +137,7 @@ async fn maintenance_takes_cards_out_by_id_or_index_and_drains_only_on_request()
     bed.api.expect_event("oak", "no card has the id or index `9`").await;
     assert_eq!(bed.extender.metric("toposched_unavailable_cards{cause=\"maintenance\"}").await, 3);
     assert!(status(&bed).contains("maintenance on card 1 (new fans)"));
-    outwait_an_eviction().await;
+    outwait_an_eviction(&bed).await;
     assert_eq!(bed.count_running().await, 3);
 
     bed.api.annotate_node("oak", "toposched.io/maintenance-drain", "True").await;
@@ -162,7 +162,7 @@ async fn a_flapping_source_evicts_a_workload_once() {
     bed.place(movable(pod("other", slice(100)), "bees"), "oak").await;
     set_health(&bed, "oak", 1, &[0]).await;
     wait_until_gone(&bed, &["other"]).await;
-    outwait_an_eviction().await;
+    outwait_an_eviction(&bed).await;
     assert_eq!(survivors(&bed).await, ["second"]);
     bed.finish().await;
 }
@@ -183,7 +183,7 @@ async fn an_unreadable_source_evicts_nobody() {
     for pod in ["elm", "oak"] {
         bed.api.patch(&format!("{PODS}/{pod}"), json!({}).labelled(OPT_IN, "force")).await;
     }
-    outwait_an_eviction().await;
+    outwait_an_eviction(&bed).await;
     assert_eq!(bed.count_running().await, 2);
     set_health(&bed, "elm", 1, &[]).await;
     bed.report_faults("oak", &node_fault("22000026")).await;
