@@ -208,8 +208,8 @@ impl Ledger {
         self.bounds(&pod.uid, cycle).admit(node, info.to_ref().address)?;
         self.check_claims(&pod.uid, cycle, info)?;
         let mut displaced = Vec::new();
-        let choice = Arc::new(match info.earlier_choice(&pod.uid, cycle, trials) {
-            Some(earlier) => Choice::of(cycle, earlier.alternative, earlier.assignment.clone()),
+        let choice = Arc::new(match info.earlier_choice(&pod.uid, cycle, &stage, trials) {
+            Some(earlier) => earlier,
             None => {
                 let placement = info.place(&pod.uid, cycle, trials)?;
                 displaced
@@ -241,15 +241,30 @@ impl NodeInfo {
     }
 
     /// The cards that the pod or its rank has here, if they may still be handed over.
-    fn earlier_choice(&self, uid: &str, cycle: &CycleState, trials: Trials) -> Option<&Choice> {
+    fn earlier_choice(
+        &self,
+        uid: &str,
+        cycle: &CycleState,
+        next: &Stage,
+        trials: Trials,
+    ) -> Option<Choice> {
         let own = self.holds.iter().filter(|hold| hold.is_for(uid, cycle) && !hold.is_bound());
         let own = own.min_by_key(|hold| matches!(hold.owner, Owner::Nominee { .. }))?;
         let Choice { request, alternative, assignment, .. } = own.choice.as_deref()?;
-        let usage = self.tally(|hold| hold.owner == own.owner || hold.blocks(uid, cycle, trials));
+        let is_bind = matches!(next, Stage::Binding { .. });
+        let blocks = |hold: &Hold| {
+            hold.blocks(uid, cycle, trials) && !(is_bind && own.binds_in_spite_of(hold))
+        };
+        // Units of a pool have no identity to keep, so any that are free will do.
+        if is_bind && self.kubelet_picks(&own.grants) {
+            let placement = self.place_beside(cycle, blocks).ok()?;
+            return Some(Choice::new(&placement, self.to_ref(), cycle));
+        }
+        let usage = self.tally(|hold| hold.owner == own.owner || blocks(hold));
         let node = NodeInfoRef { usage: &usage, ..self.to_ref() };
         let is_good =
             request.cards.get(*alternative)?.takes_the_same(cycle.request.cards.get(*alternative)?)
                 && placement::still_stands(node, cycle, *alternative, assignment);
-        own.choice.as_deref().filter(|_| is_good)
+        is_good.then(|| Choice::of(cycle, *alternative, assignment.clone()))
     }
 }

@@ -180,7 +180,7 @@ impl NodeInfo {
         })
     }
 
-    fn place_beside(
+    pub(super) fn place_beside(
         &self,
         cycle: &CycleState,
         counts: impl Fn(&Hold) -> bool,

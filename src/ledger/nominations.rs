@@ -97,6 +97,15 @@ impl Hold {
     pub fn is_for_starving_job(&self) -> bool {
         matches!(self.purpose(), Some(Purpose::Starvation { .. }))
     }
+
+    /// Whether the bind of this hold's pod leaves the nomination `other` out of its check. A
+    /// nomination has left room for every hard hold, but overlaps others, so a plain sum would be
+    /// too high. A soft trial wins only over a nomination for which nobody was evicted.
+    pub(super) fn binds_in_spite_of(&self, other: &Self) -> bool {
+        matches!(self.stage, Stage::Trial { .. } | Stage::Reserved { .. } | Stage::Binding { .. })
+            && other.is_nominated()
+            && (self.is_hard() || other.is_for_starving_job())
+    }
 }
 
 impl Nominees {

@@ -3,9 +3,11 @@
 //! A gang that cannot start repeats its trials every round. If those counted like other holds, it
 //! would keep cards from everyone for ever. So a trial is *hard* only when it stands a chance: in
 //! its pod's first round since a pod ended, a node changed or a busy node's queue moved, and the
-//! first time that it outlives a round. Otherwise it is *soft*: it blocks only other trials, and
-//! gives way to any other pod.
+//! first time that it or another trial of its job outlives a round. Otherwise it is *soft*: it
+//! blocks only other trials, and gives way to any other pod.
 
+use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
@@ -113,20 +115,27 @@ impl Ledger {
     /// The trials that are left were either committed or abandoned, and we cannot tell which yet.
     pub fn end_round(&mut self) {
         self.rounds.number += 1;
-        let now = self.now;
-        let (until, mut tried) = (now + TRIAL_TTL, std::mem::take(&mut self.rounds.tried));
+        let nodes = self.timed.iter().filter_map(|node| self.nodes.get(node));
+        let trials = nodes.flat_map(|info| &info.holds).filter(|hold| is_of_round(hold, false));
+        // Volcano commits a job as a whole, so one member's progress counts for all of them.
+        let (mut advanced, mut retried) = (HashSet::new(), HashSet::new());
+        for hold in trials {
+            let Some(tries) = self.rounds.tried.get_mut(&hold.pod.uid) else { continue };
+            if !std::mem::replace(&mut tries.outlived_a_round, true) {
+                advanced.insert(job_of(hold).clone());
+            } else if tries.retry_until > Some(self.now) {
+                retried.insert(hold.pod.uid.clone());
+            }
+        }
+        let until = self.now + TRIAL_TTL;
         for node in self.timed.clone() {
             self.update(&node, |info| {
                 for hold in info.holds.iter_mut().filter(|hold| is_of_round(hold, false)) {
-                    let hard = (tried.get_mut(&hold.pod.uid)).is_some_and(|pod| {
-                        !std::mem::replace(&mut pod.outlived_a_round, true)
-                            || pod.retry_until > Some(now)
-                    });
+                    let hard = advanced.contains(job_of(hold)) || retried.contains(&hold.pod.uid);
                     hold.stage = Stage::Trial { until, hard, round_over: true };
                 }
             });
         }
-        self.rounds.tried = tried;
     }
 
     /// A trial of an earlier round was committed if Volcano still has its pod on the node: then its
@@ -187,6 +196,12 @@ impl NodeInfo {
         });
         Some(overfull.iter().map(|card| inventory.cards()[card].clone()).collect())
     }
+}
+
+/// A pod that belongs to no job is a job of its own.
+fn job_of(hold: &Hold) -> &Arc<str> {
+    let job = hold.choice.as_ref().and_then(|choice| choice.request.membership.job.as_ref());
+    job.unwrap_or(&hold.pod.uid)
 }
 
 /// Whether it is a trial of a round that is over, or of the present one.

@@ -1,7 +1,8 @@
 //! Trials: what they hold, against whom, and for how long.
 
-use super::bridge::{ALLOCATED_STATUS, PENDING};
+use super::bridge::{ALLOCATED_STATUS, Bridge, PENDING, member};
 use crate::harness::*;
+use crate::make_room::{define_classes, urgent};
 
 #[tokio::test]
 async fn a_trial_writes_nothing_and_only_a_real_one_holds_cards() {
@@ -122,6 +123,70 @@ async fn room_that_is_reserved_for_a_waiting_job_is_not_tried_out_twice() {
         bridge.close().await;
     }
     bridge.finish().await;
+}
+
+#[tokio::test]
+async fn a_gang_that_was_pipelined_keeps_all_its_cards_once_its_last_member_is_placed() {
+    let bridge = bridge!([node("oak", 1, 20_000), node("elm", 1, 20_000)]);
+    let gang = bridge.create_all([0, 1].map(|rank| member("gang", rank, whole(1)))).await;
+    let ant = bridge.create(pod("ant", whole(1))).await;
+    for _ in 0..2 {
+        assert_eq!(bridge.event("allocate", &gang[0], "oak", ALLOCATED_STATUS).await, "");
+        bridge.close().await;
+    }
+    for (member, node) in gang.iter().zip(["oak", "elm"]) {
+        assert_eq!(bridge.event("allocate", member, node, ALLOCATED_STATUS).await, "");
+    }
+    bridge.close().await;
+    for (member, node) in gang.iter().zip(["oak", "elm"]) {
+        assert!(bridge.extender.bind(&ant, node).await.unwrap_err().contains("memory"));
+        bridge.send_binding(member, node).await.unwrap();
+    }
+    bridge.finish().await;
+}
+
+#[tokio::test]
+async fn a_binding_is_admitted_although_its_trials_room_was_reserved_meanwhile() {
+    let bridge = bridge!([node("oak", 2, 20_000)]);
+    define_classes(&bridge).await;
+    bridge.set_policy("makeRoom: {reserveAfter: 0s}").await;
+    bridge.place(urgent(pod("resident", whole(1))), "oak").await;
+    let big = bridge.create(urgent(pod("big", whole(2)))).await;
+    let ant = bridge.create(pod("ant", whole(1))).await;
+    // The second trial is soft, so the reservation is laid over it.
+    bridge.event("allocate", &ant, "oak", ALLOCATED_STATUS).await;
+    bridge.event("deallocate", &ant, "oak", PENDING).await;
+    bridge.close().await;
+    assert_eq!(bridge.event("allocate", &ant, "oak", ALLOCATED_STATUS).await, "");
+    reserve_during_a_round(&bridge, &big, &ant).await;
+    bridge.send_binding(&ant, "oak").await.unwrap();
+    bridge.finish().await;
+}
+
+#[tokio::test]
+async fn a_binding_is_admitted_beside_a_nomination_that_lies_on_other_holds() {
+    for (oak, large, small) in [
+        (node("oak", 1, 20_000), slice(12_000), slice(8000)),
+        (fleet::count_only("oak", 3), whole(2), whole(1)),
+    ] {
+        let bridge = bridge!([oak]);
+        define_classes(&bridge).await;
+        bridge.set_policy("makeRoom: {reserveAfter: 0s}").await;
+        bridge.place(urgent(pod("resident", large.clone())), "oak").await;
+        let big = bridge.create(urgent(pod("big", large))).await;
+        let ant = bridge.create(pod("ant", small)).await;
+        assert_eq!(bridge.event("allocate", &ant, "oak", ALLOCATED_STATUS).await, "");
+        reserve_during_a_round(&bridge, &big, &ant).await;
+        bridge.send_binding(&ant, "oak").await.unwrap();
+        bridge.finish().await;
+    }
+}
+
+/// Has room on `oak` reserved for `waiting`, while calls about `tried` keep its trial alive.
+async fn reserve_during_a_round(bridge: &Bridge, waiting: &Value, tried: &Value) {
+    assert_ne!(bridge.extender.filter(waiting, &["oak"]).await, [Verdict::Fits]);
+    let is_kept_out = async || bridge.predicate(tried, "oak", &[name(tried)]).await == 2;
+    eventually("the reservation", is_kept_out).await;
 }
 
 #[tokio::test]
