@@ -56,6 +56,7 @@ async fn a_pod_counts_against_its_quota_whatever_becomes_of_its_node() {
     bed.extender.restart().await;
     bed.extender.expect_refusal(&bee, "elm", "quota leaves 0").await;
     bed.api.create(NODES, &oak).await;
+    bed.wait_until_seen(&format!("{NODES}/oak")).await;
     bed.finish().await;
 }
 

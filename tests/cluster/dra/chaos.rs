@@ -94,7 +94,5 @@ async fn no_device_is_in_two_claims_and_none_leaks() {
     second.process.signal("TERM");
     second.process.exit_code().await;
     eventually("the first to lead", async || bed.extender.grants().await).await;
-    bed.programs.clear();
-    clear(&bed.api).await;
-    bed.finish().await;
+    finish_without_slices(bed).await;
 }

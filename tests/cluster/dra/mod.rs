@@ -76,6 +76,10 @@ async fn finish(mut bed: Bridge) {
     bed.extender.restart().await;
     bed.wait_until_ledger_equals_claims(&bed.extender).await;
     bed.api.delete_all(PODS).await;
+    finish_without_slices(bed).await;
+}
+
+async fn finish_without_slices(mut bed: Bridge) {
     bed.programs.clear();
     clear(&bed.api).await;
     // The ledger is compared across another restart, so it must have seen the last slice go.

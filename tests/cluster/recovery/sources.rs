@@ -83,6 +83,7 @@ async fn under_a_plugin_that_only_counts_a_pod_is_hit_if_it_must_have_the_dead_c
     bed.let_controller_act("recovery").await;
     assert_eq!(survivors(&bed).await, ["half", "spared"]);
     offer("fir", 2).await;
+    bed.wait_until_seen(&format!("{NODES}/fir")).await;
     bed.finish().await;
 }
 
