@@ -104,6 +104,25 @@ impl Bridge {
         dra::register_webhooks(&self.api, origin, &self.authority).await;
     }
 
+    pub async fn wait_for_node_totals(&self) {
+        let published = |node: &Value| {
+            annotation(node, REGISTER).is_none()
+                || annotation(node, "toposched.io/published-capacity").is_some()
+        };
+        eventually("the node totals", async || self.api.list(NODES).await.iter().all(published))
+            .await;
+    }
+
+    /// Drops the requests that the proxy has seen, once those that publish the totals are over.
+    pub async fn forget_requests(&self) {
+        self.wait_for_node_totals().await;
+        for node in self.api.list(NODES).await {
+            self.wait_until_seen(&format!("{NODES}/{}", name(&node))).await;
+        }
+        self.let_controller_act("capacity").await;
+        self.proxy.take_requests();
+    }
+
     /// Binds as Volcano does.
     pub async fn send_binding(&self, pod: &Value, node: &str) -> Result<(), String> {
         let sent = self

@@ -21,7 +21,7 @@ async fn totals_are_written_on_a_difference_and_withdrawn_when_they_no_longer_ap
         ("nvidia.com/gpumem-percentage", Some("200")),
     ])
     .await;
-    bridge.proxy.take_requests();
+    bridge.forget_requests().await;
     bridge.api.annotate_node("oak", "hami.io/node-handshake", "Reported").await;
     bridge.wait_until_seen(&path).await;
     bridge.let_controller_act("capacity").await;

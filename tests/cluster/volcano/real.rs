@@ -49,12 +49,7 @@ pub async fn define_kinds(api: &Api) {
 /// Also waits for the node totals.
 pub async fn prepare(bridge: &Bridge) {
     define_kinds(&bridge.api).await;
-    let published = |node: &Value| {
-        annotation(node, REGISTER).is_none()
-            || annotation(node, "toposched.io/published-capacity").is_some()
-    };
-    eventually("the node totals", async || bridge.api.list(NODES).await.iter().all(published))
-        .await;
+    bridge.wait_for_node_totals().await;
 }
 
 pub fn object(kind: &str, name: &str, spec: Value) -> Value {

@@ -10,7 +10,7 @@ async fn a_trial_writes_nothing_and_only_a_real_one_holds_cards() {
     let [ant, bee] =
         [bridge.create(pod("ant", whole(1))).await, bridge.create(pod("bee", whole(1))).await];
     bridge.wait_until_pod_is_seen("bee").await;
-    bridge.proxy.take_requests();
+    bridge.forget_requests().await;
     let scores = bridge
         .verb(
             "prioritize",
