@@ -18,6 +18,11 @@ use crate::make_room::{define_classes, movable, urgent};
 const NAMES: [&str; 10] = ["ash", "bay", "box", "elm", "fig", "fir", "gum", "oak", "sal", "yew"];
 /// About as many as the nodes can hold, so that the last cards are fought over.
 const LIVE_PODS: usize = 80;
+/// Most pods end so soon that a run might evict none. So the urgent pod of each number here needs
+/// all of its node, where another pod stays until it is preempted or moved.
+const PINNED: [(usize, &str); 5] =
+    [(60, "ash"), (100, "elm"), (140, "bay"), (180, "fig"), (220, "box")];
+const STAYS: &str = "example.com/stays";
 
 #[derive(Clone, Copy, Debug, VariantArray)]
 enum Fault {
@@ -45,6 +50,12 @@ async fn no_card_is_over_promised_swapped_or_leaked() {
     let (pods, faults) =
         (setting("CHAOS_PODS", 280), setting("CHAOS_FAULTS", Fault::VARIANTS.len()));
     let mut dice = Rng::with_seed(setting("CHAOS_SEED", 1) as u64);
+    define_classes(&bed).await;
+    for (at, (_, node)) in PINNED.into_iter().filter(|(number, _)| *number < pods).enumerate() {
+        let resident = pod(node, slice(1000)).annotated(STAYS, "");
+        // One that is urgent itself can only be moved.
+        bed.place(if at % 2 == 0 { resident } else { urgent(movable(resident, node)) }, node).await;
+    }
     let mut second = bed.start_replica(&[]).await;
     for url in [bed.extender.url.clone(), second.url.clone()] {
         let scheduler =
@@ -52,12 +63,16 @@ async fn no_card_is_over_promised_swapped_or_leaked() {
         bed.programs.push(scheduler);
     }
 
-    define_classes(&bed).await;
     bed.set_policy("{preemption: true, makeRoom: {moveAfter: 0s, reserveAfter: 0s}}").await;
-    let vary = |(number, small): (usize, Value)| match number % 40 {
-        20 => urgent(pod(name(&small), whole(4))),
-        0 | 10 | 30 => pod(name(&small), whole(4)),
-        _ => movable(small, &format!("set-{number}")),
+    let vary = |(number, small): (usize, Value)| {
+        let node = PINNED.iter().find(|(pinned, _)| *pinned == number);
+        let selector = node.map(|(_, node)| json!({"kubernetes.io/hostname": node}));
+        let large = pod(name(&small), whole(4)).with("nodeSelector", json!(selector));
+        match number % 40 {
+            20 => urgent(large),
+            0 | 10 | 30 => large,
+            _ => movable(small, &format!("set-{number}")),
+        }
     };
     let arrivals =
         mixed_pods("pod", pods, dice.u64(..)).into_iter().enumerate().map(vary).collect();
@@ -244,7 +259,8 @@ async fn churn(
     mut dice: Rng,
 ) {
     let (mut arrivals, mut idle_rounds) = (arrivals.into_iter(), 0);
-    let mut owned = HashMap::<String, Value>::new();
+    let replacements = PINNED.map(|(_, node)| movable(pod(node, slice(1000)), node));
+    let mut owned = HashMap::from(replacements.map(|pod| (name(&pod).to_owned(), pod)));
     loop {
         sleep(Duration::from_secs(1)).await;
         let _up = api_is_up.lock().await;
@@ -264,10 +280,12 @@ async fn churn(
                 .checked_sub(1)
                 .unwrap_or_else(|| panic!("lost {}: {}", name(pod), pod["status"]));
         }
-        let running = live.iter().filter(|pod| pod["status"]["phase"] == "Running");
+        let running = (live.iter())
+            .filter(|pod| pod["status"]["phase"] == "Running" && annotation(pod, STAYS).is_none());
         let leaving: Vec<_> = running.filter(|_| dice.u8(..4) > 0).chain(rejected).collect();
         idle_rounds = if leaving.is_empty() { idle_rounds + 1 } else { 0 };
-        assert!(idle_rounds < 120, "{} pods are stuck", live.len());
+        let statuses = live.iter().map(|pod| format!("{}: {}\n", name(pod), pod["status"]));
+        assert!(idle_rounds < 120, "these pods are stuck:\n{}", String::from_iter(statuses));
         let delete = async |pod: &&Value| {
             api.delete_all(&format!("{PODS}?fieldSelector=metadata.name={}", name(pod))).await
         };
