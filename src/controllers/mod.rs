@@ -4,6 +4,7 @@ mod capacity;
 mod claims;
 mod make_room;
 pub mod node_notes;
+mod nominations;
 mod placeholders;
 mod recovery;
 mod requeue;
@@ -49,6 +50,7 @@ pub fn start(app: &App, tasks: &mut Tasks) {
     run(app, tasks, requeue::Requeue::new(app));
     run(app, tasks, claims::ClaimRequeue::new(app));
     run(app, tasks, make_room::MakeRoom::new(app));
+    run(app, tasks, nominations::UnusedNominations::new(app));
     run(app, tasks, recovery::Recoverer::new(app));
     run(app, tasks, recovery::RetryCounts::new(app));
     run(app, tasks, recovery::ResetConfigs::new(app));

@@ -8,7 +8,7 @@ use imbl::HashMap;
 
 use super::offered::Offered;
 use super::pod_groups::PodGroups;
-use crate::ledger::{Generation, Time};
+use crate::ledger::{Generation, Time, nominees_of};
 use crate::model::{Gang, Membership, PodRef, Request, Uid};
 
 /// How long a pod counts that a scheduler has shown us and the watch has not.
@@ -171,6 +171,18 @@ impl PodTable {
 
     pub(super) fn movable(&self, uid: &str) -> Option<&Arc<Request>> {
         self.movable.get(uid)
+    }
+
+    /// Each pending pod with its job and controller, and the controller of each movable pod that
+    /// `is_leaving`.
+    pub(super) fn possible_nominees(
+        &self,
+        is_leaving: impl Fn(&Uid) -> bool,
+    ) -> impl Iterator<Item = &str> {
+        let pending = self.pods.iter().filter_map(|(uid, it)| Some((uid, it.request.as_ref()?)));
+        let leaving = self.movable.iter().filter(move |(uid, _)| is_leaving(uid));
+        let controllers = leaving.filter_map(|(_, it)| it.membership.controller.as_deref());
+        pending.flat_map(|(uid, request)| nominees_of(uid, request)).chain(controllers)
     }
 
     pub fn has_movable(&self) -> bool {

@@ -38,7 +38,7 @@ pub use hand_over::{Awaiting, DELETED_POD_TURN, HAND_OVER_LIMIT, HandOver};
 pub use hold::{Choice, Hold, Owner, Stage, Trials};
 pub use mismatch::Mismatch;
 pub use node_info::NodeInfo;
-pub use nominations::{Nomination, Purpose};
+pub use nominations::{Nomination, Purpose, nominees_of};
 pub use observe::Departure;
 
 use crate::model::{NodeName, Uid};

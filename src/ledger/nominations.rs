@@ -56,7 +56,7 @@ pub(super) struct Nominees {
 
 impl Nomination {
     pub(super) fn is_for(&self, uid: &str, request: &Request) -> bool {
-        names_of(uid, request).any(|name| *name == *self.nominee)
+        nominees_of(uid, request).any(|name| *name == *self.nominee)
     }
 
     /// As in kube-scheduler, a pod of higher priority ignores it.
@@ -153,7 +153,7 @@ impl Ledger {
         uid: &'a str,
         request: &'a Request,
     ) -> impl Iterator<Item = (&'a NodeName, &'a Hold)> + Clone {
-        names_of(uid, request).flat_map(|name| self.nominations(name))
+        nominees_of(uid, request).flat_map(|name| self.nominations(name))
     }
 
     pub fn keeps_room_for_restart(&self, gang: &str) -> bool {
@@ -212,7 +212,11 @@ impl Ledger {
     }
 }
 
-fn names_of<'a>(uid: &'a str, request: &'a Request) -> impl Iterator<Item = &'a str> + Clone {
+/// The names under which room may be kept for the pod.
+pub fn nominees_of<'a>(
+    uid: &'a str,
+    request: &'a Request,
+) -> impl Iterator<Item = &'a str> + Clone {
     let groups = [&request.membership.job, &request.membership.controller];
     [uid].into_iter().chain(groups.into_iter().flatten().map(|name| &**name))
 }

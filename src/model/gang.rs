@@ -41,6 +41,8 @@ pub struct Membership {
     pub created: Timestamp,
     /// The UID of the object that would replace the pod.
     pub controller: Option<Uid>,
+    /// That object is a ReplicaSet. A Job may back off first, and a StatefulSet wait for other pods.
+    pub is_replaced_at_once: bool,
     /// It has agreed to be evicted and replaced elsewhere.
     pub is_movable: bool,
     /// Volcano schedules it.

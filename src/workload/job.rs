@@ -62,6 +62,7 @@ pub fn membership(pod: &Pod) -> Result<Membership, String> {
         created: pod.created().unwrap_or_default(),
         is_movable: is_movable && controller.is_some() && is_by_node_and_claims(pod),
         controller: controller.map(|it| it.uid.as_str().into()),
+        is_replaced_at_once: controller.is_some_and(|it| it.kind == "ReplicaSet"),
         is_volcanos: is_volcanos(pod),
         constraints,
         job: name.map(|name| format!("{}/{name}", pod.namespace_name()).into()),

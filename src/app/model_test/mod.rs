@@ -121,8 +121,8 @@ async fn storm_then_calm(world: &Arc<World>, kubelets: &[Arc<Kubelet>]) {
 
     world.stormy.store(false, Relaxed);
     for step in 600..616 {
-        // Longer than a nomination that the storm has orphaned, and then than a gang's plan lasts.
-        let (patience, mut quiet) = (if step == 600 { 615 } else { 65 }, 0);
+        // Longer than a gang's plan lasts, and after the storm also than an unused nomination does.
+        let (patience, mut quiet) = (if step == 600 { 135 } else { 65 }, 0);
         let earlier_events = world.events.lock().len();
         for second in 0.. {
             assert!(second < 3000, "pods are retried for ever");

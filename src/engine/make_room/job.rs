@@ -207,6 +207,14 @@ impl Engine {
         self.lock().ledger.apply(&Operation::Release(owner.clone()));
     }
 
+    /// `hold` is from a view, and a newer nomination may have its number by now.
+    pub fn release_if_unchanged(&self, hold: &Hold) {
+        let ledger = &mut self.lock().ledger;
+        if ledger.hold(&hold.owner).is_some_and(|(_, it)| it.stage == hold.stage) {
+            ledger.apply(&Operation::Release(hold.owner.clone()));
+        }
+    }
+
     pub fn withdraw_nominations(&self, nominee: &str) {
         let ledger = &mut self.lock().ledger;
         // A restart may have begun since the caller looked.

@@ -12,6 +12,8 @@ mod search;
 mod tests;
 mod victims;
 
+use std::cell::LazyCell;
+use std::collections::HashSet;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -146,7 +148,39 @@ impl ClusterState {
                     > 0;
             Some(is_good && info.has_room_for(hold, &self.policies, |it| job.can_wait_for(it))?)
         };
-        let mut nominations = self.ledger.nominations(&job.name).peekable();
-        nominations.peek().is_some() && nominations.all(|it| stands(it) == Some(true))
+        let mut nominations = self.ledger.nominations(&job.name);
+        let count = nominations.clone().count();
+        count > 0
+            && nominations.all(|it| stands(it) == Some(true))
+            && count >= self.pending_pods_needed(job)
+    }
+
+    /// A member that has used its nomination may have failed, and so need room again.
+    fn pending_pods_needed(&self, job: &Job) -> usize {
+        let members = job.gang.iter().flat_map(|gang| &gang.members);
+        let pending = members.filter(|it| {
+            it.pod.is_some() && self.ledger.node_of_member(it, &job.pod.uid).is_none()
+        });
+        pending.count().min(self.missing_pods(job).into_iter().flatten().map(|it| it.2).sum())
+    }
+
+    /// The nominations for which pods were evicted, and whose pods should exist by now and do not.
+    /// Any pod of a gang or controller may take any of its places, so those are not told apart.
+    pub fn unused_nominations(&self) -> Vec<&Hold> {
+        let is_leaving =
+            |uid: &Uid| self.ledger.hold_of_pod(uid).is_some_and(|(_, hold)| hold.is_leaving());
+        let present =
+            LazyCell::new(|| self.pods.possible_nominees(is_leaving).collect::<HashSet<_>>());
+        let is_unused = |hold: &Hold| {
+            let (nomination, pod) = (hold.nomination()?, &hold.choice.as_ref()?.request.membership);
+            let is_due = match nomination.purpose {
+                Purpose::Eviction => !pod.starts_in_order,
+                Purpose::Replacement => pod.is_replaced_at_once,
+                _ => false,
+            };
+            Some(is_due && !present.contains(&*nomination.nominee))
+        };
+        let holds = self.ledger.all_nominations().map(|(_, hold)| hold);
+        holds.filter(|hold| is_unused(hold) == Some(true)).collect()
     }
 }

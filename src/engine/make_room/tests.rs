@@ -123,6 +123,32 @@ fn room_is_not_coming_while_the_cpu_does_for_only_one_of_two_members() {
 }
 
 #[test]
+fn a_gangs_room_must_cover_its_pending_members_and_is_unused_without_any() {
+    let engine = &cluster(Machine::PCIE, "a1 a2");
+    ["a1", "a2"].into_iter().for_each(|node| run(engine, pod(node, 8, 0), node, 0));
+    let member = |name: &str| in_gang(pod(name, 8, 9), "vips", 2);
+    engine.commit(plan(engine, Action::Preempt, member("vip")).unwrap().statement).unwrap();
+    ["uid-a1", "uid-a2"].into_iter().for_each(|uid| engine.mark_leaving(&uid.into()));
+    let is_coming = || {
+        let view = engine.view();
+        view.is_room_coming(
+            &view.job_of(view.pods.get("uid-vip").unwrap(), Default::default()).unwrap(),
+        )
+    };
+    engine.release_if_unchanged(engine.view().ledger.all_nominations().next().unwrap().1);
+    assert!(is_coming());
+    plan(engine, Action::Preempt, member("late"));
+    assert!(!is_coming());
+    assert_eq!(engine.view().unused_nominations().len(), 0);
+
+    for gone in ["uid-a1", "uid-late"] {
+        engine.remove_pod(&gone.into(), Departure::Ended);
+    }
+    run(engine, member("vip"), "a1", 0);
+    assert_eq!(engine.view().unused_nominations().len(), 1);
+}
+
+#[test]
 fn a_victim_gang_goes_whole_and_costs_as_a_whole_after_its_spare_members() {
     for (minimum, lone_priority, expected) in
         [(3, 0, "lone"), (3, 1, "red-0 red-1 red-2"), (2, 1, "red-1")]
@@ -265,6 +291,40 @@ fn a_moved_pod_is_not_moved_back_within_the_hour() {
     for (minutes, expected) in [(59, ""), (61, "again")] {
         engine.tick(Time::from_mins(minutes));
         assert_eq!(victims(plan(engine, Action::Move, pod("second", 8, 0))), expected);
+    }
+}
+
+#[test]
+fn a_replacements_place_is_unused_only_while_its_controller_has_no_pod_ending_or_pending() {
+    let engine = &cluster(Machine::PCIE, "a1 a2");
+    run(engine, movable(pod("ant", 1, 0)), "a1", 0);
+    run(engine, pod("fixed", 1, 0), "a2", 0);
+    engine.commit(plan(engine, Action::Move, pod("large", 8, 0)).unwrap().statement).unwrap();
+    let unused = || engine.view().unused_nominations().len();
+    engine.mark_leaving(&"uid-ant".into());
+    assert_eq!(unused(), 0);
+
+    engine.remove_pod(&"uid-ant".into(), Departure::Ended);
+    run(engine, movable(pod("sibling", 1, 0)), "a2", 7);
+    assert_eq!(unused(), 1);
+
+    let again: Pod = serde_json::from_value(movable(pod("again", 1, 0))).unwrap();
+    let request = Codecs::default().request(&again, &Default::default()).unwrap();
+    engine.set_pending(PodUpdate::scheduled(&again.reference(), &request));
+    assert_eq!(unused(), 0);
+}
+
+#[test]
+fn a_place_is_kept_for_a_controller_that_may_be_slow_to_replace_a_moved_pod() {
+    for (kind, unused) in [("ReplicaSet", 1), ("StatefulSet", 0), ("Job", 0)] {
+        let engine = &cluster(Machine::PCIE, "a1 a2");
+        let mut ant = movable(pod("ant", 1, 0));
+        ant["metadata"]["ownerReferences"][0]["kind"] = json!(kind);
+        run(engine, ant, "a1", 0);
+        run(engine, pod("fixed", 1, 0), "a2", 0);
+        engine.commit(plan(engine, Action::Move, pod("large", 8, 0)).unwrap().statement).unwrap();
+        engine.remove_pod(&"uid-ant".into(), Departure::Ended);
+        assert_eq!(engine.view().unused_nominations().len(), unused, "{kind}");
     }
 }
 

@@ -44,6 +44,20 @@ async fn a_pod_that_opted_in_is_moved_once_and_both_places_are_kept() {
     bed.finish().await;
 }
 
+#[tokio::test]
+async fn the_place_of_a_replacement_that_never_comes_goes_to_a_waiting_pod() {
+    let mut bed = testbed!(["elm", "oak"].map(|name| node(name, 4, 16_000)));
+    run_all(&bed, [movable(on("ant", "oak", 0..2), "ants"), on("fixed", "elm", 0..2)]).await;
+    bed.start_scheduler();
+    bed.set_policy("makeRoom: {moveAfter: 0s}").await;
+    bed.create(pod("large", whole(4))).await;
+    assert_eq!(bed.node_of("large").await, "oak");
+    bed.create(pod("next", whole(2))).await;
+    bed.api.expect_event("next", "kept for pod default/ant#replacement").await;
+    assert_eq!(bed.node_of("next").await, "elm");
+    bed.finish().await;
+}
+
 #[test]
 fn simulate_replays_jobs_that_wait_and_writes_where_each_ran() {
     let directory = tempfile::tempdir().unwrap();
