@@ -146,12 +146,14 @@ impl History {
     }
 
     /// What a pod waits for now that the watch shows `admission`. `before` is the stage of its hold.
-    /// `kubelet_picks` says that the kubelet picks its cards.
+    /// `kubelet_picks` says that the kubelet picks its cards, and `may_be_stray` that the plugin's
+    /// answer may come from another node.
     pub fn advance(
         &mut self,
         before: Option<&Stage>,
         admission: Admission,
         kubelet_picks: bool,
+        may_be_stray: bool,
         now: Time,
     ) -> Awaiting {
         let was = match before {
@@ -196,7 +198,10 @@ impl History {
             (_, Admission::Served | Admission::Failed) => {
                 let is_plain = had_the_turn && admission == Admission::Served;
                 let report_wait = match std::mem::replace(&mut self.witnessed, true) {
-                    _ if self.deleted_pod_turn.is_some() || self.rejections.is_some() => {
+                    _ if may_be_stray
+                        || self.deleted_pod_turn.is_some()
+                        || self.rejections.is_some() =>
+                    {
                         ReportWait::Strict
                     }
                     _ if kubelet_picks => ReportWait::IfManyUnreported,

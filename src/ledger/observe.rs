@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Awaiting, ClusterEvent, DELETED_POD_TURN, Hold, Ledger, NodeInfo, Owner, Stage};
-use crate::model::{BoundPod, FaultReport, Inventory, Node, NodeName, Record, Uid, widen};
+use crate::model::{
+    Admission, BoundPod, FaultReport, Inventory, Node, NodeName, Record, Uid, widen,
+};
 use crate::topology::Links;
 
 /// How long a node stays closed after another scheduler has given out cards there.
@@ -117,13 +119,20 @@ impl Ledger {
             (reported, is_new) = (reported || was_reported, false);
             card_type = old.card_type.clone().or(card_type);
         }
+        // A deleted pod's call on any node may have found this pod's name in an old lock.
+        let may_be_stray =
+            bound.admission == Admission::Failed && self.nodes().any(NodeInfo::expects_stray_call);
         let (before, info) = (old.map(|old| old.stage.clone()), self.nodes.entry(&node));
         let kubelet_picks = info.kubelet_picks(&grants);
         let awaiting = match records.is_empty() {
             true => Awaiting::Nothing,
-            false => {
-                info.history.advance(before.as_ref(), bound.admission, kubelet_picks, self.now)
-            }
+            false => info.history.advance(
+                before.as_ref(),
+                bound.admission,
+                kubelet_picks,
+                may_be_stray,
+                self.now,
+            ),
         };
         let stage = Stage::Bound { awaiting, records, reported, lifecycle };
         let owner = Owner::Pod(pod.uid.clone());

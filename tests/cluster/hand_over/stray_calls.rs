@@ -112,6 +112,26 @@ async fn a_call_that_outlasts_the_lock_and_our_restart_shifts_no_pod_either() {
 }
 
 #[tokio::test]
+async fn a_pod_that_another_nodes_late_call_marks_as_failed_keeps_its_turn() {
+    let bed = testbed!([node("oak", 2, 20_000), node("elm", 2, 20_000)]);
+    bed.kubelet.behaviour.send_modify(|kubelet| kubelet.stalled = vec!["oak", "elm"]);
+    let pods = bed.create_all(replicas(3, whole(1))).await;
+    bed.extender.bind(&pods[0], "elm").await.unwrap();
+    bed.force_delete("pod-0").await;
+    bed.extender.bind(&pods[1], "oak").await.unwrap();
+    // The plugin on elm does this if its lock named the pod, from an earlier attempt to bind it.
+    bed.api.annotate_pod("pod-1", "hami.io/bind-phase", "failed").await;
+    let error = bed.extender.bind(&pods[2], "oak").await.unwrap_err();
+    assert!(error.contains("has not finished giving cards"), "{error}");
+
+    bed.kubelet.behaviour.send_replace(Default::default());
+    bed.running("pod-1").await;
+    bind_all(&bed, &[(pods[2].clone(), "oak".into())]).await;
+    bed.running("pod-2").await;
+    bed.finish().await;
+}
+
+#[tokio::test]
 async fn a_namesake_is_not_served_by_the_call_for_the_pod_that_it_replaces() {
     let bed = testbed!([node("oak", 2, 20_000), node("elm", 2, 20_000)]);
     bed.kubelet.behaviour.send_modify(|kubelet| kubelet.stalled = vec!["oak", "elm"]);
