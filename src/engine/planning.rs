@@ -180,9 +180,7 @@ impl ClusterState {
             }
         }
         let (unplaced, bound) = (missing.len(), gang.members.len() - missing.len());
-        if bound > 0 && self.ledger.has_stalled(&gang.name) {
-            missing.retain(|member| member.pod.is_some());
-        }
+        self.ledger.drop_overdue_members(gang, &mut missing);
         // The offered nodes come first and in their order, since ties go to the earliest.
         let order: foldhash::HashMap<&str, usize> = offered.iter().copied().zip(0..).collect();
         let position =

@@ -10,7 +10,7 @@ use std::time::Duration;
 use imbl::OrdSet;
 
 use super::{ClusterEvent, Generation, Hold, Ledger, Owner, Stage, Time};
-use crate::model::{Domain, GangRank, Member, NodeName};
+use crate::model::{Domain, Gang, GangRank, Member, NodeName};
 use crate::placement::CycleState;
 use crate::placement::gang::{Bounds, GangMember};
 
@@ -74,6 +74,14 @@ impl Ledger {
     /// Whether the gang has gone too long without coming nearer to being whole.
     pub fn has_stalled(&self, gang: &str) -> bool {
         self.gang_progress.get(gang).is_some_and(|progress| progress.until <= self.now)
+    }
+
+    /// `missing` are the members with no node. A gang that has begun and stalled gets no room for
+    /// those that do not exist.
+    pub fn drop_overdue_members(&self, gang: &Gang, missing: &mut Vec<&Member>) {
+        if missing.len() < gang.members.len() && self.has_stalled(&gang.name) {
+            missing.retain(|member| member.pod.is_some());
+        }
     }
 
     pub fn planned_node(&self, gang: &Arc<str>, rank: u32) -> Option<&NodeName> {

@@ -150,18 +150,10 @@ impl ClusterState {
         };
         let mut nominations = self.ledger.nominations(&job.name);
         let count = nominations.clone().count();
+        // A member that has used its nomination may have failed, and so need room again.
         count > 0
             && nominations.all(|it| stands(it) == Some(true))
-            && count >= self.pending_pods_needed(job)
-    }
-
-    /// A member that has used its nomination may have failed, and so need room again.
-    fn pending_pods_needed(&self, job: &Job) -> usize {
-        let members = job.gang.iter().flat_map(|gang| &gang.members);
-        let pending = members.filter(|it| {
-            it.pod.is_some() && self.ledger.node_of_member(it, &job.pod.uid).is_none()
-        });
-        pending.count().min(self.missing_pods(job).into_iter().flatten().map(|it| it.2).sum())
+            && count >= self.missing_pods(job).into_iter().flatten().map(|it| it.2).sum()
     }
 
     /// The nominations for which pods were evicted, and whose pods should exist by now and do not.

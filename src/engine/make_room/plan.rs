@@ -296,6 +296,7 @@ impl ClusterState {
         let is_missing = |it: &&Member| self.ledger.node_of_member(it, &job.pod.uid).is_none();
         let mut missing: Vec<&Member> = gang.members.iter().filter(is_missing).collect();
         let placed = gang.members.len() - missing.len();
+        self.ledger.drop_overdue_members(gang, &mut missing);
         missing.sort_by_key(|it| (it.pod.as_ref() != Some(&job.pod.uid), it.pod.is_none()));
         missing.truncate(
             gang.declared.map_or(usize::MAX, |least| least.saturating_sub(placed).max(1)),

@@ -123,7 +123,7 @@ fn room_is_not_coming_while_the_cpu_does_for_only_one_of_two_members() {
 }
 
 #[test]
-fn a_gangs_room_must_cover_its_pending_members_and_is_unused_without_any() {
+fn a_gangs_room_must_cover_all_its_members_and_is_unused_once_none_is_pending() {
     let engine = &cluster(Machine::PCIE, "a1 a2");
     ["a1", "a2"].into_iter().for_each(|node| run(engine, pod(node, 8, 0), node, 0));
     let member = |name: &str| in_gang(pod(name, 8, 9), "vips", 2);
@@ -135,15 +135,12 @@ fn a_gangs_room_must_cover_its_pending_members_and_is_unused_without_any() {
             &view.job_of(view.pods.get("uid-vip").unwrap(), Default::default()).unwrap(),
         )
     };
-    engine.release_if_unchanged(engine.view().ledger.all_nominations().next().unwrap().1);
     assert!(is_coming());
-    plan(engine, Action::Preempt, member("late"));
+    engine.release_if_unchanged(engine.view().ledger.all_nominations().next().unwrap().1);
     assert!(!is_coming());
     assert_eq!(engine.view().unused_nominations().len(), 0);
 
-    for gone in ["uid-a1", "uid-late"] {
-        engine.remove_pod(&gone.into(), Departure::Ended);
-    }
+    engine.remove_pod(&"uid-a1".into(), Departure::Ended);
     run(engine, member("vip"), "a1", 0);
     assert_eq!(engine.view().unused_nominations().len(), 1);
 }
