@@ -34,8 +34,9 @@ use kubelet::Kubelet;
 use scheduler::Scheduler;
 
 const NODES: [&str; 2] = ["oak", "elm"];
-/// In one a gang stalls while it is refused, and in the other a node fills before our watch shows it.
-const RARE_SEEDS: [usize; 2] = [200, 288];
+/// In turn: a pod with no card frees a gang's CPU, a gang stalls while it is refused, and a node
+/// fills before our watch shows it.
+const RARE_SEEDS: [usize; 3] = [29, 200, 288];
 const MEMORY: u32 = 1000;
 const RECORD: &str = "hami.io/vgpu-devices-allocated";
 
